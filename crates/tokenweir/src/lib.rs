@@ -1,0 +1,1 @@
+//! Rate limits and budgets for AI traffic.

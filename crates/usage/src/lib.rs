@@ -1,0 +1,1 @@
+//! Token estimates, usage metering and prices.
