@@ -3,14 +3,24 @@
 //! A store knows nothing of limits. It keeps four kinds of record whose contents are opaque to it:
 //! [`Row`]s of counts, [`WriterRecord`]s, a log of [`LogEntry`]s and [`Mark`]s.
 
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mongodb", feature = "redis"))]
+mod format;
 mod memory;
+mod open;
 mod records;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+mod url;
 
 use std::fmt::Debug;
 
 pub use async_trait::async_trait;
 pub use memory::MemoryStore;
+pub use open::open;
 pub use records::{CounterKey, LogEntry, LogHead, Mark, Row, Survey, WriterRecord};
+#[cfg(feature = "sqlite")]
+pub use sqlite::SqliteStore;
+pub use url::redact_url;
 
 /// Why a store could not do what was asked. No message holds a password.
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,141 @@
+//! The SQL behind each call. Functions that write expect to be inside a transaction.
+
+use rusqlite::{Connection, OptionalExtension, Result, Rows, params};
+
+use super::schema::EXPIRING;
+use crate::store::format::{damaged_log, readable};
+use crate::store::{CounterKey, LogEntry, LogHead, Mark, Row, StoreError, Survey, WriterRecord};
+
+type Record<'a> = rusqlite::Row<'a>;
+
+fn decode_row(record: &Record) -> Result<Row> {
+    let (rule, partition, writer, seq, expires_at, data) = record.try_into()?;
+    Ok(Row { counter: CounterKey { rule, partition }, writer, seq, expires_at, data })
+}
+
+fn decode_writer(record: &Record) -> Result<WriterRecord> {
+    let (writer, beat, expires_at, data) = record.try_into()?;
+    Ok(WriterRecord { writer, beat, expires_at, data })
+}
+
+fn decode_head(record: &Record) -> Result<LogHead> {
+    Ok(LogHead { revision: record.get(0)?, lineage: record.get(1)? })
+}
+
+fn readable_rows(records: Rows) -> impl Iterator<Item = Result<Row>> {
+    records.mapped(|record| Ok(readable("row", decode_row(record)))).filter_map(Result::transpose)
+}
+
+pub(super) fn save_rows(db: &Connection, rows: &[Row]) -> Result<()> {
+    let mut upsert = db.prepare_cached(
+        "INSERT INTO tokenweir_rows (rule, partition, writer, seq, expires_at, data)
+         VALUES (?, ?, ?, ?, ?, ?)
+         ON CONFLICT (rule, partition, writer) DO UPDATE
+         SET seq = excluded.seq, expires_at = excluded.expires_at, data = excluded.data
+         WHERE excluded.seq > seq",
+    )?;
+    for Row { counter, writer, seq, expires_at, data } in rows {
+        upsert.execute(params![counter.rule, counter.partition, writer, seq, expires_at, data])?;
+    }
+    Ok(())
+}
+
+pub(super) fn rows_of(db: &mut Connection, counters: &[CounterKey]) -> Result<Vec<Row>> {
+    // One snapshot for all of them saves taking the read lock each time.
+    let snapshot = (counters.len() > 1).then(|| db.unchecked_transaction()).transpose()?;
+    let mut select = db.prepare_cached(
+        "SELECT rule, partition, writer, seq, expires_at, data FROM tokenweir_rows
+         WHERE rule = ? AND partition = ?",
+    )?;
+    let mut rows = Vec::with_capacity(counters.len());
+    for counter in counters {
+        for row in readable_rows(select.query([&counter.rule, &counter.partition])?) {
+            rows.push(row?);
+        }
+    }
+    drop(snapshot);
+    Ok(rows)
+}
+
+pub(super) fn rows_after(db: &Connection, writer: u64, seq: u64, limit: usize) -> Result<Vec<Row>> {
+    let mut select = db.prepare_cached(
+        "SELECT rule, partition, writer, seq, expires_at, data FROM tokenweir_rows
+         WHERE writer = ? AND seq > ? ORDER BY seq",
+    )?;
+    readable_rows(select.query([writer, seq])?).take(limit).collect()
+}
+
+pub(super) fn announce(db: &Connection, record: &WriterRecord) -> Result<Option<u64>> {
+    let mut select = db.prepare_cached("SELECT beat FROM tokenweir_writers WHERE writer = ?")?;
+    let before = select.query_row([record.writer], |row| row.get(0)).optional()?;
+    if before < Some(record.beat) {
+        db.prepare_cached("INSERT OR REPLACE INTO tokenweir_writers VALUES (?, ?, ?, ?)")?
+            .execute(params![record.writer, record.beat, record.expires_at, record.data])?;
+    }
+    Ok(before)
+}
+
+pub(super) fn survey(db: &Connection) -> Result<Survey> {
+    let writers = db
+        .prepare_cached("SELECT writer, beat, expires_at, data FROM tokenweir_writers")?
+        .query_map([], |record| Ok(readable("writer record", decode_writer(record))))?
+        .filter_map(Result::transpose)
+        .collect::<Result<_>>()?;
+    let head = db
+        .prepare_cached("SELECT revision, lineage FROM tokenweir_log ORDER BY 1 DESC LIMIT 1")?
+        .query_row([], decode_head)
+        .optional()?;
+    Ok(Survey { writers, head, time_ms: None })
+}
+
+pub(super) fn append(db: &Connection, entry: &LogEntry) -> Result<bool> {
+    let mut insert = db.prepare_cached(
+        "INSERT INTO tokenweir_log SELECT ?1, ?2, ?3
+         WHERE NOT EXISTS (SELECT 1 FROM tokenweir_log WHERE revision >= ?1)",
+    )?;
+    let added = insert.execute(params![entry.head.revision, entry.head.lineage, entry.data])?;
+    // The cached statement would keep its copy of a large snapshot.
+    insert.discard();
+    Ok(added == 1)
+}
+
+pub(super) fn log_after(db: &Connection, revision: u64) -> Result<Vec<LogEntry>, StoreError> {
+    let decode = |record: &Record| {
+        let data = record.get(2).map_err(damaged_log)?;
+        Ok(LogEntry { head: decode_head(record)?, data })
+    };
+    db.prepare_cached("SELECT * FROM tokenweir_log WHERE revision > ? ORDER BY revision")?
+        .query_and_then([revision], decode)?
+        .collect()
+}
+
+pub(super) fn trim_log(db: &Connection, revision: u64) -> Result<()> {
+    db.execute("DELETE FROM tokenweir_log WHERE revision < ?", [revision]).map(drop)
+}
+
+pub(super) fn claim(db: &Connection, marks: &[Mark]) -> Result<Vec<u64>> {
+    let mut insert =
+        db.prepare_cached("INSERT INTO tokenweir_marks VALUES (?, ?, ?) ON CONFLICT DO NOTHING")?;
+    let claim = |Mark { id, value, expires_at }: &Mark| {
+        let is_first = insert.execute(params![id, value, expires_at])? == 1;
+        Ok(if is_first { *value } else { mark(db, id)?.unwrap_or(*value) })
+    };
+    marks.iter().map(claim).collect()
+}
+
+pub(super) fn mark(db: &Connection, id: &str) -> Result<Option<u64>> {
+    let mut select = db.prepare_cached("SELECT value FROM tokenweir_marks WHERE id = ?")?;
+    select.query_row([id], |row| row.get(0)).optional()
+}
+
+pub(super) fn collect(db: &Connection, now: u64, limit: usize) -> Result<bool> {
+    let mut more = false;
+    for table in EXPIRING {
+        let mut delete = db.prepare_cached(&format!(
+            "DELETE FROM {table}
+             WHERE rowid IN (SELECT rowid FROM {table} WHERE expires_at <= ? LIMIT ?)"
+        ))?;
+        more |= delete.execute(params![now, i64::try_from(limit).unwrap_or(i64::MAX)])? == limit;
+    }
+    Ok(more)
+}
