@@ -1,0 +1,242 @@
+//! Reads the usage objects of every API into one set of counts.
+
+use serde_json::Value;
+
+use crate::Usage;
+
+#[derive(Clone, Copy)]
+enum Count {
+    Input,
+    Output,
+    Total,
+    /// Anthropic's cache counts and Gemini's tool prompts, which lie outside their input count.
+    ExtraCacheRead,
+    ExtraCacheWrite,
+    ToolInput,
+    /// Gemini's reasoning, which lies outside its output count.
+    Thoughts,
+    CacheRead,
+    CacheWrite,
+    CacheWrite1h,
+    Reasoning,
+    InputAudio,
+    CacheAudio,
+    OutputAudio,
+    InputImage,
+    CacheImage,
+    OutputImage,
+    WebSearches,
+    Seconds,
+}
+
+use Count::*;
+
+/// The count that a member of a usage object gives; `group` is the key of its parent.
+fn count_named(group: &str, key: &str) -> Option<Count> {
+    Some(match (group, key) {
+        ("", "prompt_tokens" | "input_tokens" | "promptTokenCount" | "total_input_tokens") => Input,
+        (
+            "",
+            "completion_tokens" | "output_tokens" | "candidatesTokenCount" | "total_output_tokens",
+        ) => Output,
+        ("", "total_tokens" | "totalTokenCount") => Total,
+        ("", "cache_read_input_tokens") => ExtraCacheRead,
+        ("", "cache_creation_input_tokens") => ExtraCacheWrite,
+        ("", "toolUsePromptTokenCount" | "total_tool_use_tokens") => ToolInput,
+        ("", "thoughtsTokenCount" | "total_thought_tokens") => Thoughts,
+        (
+            "",
+            "cachedContentTokenCount"
+            | "total_cached_tokens"
+            | "prompt_cache_hit_tokens"
+            | "num_cached_tokens",
+        ) => CacheRead,
+        ("", "seconds" | "prompt_audio_seconds") => Seconds,
+        ("cache_creation", "ephemeral_1h_input_tokens") => CacheWrite1h,
+        ("server_tool_use" | "server_tool_use_details", "web_search_requests") => WebSearches,
+        (
+            "prompt_tokens_details"
+            | "input_tokens_details"
+            | "input_token_details"
+            | "promptTokensDetails",
+            _,
+        ) => match key {
+            "cached_tokens" => CacheRead,
+            "cache_write_tokens" => CacheWrite,
+            "audio_tokens" | "AUDIO" => InputAudio,
+            "image_tokens" | "IMAGE" => InputImage,
+            _ => return None,
+        },
+        (
+            "completion_tokens_details"
+            | "output_tokens_details"
+            | "output_token_details"
+            | "candidatesTokensDetails",
+            _,
+        ) => match key {
+            "reasoning_tokens" | "thinking_tokens" => Reasoning,
+            "audio_tokens" | "AUDIO" => OutputAudio,
+            "image_tokens" | "IMAGE" => OutputImage,
+            _ => return None,
+        },
+        ("cached_tokens_details" | "cacheTokensDetails", "audio_tokens" | "AUDIO") => CacheAudio,
+        ("cached_tokens_details" | "cacheTokensDetails", "image_tokens" | "IMAGE") => CacheImage,
+        _ => return None,
+    })
+}
+
+/// The last value that was reported for each count.
+#[derive(Clone, Default)]
+pub(super) struct Counts {
+    values: [Option<u64>; Seconds as usize + 1],
+    /// Anthropic's model calls that its top-level counts leave out, with their model if it differs.
+    side_calls: Vec<(Option<String>, Usage)>,
+    pub service_tier: Option<String>,
+    pub speed: Option<String>,
+}
+
+impl Counts {
+    /// Takes what it can from a usage object, and nothing from a malformed one.
+    pub fn parse(json: &[u8]) -> Self {
+        Self::from_value(&serde_json::from_slice(json).unwrap_or_default())
+    }
+
+    fn from_value(usage: &Value) -> Self {
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        let mut counts = Self {
+            speed: text(&usage["speed"]),
+            ..Self::default()
+        };
+        counts.read_group("", usage);
+        // OpenAI-style gateways copy Anthropic's cache counts beside a prompt count that has them.
+        if usage["prompt_tokens"].is_number() {
+            for (extra, within) in [(ExtraCacheRead, CacheRead), (ExtraCacheWrite, CacheWrite)] {
+                let copied = counts.values[extra as usize].take();
+                counts.values[within as usize] = counts.values[within as usize].max(copied);
+            }
+        }
+        counts.service_tier = match usage["trafficType"]
+            .as_str()
+            .and_then(|kind| kind.strip_prefix("ON_DEMAND_"))
+        {
+            Some(tier) => Some(tier.to_ascii_lowercase()),
+            None => text(&usage["service_tier"]).or_else(|| text(&usage["serviceTier"])),
+        };
+        for call in usage["iterations"].as_array().into_iter().flatten() {
+            if matches!(
+                call["type"].as_str(),
+                Some("compaction" | "advisor_message")
+            ) {
+                counts
+                    .side_calls
+                    .push((text(&call["model"]), Self::from_value(call).usage()));
+            }
+        }
+        counts
+    }
+
+    fn read_group(&mut self, group: &str, value: &Value) {
+        for (key, member) in value.as_object().into_iter().flatten() {
+            match member {
+                Value::Object(_) if group.is_empty() || key == "cached_tokens_details" => {
+                    self.read_group(key, member)
+                }
+                Value::Array(modalities) => {
+                    for entry in modalities {
+                        self.read(
+                            key,
+                            entry["modality"].as_str().unwrap_or_default(),
+                            &entry["tokenCount"],
+                        );
+                    }
+                }
+                _ => self.read(group, key, member),
+            }
+        }
+    }
+
+    fn read(&mut self, group: &str, key: &str, value: &Value) {
+        if let Some(count) = count_named(group, key)
+            && let Some(number) = value.as_f64().filter(|&number| number >= 0.0)
+        {
+            // Of two names for one count, a server may fill only one and leave a zero in the other.
+            let slot = &mut self.values[count as usize];
+            *slot = (*slot).max(Some(number.ceil() as u64));
+        }
+    }
+
+    pub fn update(&mut self, newer: Self) {
+        for (value, newer) in self.values.iter_mut().zip(newer.values) {
+            *value = newer.or(*value);
+        }
+        if !newer.side_calls.is_empty() {
+            self.side_calls = newer.side_calls;
+        }
+        self.service_tier = newer.service_tier.or(self.service_tier.take());
+        self.speed = newer.speed.or(self.speed.take());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.iter().all(Option::is_none)
+    }
+
+    pub fn has_input(&self) -> bool {
+        self.has(Input) || self.has(Total)
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.has(Output)
+    }
+
+    /// Whether the output is given, or follows from the total.
+    pub fn covers_output(&self) -> bool {
+        self.has(Output) || self.has(Total)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let mut input = self.sum(&[Input, ExtraCacheRead, ExtraCacheWrite, ToolInput]);
+        let output = self.sum(&[Output, Thoughts]);
+        let total = self.sum(&[Total]);
+        if !self.has(Input) {
+            input = input.max(total.saturating_sub(output));
+        }
+        let usage = Usage {
+            input_tokens: input,
+            output_tokens: output.max(total.saturating_sub(input)),
+            cache_read_tokens: self.sum(&[CacheRead, ExtraCacheRead]),
+            cache_write_tokens: self.sum(&[CacheWrite, ExtraCacheWrite]),
+            cache_write_1h_tokens: self.sum(&[CacheWrite1h]),
+            reasoning_tokens: self.sum(&[Reasoning, Thoughts]),
+            input_audio_tokens: self.sum(&[InputAudio]),
+            cache_audio_read_tokens: self.sum(&[CacheAudio]),
+            output_audio_tokens: self.sum(&[OutputAudio]),
+            input_image_tokens: self.sum(&[InputImage]),
+            cache_image_read_tokens: self.sum(&[CacheImage]),
+            output_image_tokens: self.sum(&[OutputImage]),
+            audio_seconds: self.sum(&[Seconds]),
+            web_searches: self.sum(&[WebSearches]),
+            ..Usage::default()
+        };
+        self.side_calls.iter().fold(usage, |usage, (_, call)| {
+            usage.zip(call, u64::saturating_add)
+        })
+    }
+
+    pub fn delegated(&self) -> Vec<(String, Usage)> {
+        self.side_calls
+            .iter()
+            .filter_map(|(model, usage)| Some((model.clone()?, *usage)))
+            .collect()
+    }
+
+    fn has(&self, count: Count) -> bool {
+        self.values[count as usize].is_some()
+    }
+
+    fn sum(&self, counts: &[Count]) -> u64 {
+        counts
+            .iter()
+            .filter_map(|&count| self.values[count as usize])
+            .fold(0, u64::saturating_add)
+    }
+}

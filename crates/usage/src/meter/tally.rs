@@ -1,0 +1,314 @@
+//! Adds up what an answer's documents report and produce, and estimates what they leave out.
+
+use std::borrow::Cow;
+
+use super::counts::Counts;
+use super::layout::{Label, Part, Role};
+use crate::text::{TOKEN, tokens};
+use crate::{Operation, Report, Usage};
+
+const LABEL_BYTES_MAX: usize = 512;
+/// What a square image of medium quality takes.
+const IMAGE_TOKENS: u64 = 1056;
+/// Output audio takes a token for each 50 ms: 2,400 bytes of PCM, whose base64 weighs this much.
+const AUDIO_WEIGHT_PER_TOKEN: u64 = 3200 * 23;
+const CHARACTERS_PER_TOKEN: u64 = 4;
+const SPOKEN_TOKENS_PER_SECOND: u64 = 3;
+
+/// What one JSON document has shown: an event, or an answer that is not streamed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Document {
+    /// The weights of its output.
+    piece: u64,
+    whole: u64,
+    images: u64,
+    web_searches: u64,
+    file_searches: u64,
+    lists_choices: bool,
+    has_choice: bool,
+    has_finish_reason: bool,
+    has_error: bool,
+    has_usage: bool,
+    opens_stream: bool,
+    counts_output: bool,
+    is_audio: bool,
+}
+
+impl Document {
+    #[inline]
+    pub fn saw_structure(&mut self, role: Role, is_array: bool) {
+        match role {
+            Role::Choices if is_array => self.lists_choices = true,
+            Role::Choices => self.has_choice = true,
+            Role::Error => self.has_error = true,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn saw_string(&mut self, role: Role) {
+        match role {
+            Role::FinishReason => self.has_finish_reason = true,
+            Role::SearchQuery => self.web_searches += 1,
+            Role::Image => self.images += 1,
+            Role::Error => self.has_error = true,
+            _ => {}
+        }
+    }
+
+    #[inline]
+    pub fn saw_characters(&mut self, role: Role, weight: impl FnOnce() -> u64) {
+        match role {
+            Role::Text(Part::Piece) | Role::Arguments(Part::Piece) => self.piece += weight(),
+            Role::Text(Part::Whole) | Role::Arguments(Part::Whole) => self.whole += weight(),
+            _ => {}
+        }
+    }
+
+    pub fn is_usage_only(&self) -> bool {
+        self.has_usage && self.lists_choices && !self.has_choice && !self.has_error
+    }
+}
+
+/// How far the output has come, beside the reported counts.
+#[derive(Clone, Copy, Default)]
+struct Progress {
+    /// The weight of the pieces that no count covers yet.
+    uncounted: u64,
+    /// The weight of the largest output that was sent whole.
+    whole: u64,
+    /// The weight of the audio among the pieces.
+    audio: u64,
+    web_searches: u64,
+    file_searches: u64,
+    has_output: bool,
+    has_finished: bool,
+    is_final: bool,
+}
+
+impl Progress {
+    #[inline]
+    fn absorb(&mut self, document: &Document) {
+        let mut piece = document.piece;
+        if document.is_audio {
+            piece = (piece * TOKEN).div_ceil(AUDIO_WEIGHT_PER_TOKEN);
+            self.audio += piece;
+        }
+        self.uncounted = if document.counts_output {
+            0
+        } else {
+            self.uncounted + piece
+        };
+        self.whole = self
+            .whole
+            .max(document.whole + document.images * IMAGE_TOKENS * TOKEN);
+        self.web_searches = self.web_searches.max(document.web_searches);
+        self.file_searches = self.file_searches.max(document.file_searches);
+        self.has_output |= piece > 0 || self.whole > 0;
+        self.has_finished |= document.has_finish_reason;
+        if document.has_usage {
+            // Counts beside an unfinished choice are running counts.
+            self.is_final = !document.opens_stream && (self.has_finished || !document.has_choice);
+        } else if piece > 0 {
+            self.is_final = false;
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Tally {
+    counts: Counts,
+    progress: Progress,
+    model: Option<String>,
+    service_tier: Option<String>,
+    status: Option<String>,
+    pub id: Option<String>,
+    pub stage: Stage,
+}
+
+/// What the last event's type says about a response.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Stage {
+    #[default]
+    Other,
+    Running,
+    Ended,
+    Error,
+}
+
+impl Tally {
+    pub fn knows_model(&self) -> bool {
+        self.model.is_some()
+    }
+
+    #[inline]
+    pub fn absorb(&mut self, document: &Document) {
+        self.progress.absorb(document);
+    }
+
+    /// Adds the output that `other` has seen.
+    pub fn add_output(&mut self, other: &Self) {
+        self.progress.uncounted += other.progress.uncounted;
+        self.progress.audio += other.progress.audio;
+        self.progress.whole = self.progress.whole.max(other.progress.whole);
+        self.progress.has_output |= other.progress.has_output;
+    }
+
+    pub fn has_counts(&self) -> bool {
+        !self.counts.is_empty()
+    }
+
+    pub fn saw_text(&mut self, weight: u64) {
+        self.progress.whole += weight;
+    }
+
+    /// Notes the weight of all the audio so far.
+    pub fn saw_audio(&mut self, weight: u64) {
+        (self.progress.whole, self.progress.audio) = (weight, weight);
+    }
+
+    /// Notes the regular end of the answer, which makes running counts final if they cover it all.
+    pub fn saw_done(&mut self) {
+        self.progress.is_final |= self.progress.uncounted == 0;
+    }
+
+    /// Reads a captured JSON value.
+    pub fn saw_value(&mut self, document: &mut Document, role: Role, value: &[u8]) {
+        let counts = match (role, value) {
+            (_, b"null") => return,
+            (Role::Label(label), _) => return self.saw_label(document, label, value),
+            (Role::ItemType, br#""web_search_call""#) => return document.web_searches += 1,
+            // Opening and reading pages is part of a search, and has no fee.
+            (Role::ItemType, br#""open_page""# | br#""find_in_page""#) => {
+                return document.web_searches = document.web_searches.saturating_sub(1);
+            }
+            (Role::ItemType, br#""file_search_call""#) => return document.file_searches += 1,
+            (Role::ItemType, _) => return,
+            (Role::InputCount, _) => Counts::parse(&[br#"{"input_tokens":"#, value, b"}"].concat()),
+            (Role::OutputCount, _) => {
+                Counts::parse(&[br#"{"output_tokens":"#, value, b"}"].concat())
+            }
+            _ => Counts::parse(value),
+        };
+        document.has_usage |= !counts.is_empty();
+        document.counts_output |= counts.has_output();
+        document.opens_stream = role == Role::OpeningUsage;
+        self.counts.update(counts);
+    }
+
+    fn saw_label(&mut self, document: &mut Document, label: Label, value: &[u8]) {
+        let Some(text) = label_text(value) else {
+            return;
+        };
+        let slot = match label {
+            Label::Id => &mut self.id,
+            Label::Model => &mut self.model,
+            Label::ServiceTier => &mut self.service_tier,
+            Label::Status => &mut self.status,
+            Label::EventType => {
+                document.is_audio = text.ends_with("audio.delta");
+                self.stage = match text.strip_prefix("response.") {
+                    Some("done" | "completed" | "incomplete" | "failed") => Stage::Ended,
+                    Some(event) if event == "created" || event.ends_with(".delta") => {
+                        Stage::Running
+                    }
+                    None if text == "error" => Stage::Error,
+                    _ => Stage::Other,
+                };
+                return;
+            }
+        };
+        if slot.as_deref() != Some(&text) {
+            *slot = Some(text.into_owned());
+        }
+    }
+
+    /// The counts if the answer ends in the `open` document, and whether they are estimated.
+    pub fn usage(
+        &self,
+        open: &Document,
+        operation: Operation,
+        input_estimate: u64,
+    ) -> (Usage, bool) {
+        if !operation.costs_tokens() {
+            return (Usage::default(), false);
+        }
+        let mut progress = self.progress;
+        progress.absorb(open);
+        let mut usage = self.counts.usage();
+        // Some servers fill in zeros when they have not counted.
+        let is_blank = usage.total_tokens() == 0 && progress.has_output;
+        let knows_input = self.counts.has_input() && !is_blank;
+        let knows_output =
+            progress.is_final && !is_blank && (self.counts.covers_output() || !progress.has_output);
+        if !knows_input {
+            usage.input_tokens = usage.input_tokens.max(input_estimate);
+        }
+        if !knows_output && operation.has_output() {
+            usage.output_tokens = usage
+                .output_tokens
+                .saturating_add(tokens(progress.uncounted))
+                .max(tokens(progress.whole));
+            usage.output_audio_tokens = usage.output_audio_tokens.max(tokens(progress.audio));
+        }
+        self.add_other_units(&mut usage, &progress, operation);
+        (usage, !(knows_input && knows_output))
+    }
+
+    /// Adds what is priced by other units than tokens.
+    fn add_other_units(&self, usage: &mut Usage, progress: &Progress, operation: Operation) {
+        // Before Gemini 3, a grounded prompt has one fee, however many queries it takes.
+        let has_one_fee = || {
+            self.model
+                .as_ref()
+                .is_some_and(|model| model.contains("gemini-1") || model.contains("gemini-2"))
+        };
+        let searches = if progress.web_searches > 1 && has_one_fee() {
+            1
+        } else {
+            progress.web_searches
+        };
+        usage.web_searches = usage.web_searches.max(searches);
+        usage.file_searches = progress.file_searches;
+        match operation {
+            Operation::Speech => {
+                usage.input_characters = usage.input_tokens.saturating_mul(CHARACTERS_PER_TOKEN)
+            }
+            Operation::Transcription if usage.audio_seconds == 0 => {
+                usage.audio_seconds = usage.output_tokens.div_ceil(SPOKEN_TOKENS_PER_SECOND);
+            }
+            Operation::Images if usage.output_image_tokens == 0 => {
+                usage.output_image_tokens = usage.output_tokens
+            }
+            _ => {}
+        }
+    }
+
+    pub fn report(&self, usage: Usage, estimated: bool) -> Report {
+        Report {
+            usage,
+            estimated,
+            model: self.model.clone(),
+            service_tier: self
+                .service_tier
+                .clone()
+                .or_else(|| self.counts.service_tier.clone()),
+            speed: self.counts.speed.clone(),
+            response_id: self.id.clone(),
+            status: self.status.clone(),
+            delegated: self.counts.delegated(),
+        }
+    }
+}
+
+/// The text of a JSON string that is neither empty nor too long.
+fn label_text(value: &[u8]) -> Option<Cow<'_, str>> {
+    match value {
+        [b'"', b'"'] => None,
+        _ if value.len() > LABEL_BYTES_MAX => None,
+        [b'"', text @ .., b'"'] if !text.contains(&b'\\') => {
+            str::from_utf8(text).ok().map(Cow::Borrowed)
+        }
+        _ => serde_json::from_slice(value).ok().map(Cow::Owned),
+    }
+}

@@ -1,0 +1,252 @@
+//! Turns usage into money.
+
+mod price;
+mod table;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::RwLock;
+
+pub use price::Price;
+use price::Rates;
+use table::{Listing, Table};
+
+use crate::{Report, Usage};
+
+/// Costs are whole nano-dollars, so that sums are exact.
+pub const NANOS_PER_DOLLAR: u64 = 1_000_000_000;
+
+/// Callers choose model names, so the look-ups that are remembered have bounds.
+const REMEMBERED_MAX: usize = 4096;
+const REMEMBERED_KEY_BYTES_MAX: usize = 1024;
+
+/// Who serves a model. The table's provider is found by `url`, else by `name`, else guessed from
+/// the model. Either may be empty.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Provider<'a> {
+    /// Your name for the provider, which an override may have as its prefix.
+    pub name: &'a str,
+    /// Its base URL.
+    pub url: &'a str,
+}
+
+impl<'a> Provider<'a> {
+    /// A provider known by its name alone.
+    pub fn named(name: &'a str) -> Self {
+        Self { name, url: "" }
+    }
+}
+
+/// A price, a name or a table that cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PriceError {
+    /// An amount is negative, too large or not a number.
+    #[error("`{0}` must be from 0 to 1,000,000 US dollars a million tokens")]
+    Amount(&'static str),
+    /// A name is empty, or has a `*` before its end.
+    #[error("{0:?} is not a model name; a name may have one `*`, at its end")]
+    Name(String),
+    /// Two overrides have the same name.
+    #[error("{0:?} has two prices; letter case does not tell names apart")]
+    Repeated(String),
+    /// The table is not in the format of genai-prices.
+    #[error("the price table is not valid: {0}")]
+    Table(String),
+}
+
+/// A model has no override, is not in the table, and there is no fallback.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "the model {model:?} has no price; add it under `prices` with `input` and `output` in US dollars a million tokens, or set `fallback_price`"
+)]
+pub struct NoPrice {
+    /// The model that was asked for.
+    pub model: String,
+}
+
+/// Prices calls by your overrides, then the [genai-prices](https://github.com/pydantic/genai-prices)
+/// table, then your fallback.
+///
+/// ```
+/// use std::time::SystemTime;
+/// use tokenweir_usage::{Price, Prices, Provider, Usage};
+///
+/// let mut prices = Prices::default();
+/// prices.add_override("llama-*", Price::new(0.2, 0.6))?;
+///
+/// let (local, now) = (Provider::named("local"), SystemTime::now());
+/// let report = Usage::new(1000, 500).into();
+/// assert_eq!(prices.cost(local, "llama-70b", &report, now)?, 500_000);
+/// assert!(prices.cost(Provider::named("openai"), "gpt-4o", &report, now)? > 0);
+/// assert!(prices.cost(local, "my-own-model", &report, now).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Default)]
+pub struct Prices {
+    table: Table,
+    /// By name in lower case, with its `*` if it has one.
+    overrides: HashMap<String, Rates>,
+    fallback: Option<Rates>,
+    remembered: RwLock<HashMap<String, Option<Source>>>,
+}
+
+#[derive(Debug, Clone)]
+enum Source {
+    Override(Rates),
+    Listed(Arc<Listing>),
+}
+
+impl Prices {
+    /// Replaces the built-in table with a newer one, in the v2 JSON format of genai-prices.
+    ///
+    /// # Errors
+    ///
+    /// If the text is not such a table. The old one then stays.
+    pub fn load_table(&mut self, json: &str) -> Result<(), PriceError> {
+        self.table = Table::from_json(json)?;
+        self.remembered.get_mut().clear();
+        Ok(())
+    }
+
+    /// Sets the price of `model` or `provider/model`, in any letter case. A name that ends in `*`
+    /// covers all that start so. An exact name wins, and then the longest.
+    ///
+    /// # Errors
+    ///
+    /// If the name or an amount is not valid, or the name has a price already.
+    pub fn add_override(&mut self, name: &str, price: Price) -> Result<(), PriceError> {
+        let (folded, rates) = (name.trim().to_lowercase(), price.rates()?);
+        if folded.is_empty() || folded.strip_suffix('*').unwrap_or(&folded).contains('*') {
+            return Err(PriceError::Name(name.to_owned()));
+        }
+        if self.overrides.contains_key(&folded) {
+            return Err(PriceError::Repeated(name.to_owned()));
+        }
+        self.overrides.insert(folded, rates);
+        self.remembered.get_mut().clear();
+        Ok(())
+    }
+
+    /// Sets the price of models that have no other.
+    ///
+    /// # Errors
+    ///
+    /// If an amount is not valid.
+    pub fn set_fallback(&mut self, price: Price) -> Result<(), PriceError> {
+        self.fallback = Some(price.rates()?);
+        Ok(())
+    }
+
+    /// Decodes the built-in table now, which takes tens of milliseconds, not at the first look-up.
+    pub fn warm_up(&self) {
+        self.table.calculator();
+    }
+
+    /// Nano-dollars to hold for a call to `model`, at standard rates with nothing cached.
+    ///
+    /// # Errors
+    ///
+    /// If the model has no price.
+    pub fn hold(
+        &self,
+        provider: Provider,
+        model: &str,
+        input_estimate: u64,
+        output_bound: u64,
+        at: SystemTime,
+    ) -> Result<u64, NoPrice> {
+        self.cost(
+            provider,
+            model,
+            &Usage::new(input_estimate, output_bound).into(),
+            at,
+        )
+    }
+
+    /// Nano-dollars for a call to `model` that was made `at` that time.
+    ///
+    /// An override for `model` comes first. Otherwise the model that the report says was served is
+    /// priced, if it has a price.
+    ///
+    /// # Errors
+    ///
+    /// If neither has a price. It never fails where [`hold`](Self::hold) succeeded.
+    pub fn cost(
+        &self,
+        provider: Provider,
+        model: &str,
+        report: &Report,
+        at: SystemTime,
+    ) -> Result<u64, NoPrice> {
+        let asked = self.find(provider, model);
+        let source = match (&asked, report.model.as_deref()) {
+            (None | Some(Source::Listed(_)), Some(served)) if served != model => {
+                self.find(provider, served).or(asked)
+            }
+            _ => asked,
+        };
+        let price = |source: Option<&Source>, usage: &Usage| {
+            let cost = source.and_then(|source| match source {
+                Source::Override(rates) => Some(rates.cost(usage)),
+                Source::Listed(listing) => self.table.cost(listing, usage, report, at),
+            });
+            cost.or_else(|| Some(self.fallback?.cost(usage)))
+                .ok_or_else(|| NoPrice {
+                    model: model.to_owned(),
+                })
+        };
+        let (mut own, mut cost) = (report.usage, 0_u64);
+        for (delegate, usage) in &report.delegated {
+            own = own.zip(usage, u64::saturating_sub);
+            cost = cost.saturating_add(price(
+                self.find(provider, delegate).as_ref().or(source.as_ref()),
+                usage,
+            )?);
+        }
+        Ok(cost.saturating_add(price(source.as_ref(), &own)?))
+    }
+
+    fn find(&self, provider: Provider, model: &str) -> Option<Source> {
+        let key = [provider.name, provider.url, model].join("\0");
+        if let Some(source) = self.remembered.read().get(&key) {
+            return source.clone();
+        }
+        let listed = || {
+            self.table
+                .find(provider, model)
+                .map(|listing| Source::Listed(Arc::new(listing)))
+        };
+        let source = self
+            .find_override(provider.name, model)
+            .map(Source::Override)
+            .or_else(listed);
+        if key.len() <= REMEMBERED_KEY_BYTES_MAX {
+            let mut remembered = self.remembered.write();
+            if remembered.len() == REMEMBERED_MAX {
+                remembered.clear();
+            }
+            remembered.insert(key, source.clone());
+        }
+        source
+    }
+
+    fn find_override(&self, provider: &str, model: &str) -> Option<Rates> {
+        let (prefix, model) = (format!("{provider}/").to_lowercase(), model.to_lowercase());
+        let model = model.strip_prefix(&prefix).unwrap_or(&model);
+        // Ranks by exactness, by the length that matches the model, and by naming the provider.
+        let rank = |name: &str| {
+            let pattern = name.strip_prefix(&prefix).unwrap_or(name);
+            let stem = pattern.strip_suffix('*');
+            let matches = stem.map_or(pattern == model, |stem| model.starts_with(stem));
+            matches.then_some((stem.is_none(), pattern.len(), name.len()))
+        };
+        let ranked = self
+            .overrides
+            .iter()
+            .filter_map(|(name, rates)| Some((rank(name)?, *rates)));
+        ranked.max_by_key(|(rank, _)| *rank).map(|(_, rates)| rates)
+    }
+}

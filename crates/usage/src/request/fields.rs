@@ -1,0 +1,147 @@
+//! The request fields that matter to metering, and the check that each is given once.
+
+use super::RequestError;
+use super::cursor::Result;
+
+/// What a field means to us.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Field {
+    Model,
+    Stream,
+    StreamOptions,
+    IncludeUsage,
+    Background,
+    ServiceTier,
+    MessageType,
+    /// A bound on one choice's output.
+    Bound,
+    /// A number of choices.
+    Choices,
+    /// Messages or other input.
+    Content,
+    /// Input that may be a list of separate prompts.
+    Prompts,
+    /// Tool definitions and output formats, whose keys the model reads too.
+    Schema,
+    /// Base64 audio that a Realtime client appends.
+    Audio,
+    /// An object, or a list of objects, with more of these fields.
+    Nested(Fields),
+}
+
+/// The spellings of each field, the usual one first.
+pub(super) type Fields = &'static [(&'static [&'static str], Field)];
+
+/// OpenAI's and Anthropic's fields, with those that compatible servers add.
+pub(super) const BODY: Fields = &[
+    (&["model"], Field::Model),
+    (&["messages"], Field::Content),
+    (&["stream"], Field::Stream),
+    (&["max_tokens"], Field::Bound),
+    (&["max_completion_tokens"], Field::Bound),
+    (&["max_output_tokens"], Field::Bound),
+    (&["stream_options"], Field::StreamOptions),
+    (&["input"], Field::Content),
+    (&["tools"], Field::Schema),
+    (&["system"], Field::Content),
+    (&["instructions"], Field::Content),
+    (&["prompt"], Field::Prompts),
+    (&["suffix"], Field::Content),
+    (&["functions"], Field::Schema),
+    (&["response_format"], Field::Schema),
+    (&["text"], Field::Schema),
+    (&["output_config"], Field::Schema),
+    (&["n"], Field::Choices),
+    (&["best_of"], Field::Choices),
+    (&["n_cmpl"], Field::Choices),
+    (&["n_predict"], Field::Bound),
+    (&["background"], Field::Background),
+    (&["service_tier"], Field::ServiceTier),
+];
+
+pub(super) const STREAM_OPTIONS: Fields = &[(&["include_usage"], Field::IncludeUsage)];
+
+pub(super) const FORM: Fields = &[
+    (&["model"], Field::Model),
+    (&["stream"], Field::Stream),
+    (&["prompt"], Field::Content),
+];
+
+/// A client's message on a Realtime or Responses WebSocket.
+pub(super) const MESSAGE: Fields = &[
+    (&["type"], Field::MessageType),
+    (&["audio"], Field::Audio),
+    (&["model"], Field::Model),
+    (&["item"], Field::Content),
+    (&["input"], Field::Content),
+    (&["instructions"], Field::Content),
+    (&["tools"], Field::Schema),
+    (&["max_output_tokens"], Field::Bound),
+    (&["service_tier"], Field::ServiceTier),
+    (&["response"], Field::Nested(BODY)),
+    (&["session"], Field::Nested(BODY)),
+];
+
+pub(super) const GEMINI: Fields = &[
+    (&["contents"], Field::Content),
+    (&["content"], Field::Content),
+    (&["systemInstruction", "system_instruction"], Field::Content),
+    (&["tools"], Field::Schema),
+    (&["model"], Field::Model),
+    (&["serviceTier", "service_tier"], Field::ServiceTier),
+    (
+        &["generationConfig", "generation_config"],
+        Field::Nested(GENERATION_CONFIG),
+    ),
+    (&["requests"], Field::Nested(INNER_REQUEST)),
+    (
+        &["generateContentRequest", "generate_content_request"],
+        Field::Nested(INNER_REQUEST),
+    ),
+];
+
+const INNER_REQUEST: Fields = &[(&["model"], Field::Model), (&["content"], Field::Content)];
+
+const GENERATION_CONFIG: Fields = &[
+    (&["maxOutputTokens", "max_output_tokens"], Field::Bound),
+    (&["candidateCount", "candidate_count"], Field::Choices),
+    (&["responseSchema", "response_schema"], Field::Schema),
+    (
+        &["responseJsonSchema", "response_json_schema"],
+        Field::Schema,
+    ),
+];
+
+/// The fields that one object has given so far.
+pub(super) struct Seen {
+    fields: Fields,
+    given: u32,
+}
+
+impl Seen {
+    pub fn new(fields: Fields) -> Self {
+        Self { fields, given: 0 }
+    }
+
+    /// The name and meaning of `key`, if it matters.
+    pub fn admit(&mut self, key: &str) -> Result<Option<(&'static str, Field)>> {
+        // Go's JSON matches keys by Unicode folding, in which these two equal ASCII letters.
+        let unfolded =
+            (!key.is_ascii()).then(|| key.replace('\u{212A}', "k").replace('\u{17F}', "s"));
+        let folded = unfolded.as_deref().unwrap_or(key);
+        for (index, &(names, field)) in self.fields.iter().enumerate() {
+            let Some(&name) = names.iter().find(|name| name.eq_ignore_ascii_case(folded)) else {
+                continue;
+            };
+            if self.given & (1 << index) != 0 {
+                return Err(RequestError::Repeated(name));
+            }
+            if name != key {
+                return Err(RequestError::LetterCase(name));
+            }
+            self.given |= 1 << index;
+            return Ok(Some((name, field)));
+        }
+        Ok(None)
+    }
+}

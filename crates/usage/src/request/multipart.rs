@@ -1,0 +1,126 @@
+//! Inspects a `multipart/form-data` body, as audio and image uploads have.
+
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::RequestError::{self, Multipart};
+use super::cursor::Result;
+use super::fields::{self, Field, Seen};
+use super::{ModelSyntax, Request, checked_model};
+use crate::text::{tokens, weigh};
+
+const PARTS_MAX: usize = 1000;
+
+pub(super) fn is_form(content_type: &str) -> bool {
+    content_type
+        .split(';')
+        .next()
+        .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("multipart/form-data"))
+}
+
+pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
+    let boundary = parameter(content_type, "boundary")
+        .ok_or(Multipart("its content type needs one plain boundary"))?;
+    let mut request = Request {
+        model_syntax: ModelSyntax::FormField,
+        ..Request::default()
+    };
+    let mut seen = Seen::new(fields::FORM);
+    for part in parts(body, boundary)? {
+        let head_length = memmem::find(&body[part.clone()], b"\r\n\r\n")
+            .ok_or(Multipart("a part has no blank line after its headers"))?;
+        let head = String::from_utf8_lossy(&body[part.start..][..head_length]);
+        let span = part.start + head_length + 4..part.end;
+        let value = &body[span.clone()];
+        match seen.admit(name(&head)?)? {
+            Some((field, Field::Model)) => {
+                let model = str::from_utf8(value).map_err(|_| RequestError::WrongType {
+                    field,
+                    expected: "text",
+                })?;
+                request.model = Some(checked_model(model.to_owned())?);
+                request.model_spans.push(span);
+            }
+            Some((_, Field::Stream)) => request.stream = value.eq_ignore_ascii_case(b"true"),
+            Some(_) => request.input_estimate = tokens(weigh(value)),
+            None => {}
+        }
+    }
+    Ok(request)
+}
+
+/// The span of each part. Servers differ in what they take for a delimiter, so the boundary may
+/// appear only where all of them agree.
+fn parts(body: &[u8], boundary: &str) -> Result<Vec<Range<usize>>> {
+    let delimiter = format!("--{boundary}");
+    let mut parts = Vec::new();
+    let (mut start, mut closed) = (None, false);
+    for at in memmem::find_iter(body, &delimiter) {
+        let after = at + delimiter.len();
+        let starts_line = at == 0 || body[..at].ends_with(b"\r\n");
+        let closes = body[after..].starts_with(b"--");
+        if closed || !starts_line || !(closes || body[after..].starts_with(b"\r\n")) {
+            return Err(Multipart(
+                "the boundary must stand on a line of its own, ended by CRLF",
+            ));
+        }
+        if parts.len() == PARTS_MAX {
+            return Err(Multipart("it has more than 1,000 parts"));
+        }
+        parts.extend(start.map(|start| start..at - 2));
+        (start, closed) = (Some(after), closes);
+    }
+    if closed {
+        Ok(parts)
+    } else {
+        Err(Multipart("the closing boundary is missing"))
+    }
+}
+
+/// The field name in a part's headers.
+fn name(head: &str) -> Result<&str> {
+    let mut names = Vec::new();
+    for line in head.split("\r\n").skip(1) {
+        let is_plain = !line.starts_with([' ', '\t']) && !line.contains(['\r', '\n']);
+        let (header, value) = line
+            .split_once(':')
+            .filter(|_| is_plain)
+            .ok_or(Multipart("a part has a malformed header"))?;
+        if header.trim().eq_ignore_ascii_case("content-disposition") {
+            names.push(parameter(value, "name"));
+        } else if header
+            .trim()
+            .eq_ignore_ascii_case("content-transfer-encoding")
+            && !["binary", "8bit", "7bit"]
+                .iter()
+                .any(|plain| value.trim().eq_ignore_ascii_case(plain))
+        {
+            return Err(Multipart("a part has a transfer encoding"));
+        }
+    }
+    match names[..] {
+        [Some(name)] => Ok(name),
+        _ => Err(Multipart("each part needs one plain name")),
+    }
+}
+
+/// A header's parameter, if it is given once and with no escapes or extended (`name*`) form.
+fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
+    let pairs = header
+        .split(';')
+        .filter_map(|pair| pair.split_once('='))
+        .map(|(key, value)| (key.trim(), value.trim()));
+    let mut found = pairs.filter(|(key, _)| {
+        key.split('*')
+            .next()
+            .is_some_and(|stem| stem.eq_ignore_ascii_case(name))
+    });
+    let (key, value) = found.next()?;
+    let value = value
+        .strip_prefix('"')
+        .and_then(|value| value.strip_suffix('"'))
+        .unwrap_or(value);
+    let is_plain = !key.contains('*') && !value.is_empty() && !value.contains(['"', '\\']);
+    (is_plain && found.next().is_none()).then_some(value)
+}
