@@ -59,39 +59,25 @@ pub(crate) struct Decoder<W>(Box<dyn Codec<W>>);
 
 impl<W: Write + Send + Sync + 'static> Decoder<W> {
     pub fn identity(sink: W) -> Self {
-        Self(Box::new(Limited {
-            sink,
-            room: usize::MAX,
-            overflowed: false,
-        }))
+        Self(Box::new(Limited { sink, room: usize::MAX, overflowed: false }))
     }
 
     pub fn new(content_encoding: &str, sink: W, bytes_max: usize) -> Result<Self, DecodeError> {
-        let sink = Limited {
-            sink,
-            room: bytes_max,
-            overflowed: false,
-        };
-        Ok(Self(
-            match content_encoding.trim().to_ascii_lowercase().as_str() {
-                "" | "identity" => Box::new(Limited {
-                    room: usize::MAX,
-                    ..sink
-                }),
-                #[cfg(feature = "compression")]
-                "gzip" | "x-gzip" => Box::new(flate2::write::MultiGzDecoder::new(sink)),
-                #[cfg(feature = "compression")]
-                "deflate" => Box::new(flate2::write::ZlibDecoder::new(sink)),
-                #[cfg(feature = "compression")]
-                "zstd" => Box::new(
-                    zstd::stream::write::Decoder::new(sink)
-                        .map_err(|_| DecodeError::Unsupported)?,
-                ),
-                #[cfg(feature = "compression")]
-                "br" => Box::new(brotli_decompressor::DecompressorWriter::new(sink, 8192)),
-                _ => return Err(DecodeError::Unsupported),
-            },
-        ))
+        let sink = Limited { sink, room: bytes_max, overflowed: false };
+        Ok(Self(match content_encoding.trim().to_ascii_lowercase().as_str() {
+            "" | "identity" => Box::new(Limited { room: usize::MAX, ..sink }),
+            #[cfg(feature = "compression")]
+            "gzip" | "x-gzip" => Box::new(flate2::write::MultiGzDecoder::new(sink)),
+            #[cfg(feature = "compression")]
+            "deflate" => Box::new(flate2::write::ZlibDecoder::new(sink)),
+            #[cfg(feature = "compression")]
+            "zstd" => Box::new(
+                zstd::stream::write::Decoder::new(sink).map_err(|_| DecodeError::Unsupported)?,
+            ),
+            #[cfg(feature = "compression")]
+            "br" => Box::new(brotli_decompressor::DecompressorWriter::new(sink, 8192)),
+            _ => return Err(DecodeError::Unsupported),
+        }))
     }
 
     pub fn is_identity(&self) -> bool {

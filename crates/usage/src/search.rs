@@ -23,10 +23,26 @@ pub(crate) fn string_stop(bytes: &[u8]) -> Option<usize> {
             at += clear_blocks(&bytes[at..], is_stop);
         }
     }
-    bytes[at..]
-        .iter()
-        .position(|&byte| is_stop(byte))
-        .map(|found| at + found)
+    bytes[at..].iter().position(|&byte| is_stop(byte)).map(|found| at + found)
+}
+
+/// How far a JSON string surely goes on with nothing but text and the commonest escapes, as source
+/// code does. `bytes` starts at an escape, and the result never splits one.
+pub(crate) fn skip_common_escapes(bytes: &[u8]) -> usize {
+    let mut at = 0;
+    while let Some(block) = bytes[at..].first_chunk::<{ BLOCK + 1 }>() {
+        let doubts = (0..BLOCK).fold(0, |any, index| {
+            let (byte, next) = (block[index], block[index + 1]);
+            let is_common = (next == b'n') | (next == b'"') | (next == b't') | (next == b'r');
+            let escapes = byte == b'\\';
+            any | u8::from((byte < b' ') | (escapes & !is_common) | (!escapes & (next == b'"')))
+        });
+        if doubts != 0 {
+            break;
+        }
+        at += BLOCK;
+    }
+    at + usize::from(bytes[..at].ends_with(b"\\"))
 }
 
 /// The first quote, bracket or brace: all that matters in an array of numbers.
@@ -36,10 +52,7 @@ pub(crate) fn array_stop(bytes: &[u8]) -> Option<usize> {
         return Some(0);
     }
     let at = clear_blocks(bytes, is_stop);
-    bytes[at..]
-        .iter()
-        .position(|&byte| is_stop(byte))
-        .map(|found| at + found)
+    bytes[at..].iter().position(|&byte| is_stop(byte)).map(|found| at + found)
 }
 
 /// The length of the leading blocks that hold no stop. Having no early exit within a block lets
@@ -47,10 +60,7 @@ pub(crate) fn array_stop(bytes: &[u8]) -> Option<usize> {
 #[inline]
 fn clear_blocks(bytes: &[u8], is_stop: impl Fn(u8) -> bool) -> usize {
     let is_clear = |block: &&[u8; BLOCK]| {
-        block
-            .iter()
-            .fold(0, |any, &byte| any | u8::from(is_stop(byte)))
-            == 0
+        block.iter().fold(0, |any, &byte| any | u8::from(is_stop(byte))) == 0
     };
     bytes.as_chunks().0.iter().take_while(is_clear).count() * BLOCK
 }

@@ -39,9 +39,7 @@ pub(crate) fn tokens(weight: u64) -> u64 {
 
 /// The weight of UTF-8 text.
 pub(crate) fn weigh(text: &[u8]) -> u64 {
-    text.iter()
-        .map(|&byte| u64::from(WEIGHTS[usize::from(byte)]))
-        .sum()
+    text.iter().map(|&byte| u64::from(WEIGHTS[usize::from(byte)])).sum()
 }
 
 /// The weight of the character that a JSON escape stands for, given without its backslash.
@@ -52,12 +50,7 @@ pub(crate) fn weigh_escape(escape: &[u8]) -> u64 {
     let digit = |byte: u8| char::from(byte).to_digit(16).unwrap_or(0);
     let unit = digits.iter().fold(0, |unit, &byte| unit << 4 | digit(byte));
     // Each half of a surrogate pair weighs half an emoji, as an ideograph does.
-    weigh(
-        char::from_u32(unit)
-            .unwrap_or('字')
-            .encode_utf8(&mut [0; 4])
-            .as_bytes(),
-    )
+    weigh(char::from_u32(unit).unwrap_or('字').encode_utf8(&mut [0; 4]).as_bytes())
 }
 
 /// The weight of the inside of a JSON string. A long one is judged by evenly spread samples.
@@ -84,11 +77,7 @@ fn weigh_escaped(text: &[u8], length: usize) -> (u64, usize) {
     let (mut weight, mut at) = (0, 0);
     while at < length {
         if text[at] == b'\\' {
-            let size = if text.get(at + 1) == Some(&b'u') {
-                6
-            } else {
-                2
-            };
+            let size = if text.get(at + 1) == Some(&b'u') { 6 } else { 2 };
             weight += text.get(at + 1..at + size).map_or(0, weigh_escape);
             at += size;
         } else {

@@ -40,11 +40,7 @@ pub struct Usage {
 impl Usage {
     /// Plain input and output, with no details.
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self {
-            input_tokens,
-            output_tokens,
-            ..Self::default()
-        }
+        Self { input_tokens, output_tokens, ..Self::default() }
     }
 
     /// Input plus output.
@@ -98,9 +94,6 @@ impl Report {
 
 impl From<Usage> for Report {
     fn from(usage: Usage) -> Self {
-        Self {
-            usage,
-            ..Self::default()
-        }
+        Self { usage, ..Self::default() }
     }
 }

@@ -65,10 +65,7 @@ pub enum Operation {
 impl Operation {
     /// Whether the call is charged tokens.
     pub fn costs_tokens(self) -> bool {
-        !matches!(
-            self,
-            Self::CountTokens | Self::ListModels | Self::Unmeterable
-        )
+        !matches!(self, Self::CountTokens | Self::ListModels | Self::Unmeterable)
     }
 
     /// Whether the call is a WebSocket handshake.
@@ -130,9 +127,7 @@ impl Endpoint {
     /// A server might resolve an odd path to any endpoint, so none is classified, not even as
     /// [`Operation::Unmeterable`].
     pub fn classify(method: &str, path_and_query: &str) -> Result<Self, OddPath> {
-        let path = path_and_query
-            .split_once('?')
-            .map_or(path_and_query, |(path, _)| path);
+        let path = path_and_query.split_once('?').map_or(path_and_query, |(path, _)| path);
         check_plain(path)?;
         let mut endpoint = route(method, path, str::eq);
         match endpoint.operation {
@@ -160,21 +155,14 @@ impl Endpoint {
             }
             Some(Place::Path(span)) => (span, encode(model)),
         };
-        [
-            &path_and_query[..span.start],
-            &model,
-            &path_and_query[span.end..],
-        ]
-        .concat()
+        [&path_and_query[..span.start], &model, &path_and_query[span.end..]].concat()
     }
 
     fn read_query(&mut self, target: &str, mut at: usize) -> Result<(), OddPath> {
         for pair in target.get(at..).unwrap_or_default().split('&') {
             if let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next()
                 && let Some(equals) = pair.find('=')
-                && ["model", "deployment"]
-                    .iter()
-                    .any(|known| name.eq_ignore_ascii_case(known))
+                && ["model", "deployment"].iter().any(|known| name.eq_ignore_ascii_case(known))
             {
                 if self.model.replace(value.into_owned()).is_some() {
                     return Err(OddPath::RepeatedModel);
@@ -188,10 +176,7 @@ impl Endpoint {
 }
 
 fn check_plain(path: &str) -> Result<(), OddPath> {
-    if !path
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"/-_.:@~+=".contains(&byte))
-    {
+    if !path.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_.:@~+=".contains(&byte)) {
         return Err(OddPath::Character);
     }
     let mut segments = path.strip_prefix('/').ok_or(OddPath::Segment)?.split('/');

@@ -29,47 +29,21 @@ const OPENAI: Routes = &[
     ("GET", "/models/{model}", Operation::ListModels),
 ];
 
-const ANTHROPIC: Routes = &[
-    ("POST", "", Operation::Messages),
-    ("POST", "/count_tokens", Operation::CountTokens),
-];
+const ANTHROPIC: Routes =
+    &[("POST", "", Operation::Messages), ("POST", "/count_tokens", Operation::CountTokens)];
 
 const ANTHROPIC_ON_VERTEX: Routes = &[
-    (
-        "POST",
-        "/models/count-tokens:rawPredict",
-        Operation::CountTokens,
-    ),
+    ("POST", "/models/count-tokens:rawPredict", Operation::CountTokens),
     ("POST", "/models/{model}:rawPredict", Operation::Messages),
-    (
-        "POST",
-        "/models/{model}:streamRawPredict",
-        Operation::Messages,
-    ),
+    ("POST", "/models/{model}:streamRawPredict", Operation::Messages),
 ];
 
 const GEMINI: Routes = &[
-    (
-        "POST",
-        "/models/{model}:generateContent",
-        Operation::Generate,
-    ),
-    (
-        "POST",
-        "/models/{model}:streamGenerateContent",
-        Operation::StreamGenerate,
-    ),
+    ("POST", "/models/{model}:generateContent", Operation::Generate),
+    ("POST", "/models/{model}:streamGenerateContent", Operation::StreamGenerate),
     ("POST", "/models/{model}:embedContent", Operation::Embed),
-    (
-        "POST",
-        "/models/{model}:batchEmbedContents",
-        Operation::Embed,
-    ),
-    (
-        "POST",
-        "/models/{model}:countTokens",
-        Operation::CountTokens,
-    ),
+    ("POST", "/models/{model}:batchEmbedContents", Operation::Embed),
+    ("POST", "/models/{model}:countTokens", Operation::CountTokens),
     ("GET", "/models", Operation::ListModels),
     ("GET", "/models/{model}", Operation::ListModels),
 ];
@@ -86,16 +60,8 @@ const PREFIXES: &[(&str, Api, Routes)] = &[
     ("/openai/deployments/{model}", Api::OpenAi, OPENAI),
     ("/openai", Api::OpenAi, OPENAI),
     ("/*/publishers/google", Api::Gemini, GEMINI),
-    (
-        "/*/projects/*/locations/*/publishers/google",
-        Api::Gemini,
-        GEMINI,
-    ),
-    (
-        "/*/projects/*/locations/*/publishers/anthropic",
-        Api::Anthropic,
-        ANTHROPIC_ON_VERTEX,
-    ),
+    ("/*/projects/*/locations/*/publishers/google", Api::Gemini, GEMINI),
+    ("/*/projects/*/locations/*/publishers/anthropic", Api::Anthropic, ANTHROPIC_ON_VERTEX),
     ("", Api::OpenAi, OPENAI),
 ];
 
@@ -117,8 +83,8 @@ pub(super) fn route(method: &str, path: &str, same: Same) -> Endpoint {
             if pattern.contains("{id}") {
                 response_id = Some(path[hole].to_owned());
             } else if !hole.is_empty() {
-                // After a colon may come a verb, and some servers run it whatever the method.
-                if operation == Operation::ListModels && names_verb(&path[hole.clone()], api) {
+                // After a colon may come a verb, which some servers run whatever the method or suffix.
+                if !operation.costs_tokens() && names_verb(&path[hole.clone()], api) {
                     continue;
                 }
                 model = Some(hole);
@@ -144,10 +110,7 @@ pub(super) fn route(method: &str, path: &str, same: Same) -> Endpoint {
 fn names_verb(model: &str, api: Api) -> bool {
     model.rsplit_once(':').is_some_and(|(_, verb)| {
         let is_verb = |pattern: &str| {
-            pattern
-                .rsplit(':')
-                .next()
-                .is_some_and(|known| known.eq_ignore_ascii_case(verb))
+            pattern.rsplit(':').next().is_some_and(|known| known.eq_ignore_ascii_case(verb))
         };
         api == Api::Gemini || GEMINI.iter().any(|route| is_verb(route.1))
     })
@@ -178,9 +141,7 @@ fn match_route(pattern: &str, rest: &str, same: Same) -> Option<Range<usize>> {
     };
     let (name, after) = hole.split_once('}')?;
     let span = before.len()..rest.len().checked_sub(after.len())?;
-    let filling = rest
-        .get(span.clone())
-        .filter(|filling| !filling.is_empty())?;
+    let filling = rest.get(span.clone()).filter(|filling| !filling.is_empty())?;
     let fits = name == "model" || !filling.contains('/');
     (fits && same(before, &rest[..span.start]) && same(after, &rest[span.end..])).then_some(span)
 }

@@ -33,27 +33,20 @@ enum Format {
 impl Body {
     pub fn new(operation: Operation, content_type: &str) -> Self {
         let is = |kind: &str| {
-            content_type
-                .get(..kind.len())
-                .is_some_and(|start| start.eq_ignore_ascii_case(kind))
+            content_type.get(..kind.len()).is_some_and(|start| start.eq_ignore_ascii_case(kind))
         };
         let format = match operation {
-            Operation::Speech if is("audio/pcm") || is("audio/wav") => Format::Audio {
-                bytes: 0,
-                bytes_per_token: PCM_BYTES_PER_TOKEN,
-            },
-            Operation::Speech if !is("text/") && !is("application/json") => Format::Audio {
-                bytes: 0,
-                bytes_per_token: COMPRESSED_BYTES_PER_TOKEN,
-            },
+            Operation::Speech if is("audio/pcm") || is("audio/wav") => {
+                Format::Audio { bytes: 0, bytes_per_token: PCM_BYTES_PER_TOKEN }
+            }
+            Operation::Speech if !is("text/") && !is("application/json") => {
+                Format::Audio { bytes: 0, bytes_per_token: COMPRESSED_BYTES_PER_TOKEN }
+            }
             // A transcript may start with a bracket.
             Operation::Transcription if is("text/plain") => Format::Lines(Events::default()),
             _ => Format::Unknown,
         };
-        Self {
-            format,
-            scanner: Scanner::default(),
-        }
+        Self { format, scanner: Scanner::default() }
     }
 
     /// Reads `chunk`, and calls `boundary` with each offset up to which its fate is known.
@@ -68,6 +61,7 @@ impl Body {
                 Some(b'{' | b'[') => Format::Json,
                 Some(_) => Format::Lines(Events::default()),
             };
+            self.scanner.is_whole_answer = matches!(self.format, Format::Json);
             boundary(start, Verdict::Keep);
         }
         match &mut self.format {
@@ -77,14 +71,9 @@ impl Body {
                 });
             }
             Format::Json => self.scanner.feed(&chunk[start..]),
-            Format::Audio {
-                bytes,
-                bytes_per_token,
-            } => {
+            Format::Audio { bytes, bytes_per_token } => {
                 *bytes += chunk.len() as u64;
-                self.scanner
-                    .tally
-                    .saw_audio(*bytes * TOKEN / *bytes_per_token);
+                self.scanner.tally.saw_audio(*bytes * TOKEN / *bytes_per_token);
             }
             Format::Unknown => {}
         }

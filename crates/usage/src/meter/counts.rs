@@ -34,23 +34,16 @@ use Count::*;
 /// The count that a member of a usage object gives; `group` is the key of its parent.
 fn count_named(group: &str, key: &str) -> Option<Count> {
     Some(match (group, key) {
-        ("", "prompt_tokens" | "input_tokens" | "promptTokenCount" | "total_input_tokens") => Input,
-        (
-            "",
-            "completion_tokens" | "output_tokens" | "candidatesTokenCount" | "total_output_tokens",
-        ) => Output,
+        ("", "prompt_tokens" | "input_tokens" | "promptTokenCount") => Input,
+        ("", "completion_tokens" | "output_tokens" | "candidatesTokenCount") => Output,
         ("", "total_tokens" | "totalTokenCount") => Total,
         ("", "cache_read_input_tokens") => ExtraCacheRead,
         ("", "cache_creation_input_tokens") => ExtraCacheWrite,
-        ("", "toolUsePromptTokenCount" | "total_tool_use_tokens") => ToolInput,
-        ("", "thoughtsTokenCount" | "total_thought_tokens") => Thoughts,
-        (
-            "",
-            "cachedContentTokenCount"
-            | "total_cached_tokens"
-            | "prompt_cache_hit_tokens"
-            | "num_cached_tokens",
-        ) => CacheRead,
+        ("", "toolUsePromptTokenCount") => ToolInput,
+        ("", "thoughtsTokenCount") => Thoughts,
+        ("", "cachedContentTokenCount" | "prompt_cache_hit_tokens" | "num_cached_tokens") => {
+            CacheRead
+        }
         ("", "seconds" | "prompt_audio_seconds") => Seconds,
         ("cache_creation", "ephemeral_1h_input_tokens") => CacheWrite1h,
         ("server_tool_use" | "server_tool_use_details", "web_search_requests") => WebSearches,
@@ -103,10 +96,7 @@ impl Counts {
 
     fn from_value(usage: &Value) -> Self {
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        let mut counts = Self {
-            speed: text(&usage["speed"]),
-            ..Self::default()
-        };
+        let mut counts = Self { speed: text(&usage["speed"]), ..Self::default() };
         counts.read_group("", usage);
         // OpenAI-style gateways copy Anthropic's cache counts beside a prompt count that has them.
         if usage["prompt_tokens"].is_number() {
@@ -115,21 +105,14 @@ impl Counts {
                 counts.values[within as usize] = counts.values[within as usize].max(copied);
             }
         }
-        counts.service_tier = match usage["trafficType"]
-            .as_str()
-            .and_then(|kind| kind.strip_prefix("ON_DEMAND_"))
-        {
-            Some(tier) => Some(tier.to_ascii_lowercase()),
-            None => text(&usage["service_tier"]).or_else(|| text(&usage["serviceTier"])),
-        };
+        counts.service_tier =
+            match usage["trafficType"].as_str().and_then(|kind| kind.strip_prefix("ON_DEMAND_")) {
+                Some(tier) => Some(tier.to_ascii_lowercase()),
+                None => text(&usage["service_tier"]).or_else(|| text(&usage["serviceTier"])),
+            };
         for call in usage["iterations"].as_array().into_iter().flatten() {
-            if matches!(
-                call["type"].as_str(),
-                Some("compaction" | "advisor_message")
-            ) {
-                counts
-                    .side_calls
-                    .push((text(&call["model"]), Self::from_value(call).usage()));
+            if matches!(call["type"].as_str(), Some("compaction" | "advisor_message")) {
+                counts.side_calls.push((text(&call["model"]), Self::from_value(call).usage()));
             }
         }
         counts
@@ -185,7 +168,7 @@ impl Counts {
     }
 
     pub fn has_output(&self) -> bool {
-        self.has(Output)
+        self.sum(&[Output]) > 0
     }
 
     /// Whether the output is given, or follows from the total.
@@ -217,16 +200,11 @@ impl Counts {
             web_searches: self.sum(&[WebSearches]),
             ..Usage::default()
         };
-        self.side_calls.iter().fold(usage, |usage, (_, call)| {
-            usage.zip(call, u64::saturating_add)
-        })
+        self.side_calls.iter().fold(usage, |usage, (_, call)| usage.zip(call, u64::saturating_add))
     }
 
     pub fn delegated(&self) -> Vec<(String, Usage)> {
-        self.side_calls
-            .iter()
-            .filter_map(|(model, usage)| Some((model.clone()?, *usage)))
-            .collect()
+        self.side_calls.iter().filter_map(|(model, usage)| Some((model.clone()?, *usage))).collect()
     }
 
     fn has(&self, count: Count) -> bool {
@@ -234,9 +212,6 @@ impl Counts {
     }
 
     fn sum(&self, counts: &[Count]) -> u64 {
-        counts
-            .iter()
-            .filter_map(|&count| self.values[count as usize])
-            .fold(0, u64::saturating_add)
+        counts.iter().filter_map(|&count| self.values[count as usize]).fold(0, u64::saturating_add)
     }
 }

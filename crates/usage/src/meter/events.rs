@@ -12,7 +12,8 @@ use crate::text::weigh;
 const SHORT_LINE: usize = 1024;
 
 static DELTA: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""delta":"#));
-static COUNT: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#"_tokens""#));
+/// Part of every count's name, be it `input_tokens` or `promptTokenCount`.
+static COUNT: LazyLock<Finder> = LazyLock::new(|| Finder::new("oken"));
 
 /// What a client that did not ask for usage should get of an event.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -58,11 +59,7 @@ impl Events {
                 at += 1;
             } else {
                 let rest = &chunk[at..];
-                let end = if rest[0] == b'\n' {
-                    Some(0)
-                } else {
-                    memchr2(b'\n', b'\r', rest)
-                };
+                let end = if rest[0] == b'\n' { Some(0) } else { memchr2(b'\n', b'\r', rest) };
                 let Some(end) = end else {
                     return self.extend_line(rest, scanner);
                 };
@@ -77,9 +74,7 @@ impl Events {
     }
 
     pub fn finish(&mut self, scanner: &mut Scanner) -> Verdict {
-        self.end_line(b"", scanner)
-            .or_else(|| self.end_line(b"", scanner))
-            .unwrap_or_default()
+        self.end_line(b"", scanner).or_else(|| self.end_line(b"", scanner)).unwrap_or_default()
     }
 
     fn extend_line(&mut self, mut bytes: &[u8], scanner: &mut Scanner) {
@@ -112,11 +107,7 @@ impl Events {
             Some(kind) => kind,
             None if line.is_empty() => {
                 self.in_event = false;
-                return Some(if scanner.end_event() {
-                    Verdict::UsageOnly
-                } else {
-                    Verdict::Keep
-                });
+                return Some(if scanner.end_event() { Verdict::UsageOnly } else { Verdict::Keep });
             }
             None => read_short(line, scanner),
         };
@@ -149,11 +140,7 @@ fn stream(kind: Line, bytes: &[u8], scanner: &mut Scanner) {
 
 fn read_short(line: &[u8], scanner: &mut Scanner) -> Line {
     let (kind, value) = parse(line);
-    let value = if kind == Line::Data {
-        value.trim_ascii()
-    } else {
-        value
-    };
+    let value = if kind == Line::Data { value.trim_ascii() } else { value };
     match (kind, value) {
         (Line::Data, b"[DONE]") => scanner.tally.saw_done(),
         // Nearly every event is a delta with no counts, and repeats what the first one said about

@@ -41,13 +41,7 @@ impl Meter {
     /// charged only if the answer does not tell its input.
     pub fn new(operation: Operation, input_estimate: u64, content_type: &str) -> Self {
         let decoder = Decoder::identity(Body::new(operation, content_type));
-        Self {
-            operation,
-            input_estimate,
-            decoder,
-            undecodable: false,
-            stripper: None,
-        }
+        Self { operation, input_estimate, decoder, undecodable: false, stripper: None }
     }
 
     /// Reads the answer through its `Content-Encoding`. Call it before the first bytes.
@@ -56,11 +50,8 @@ impl Meter {
     ///
     /// If the encoding is not supported. The meter still works: it ignores the bytes and estimates.
     pub fn decoding(&mut self, content_encoding: &str) -> Result<(), DecodeError> {
-        let decoder = Decoder::new(
-            content_encoding,
-            self.decoder.sink().clone(),
-            DECODED_BYTES_MAX,
-        );
+        let decoder =
+            Decoder::new(content_encoding, self.decoder.sink().clone(), DECODED_BYTES_MAX);
         self.undecodable = decoder.is_err();
         self.decoder = decoder?;
         Ok(())
@@ -96,28 +87,18 @@ impl Meter {
     /// Ends the answer, whole or cut short, and returns what [`forward`](Self::forward) still held.
     pub fn finish(&mut self) -> Bytes {
         let verdict = self.decoder.sink_mut().finish();
-        self.stripper
-            .as_mut()
-            .map(|stripper| stripper.finish(verdict))
-            .unwrap_or_default()
+        self.stripper.as_mut().map(|stripper| stripper.finish(verdict)).unwrap_or_default()
     }
 
     /// The counts so far: what was reported, and an estimate of the rest. Cheap enough to ask after
     /// every chunk.
     pub fn usage(&self) -> Usage {
-        self.decoder
-            .sink()
-            .scanner
-            .usage(self.operation, self.input_estimate)
-            .0
+        self.decoder.sink().scanner.usage(self.operation, self.input_estimate).0
     }
 
     /// What to charge if the answer ends here.
     pub fn report(&self) -> Report {
-        self.decoder
-            .sink()
-            .scanner
-            .report(self.operation, self.input_estimate)
+        self.decoder.sink().scanner.report(self.operation, self.input_estimate)
     }
 }
 

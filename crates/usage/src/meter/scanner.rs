@@ -20,6 +20,8 @@ const CAPTURE_BYTES_MAX: usize = 64 * 1024;
 #[derive(Clone, Default)]
 pub(super) struct Scanner {
     pub tally: Tally,
+    /// The JSON is the whole answer, not one of its events.
+    pub is_whole_answer: bool,
     document: Document,
     frames: SmallVec<[Frame; 8]>,
     /// The levels that are open beyond `DEPTH_MAX`.
@@ -64,10 +66,7 @@ impl Scanner {
 
     /// Reads an event from the value of its `delta` to the end of the object that holds it.
     pub fn feed_from_delta(&mut self, rest: &[u8]) {
-        self.frames.push(Frame {
-            role: Role::Choices,
-            is_array: false,
-        });
+        self.frames.push(Frame { role: Role::Choices, is_array: false });
         (self.role, self.expects_key) = (Role::Text(Part::Piece), false);
         self.scan(rest, |scanner| scanner.frames.is_empty());
         self.end_event();
@@ -77,10 +76,7 @@ impl Scanner {
     pub fn end_event(&mut self) -> bool {
         if !self.frames.is_empty() || self.in_string {
             self.end_document();
-            *self = Self {
-                tally: std::mem::take(&mut self.tally),
-                ..Self::default()
-            };
+            *self = Self { tally: std::mem::take(&mut self.tally), ..Self::default() };
         }
         std::mem::take(&mut self.usage_only)
     }
@@ -106,11 +102,8 @@ impl Scanner {
             match chunk[at] {
                 b'"' => self.open_string(),
                 b':' if self.role.is_captured() && self.capture.is_none() => {
-                    self.capture = Some(Capture {
-                        role: self.role,
-                        depth: self.frames.len(),
-                        from: at + 1,
-                    });
+                    self.capture =
+                        Some(Capture { role: self.role, depth: self.frames.len(), from: at + 1 });
                     self.role = Role::Ignored;
                 }
                 b'{' => self.open(false),
@@ -131,10 +124,7 @@ impl Scanner {
             at += 1;
         }
         if let Some(capture) = &mut self.capture {
-            keep(
-                &mut self.captured,
-                &chunk[std::mem::take(&mut capture.from)..],
-            );
+            keep(&mut self.captured, &chunk[std::mem::take(&mut capture.from)..]);
         }
     }
 
@@ -151,10 +141,7 @@ impl Scanner {
             self.excess_depth += 1;
             self.role = Role::Ignored;
         } else {
-            self.frames.push(Frame {
-                role: self.role,
-                is_array,
-            });
+            self.frames.push(Frame { role: self.role, is_array });
             self.expects_key = !is_array;
         }
     }
@@ -176,6 +163,9 @@ impl Scanner {
         if self.frames.is_empty() || closed.role == Role::Root {
             self.end_document();
         }
+        if self.frames.is_empty() && self.is_whole_answer {
+            self.tally.saw_done();
+        }
     }
 
     fn end_document(&mut self) {
@@ -186,9 +176,7 @@ impl Scanner {
     /// Reads the captured value if it ends with `chunk`.
     #[inline]
     fn end_capture(&mut self, chunk: &[u8]) {
-        let Some(capture) = self
-            .capture
-            .take_if(|capture| capture.depth == self.frames.len())
+        let Some(capture) = self.capture.take_if(|capture| capture.depth == self.frames.len())
         else {
             return;
         };
@@ -198,8 +186,7 @@ impl Scanner {
             value = &self.captured;
         }
         if value.len() < CAPTURE_BYTES_MAX {
-            self.tally
-                .saw_value(&mut self.document, capture.role, value.trim_ascii());
+            self.tally.saw_value(&mut self.document, capture.role, value.trim_ascii());
         }
         self.captured.clear();
     }
@@ -243,8 +230,7 @@ impl Scanner {
     #[inline]
     fn read_key(&mut self, run: &[u8]) {
         if self.in_string || !self.key.is_empty() {
-            self.key
-                .extend_from_slice(&run[..run.len().min(KEY_BYTES_MAX - self.key.len())]);
+            self.key.extend_from_slice(&run[..run.len().min(KEY_BYTES_MAX - self.key.len())]);
         }
         if !self.in_string {
             let key = if self.key.is_empty() { run } else { &self.key };

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::scanner::Scanner;
 use super::tally::{Document, Stage, Tally};
+use crate::text::tokens;
 use crate::{Operation, Report, Request, RequestError, Usage};
 
 /// With more responses open than this, the output of new ones is counted with the latest.
@@ -29,7 +30,7 @@ pub struct SessionMeter {
     /// The conversation as of the last response, which the next one reads again.
     context_tokens: u64,
     /// What the client has sent since the last response began.
-    new_input_tokens: u64,
+    new_input_weight: u64,
     /// The client asked for a response, which has not begun yet.
     is_requested: bool,
 }
@@ -41,11 +42,8 @@ struct OpenResponse {
 
 impl OpenResponse {
     fn report(&self) -> Report {
-        let (usage, estimated) = self.tally.usage(
-            &Document::default(),
-            Operation::Realtime,
-            self.input_estimate,
-        );
+        let (usage, estimated) =
+            self.tally.usage(&Document::default(), Operation::Realtime, self.input_estimate);
         self.tally.report(usage, estimated)
     }
 }
@@ -59,7 +57,7 @@ impl SessionMeter {
     /// As [`Request::inspect`]. Do not forward such a message.
     pub fn client_message(&mut self, message: &[u8]) -> Result<Option<Request>, RequestError> {
         let request = Request::inspect_message(message)?;
-        self.new_input_tokens = self.new_input_tokens.saturating_add(request.input_estimate);
+        self.new_input_weight = self.new_input_weight.saturating_add(request.input_weight);
         self.is_requested |= request.creates_response;
         Ok(request.creates_response.then_some(request))
     }
@@ -72,13 +70,9 @@ impl SessionMeter {
         scanner.end_event();
         let mut tally = scanner.tally;
         match tally.stage {
-            Stage::Other if tally.has_counts() => Some(
-                OpenResponse {
-                    tally,
-                    input_estimate: 0,
-                }
-                .report(),
-            ),
+            Stage::Other if tally.has_counts() => {
+                Some(OpenResponse { tally, input_estimate: 0 }.report())
+            }
             Stage::Other => None,
             Stage::Error => {
                 self.is_requested = false;
@@ -89,10 +83,7 @@ impl SessionMeter {
                     Some(index) => self.open[index].tally.add_output(&tally),
                     None => {
                         let input_estimate = self.begin();
-                        self.open.push(OpenResponse {
-                            tally,
-                            input_estimate,
-                        });
+                        self.open.push(OpenResponse { tally, input_estimate });
                     }
                 }
                 None
@@ -107,11 +98,7 @@ impl SessionMeter {
                         }
                         None => self.begin(),
                     };
-                let report = OpenResponse {
-                    tally,
-                    input_estimate,
-                }
-                .report();
+                let report = OpenResponse { tally, input_estimate }.report();
                 self.context_tokens = report.usage.total_tokens();
                 Some(report)
             }
@@ -121,25 +108,20 @@ impl SessionMeter {
     /// Estimates of the responses that were asked for and have not ended: what to charge if the
     /// session is cut off now.
     pub fn unfinished(&self) -> Vec<Report> {
-        let requested = self.is_requested.then(|| Report {
-            estimated: true,
-            ..Usage::new(self.next_input(), 0).into()
-        });
-        self.open
-            .iter()
-            .map(OpenResponse::report)
-            .chain(requested)
-            .collect()
+        let requested = self
+            .is_requested
+            .then(|| Report { estimated: true, ..Usage::new(self.next_input(), 0).into() });
+        self.open.iter().map(OpenResponse::report).chain(requested).collect()
     }
 
     fn next_input(&self) -> u64 {
-        self.context_tokens.saturating_add(self.new_input_tokens)
+        self.context_tokens.saturating_add(tokens(self.new_input_weight))
     }
 
     /// Notes that a response has begun, and returns its input estimate.
     fn begin(&mut self) -> u64 {
         self.context_tokens = self.next_input();
-        (self.new_input_tokens, self.is_requested) = (0, false);
+        (self.new_input_weight, self.is_requested) = (0, false);
         self.context_tokens
     }
 

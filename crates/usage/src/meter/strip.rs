@@ -56,10 +56,6 @@ impl Stripper {
 
     pub fn finish(&mut self, verdict: Verdict) -> Bytes {
         let held = std::mem::take(&mut self.held);
-        if verdict == Verdict::Keep {
-            held.into()
-        } else {
-            Bytes::new()
-        }
+        if verdict == Verdict::Keep { held.into() } else { Bytes::new() }
     }
 }

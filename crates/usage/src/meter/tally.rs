@@ -94,14 +94,8 @@ impl Progress {
             piece = (piece * TOKEN).div_ceil(AUDIO_WEIGHT_PER_TOKEN);
             self.audio += piece;
         }
-        self.uncounted = if document.counts_output {
-            0
-        } else {
-            self.uncounted + piece
-        };
-        self.whole = self
-            .whole
-            .max(document.whole + document.images * IMAGE_TOKENS * TOKEN);
+        self.uncounted = if document.counts_output { 0 } else { self.uncounted + piece };
+        self.whole = self.whole.max(document.whole + document.images * IMAGE_TOKENS * TOKEN);
         self.web_searches = self.web_searches.max(document.web_searches);
         self.file_searches = self.file_searches.max(document.file_searches);
         self.has_output |= piece > 0 || self.whole > 0;
@@ -263,11 +257,8 @@ impl Tally {
                 .as_ref()
                 .is_some_and(|model| model.contains("gemini-1") || model.contains("gemini-2"))
         };
-        let searches = if progress.web_searches > 1 && has_one_fee() {
-            1
-        } else {
-            progress.web_searches
-        };
+        let searches =
+            if progress.web_searches > 1 && has_one_fee() { 1 } else { progress.web_searches };
         usage.web_searches = usage.web_searches.max(searches);
         usage.file_searches = progress.file_searches;
         match operation {
@@ -289,10 +280,7 @@ impl Tally {
             usage,
             estimated,
             model: self.model.clone(),
-            service_tier: self
-                .service_tier
-                .clone()
-                .or_else(|| self.counts.service_tier.clone()),
+            service_tier: self.service_tier.clone().or_else(|| self.counts.service_tier.clone()),
             speed: self.counts.speed.clone(),
             response_id: self.id.clone(),
             status: self.status.clone(),

@@ -158,12 +158,7 @@ impl Prices {
         output_bound: u64,
         at: SystemTime,
     ) -> Result<u64, NoPrice> {
-        self.cost(
-            provider,
-            model,
-            &Usage::new(input_estimate, output_bound).into(),
-            at,
-        )
+        self.cost(provider, model, &Usage::new(input_estimate, output_bound).into(), at)
     }
 
     /// Nano-dollars for a call to `model` that was made `at` that time.
@@ -194,9 +189,7 @@ impl Prices {
                 Source::Listed(listing) => self.table.cost(listing, usage, report, at),
             });
             cost.or_else(|| Some(self.fallback?.cost(usage)))
-                .ok_or_else(|| NoPrice {
-                    model: model.to_owned(),
-                })
+                .ok_or_else(|| NoPrice { model: model.to_owned() })
         };
         let (mut own, mut cost) = (report.usage, 0_u64);
         for (delegate, usage) in &report.delegated {
@@ -214,15 +207,9 @@ impl Prices {
         if let Some(source) = self.remembered.read().get(&key) {
             return source.clone();
         }
-        let listed = || {
-            self.table
-                .find(provider, model)
-                .map(|listing| Source::Listed(Arc::new(listing)))
-        };
-        let source = self
-            .find_override(provider.name, model)
-            .map(Source::Override)
-            .or_else(listed);
+        let listed =
+            || self.table.find(provider, model).map(|listing| Source::Listed(Arc::new(listing)));
+        let source = self.find_override(provider.name, model).map(Source::Override).or_else(listed);
         if key.len() <= REMEMBERED_KEY_BYTES_MAX {
             let mut remembered = self.remembered.write();
             if remembered.len() == REMEMBERED_MAX {
@@ -243,10 +230,7 @@ impl Prices {
             let matches = stem.map_or(pattern == model, |stem| model.starts_with(stem));
             matches.then_some((stem.is_none(), pattern.len(), name.len()))
         };
-        let ranked = self
-            .overrides
-            .iter()
-            .filter_map(|(name, rates)| Some((rank(name)?, *rates)));
+        let ranked = self.overrides.iter().filter_map(|(name, rates)| Some((rank(name)?, *rates)));
         ranked.max_by_key(|(rank, _)| *rank).map(|(_, rates)| rates)
     }
 }

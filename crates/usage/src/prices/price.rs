@@ -1,6 +1,6 @@
 //! A price that the user sets.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::PriceError;
 use crate::Usage;
@@ -10,7 +10,7 @@ const DOLLARS_MAX: f64 = 1e6;
 
 /// A model's price in US dollars a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self", deny_unknown_fields)]
 pub struct Price {
     /// Input that has no price of its own below.
     pub input: f64,
@@ -30,13 +30,7 @@ pub struct Price {
 impl Price {
     /// A price with no separate cache rates.
     pub fn new(input: f64, output: f64) -> Self {
-        Self {
-            input,
-            output,
-            cache_read: None,
-            cache_write: None,
-            cache_write_1h: None,
-        }
+        Self { input, output, cache_read: None, cache_write: None, cache_write_1h: None }
     }
 
     pub(super) fn rates(&self) -> Result<Rates, PriceError> {
@@ -52,6 +46,20 @@ impl Price {
             cache_write: rate("cache_write", cache_write)?,
             cache_write_1h: rate("cache_write_1h", self.cache_write_1h.unwrap_or(cache_write))?,
         })
+    }
+}
+
+/// Checks the amounts, so that a parser can say where a wrong one stands.
+impl<'de> Deserialize<'de> for Price {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let price = Self::deserialize(deserializer)?;
+        price.rates().map(|_| price).map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for Price {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
     }
 }
 
@@ -78,10 +86,8 @@ impl Rates {
             (written_1h, self.cache_write_1h),
             (usage.output_tokens, self.output),
         ];
-        let sum: u128 = parts
-            .into_iter()
-            .map(|(tokens, rate)| u128::from(tokens) * u128::from(rate))
-            .sum();
+        let sum: u128 =
+            parts.into_iter().map(|(tokens, rate)| u128::from(tokens) * u128::from(rate)).sum();
         sum.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
     }
 }

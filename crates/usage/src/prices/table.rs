@@ -46,9 +46,8 @@ impl Table {
     pub fn find(&self, provider: Provider, model: &str) -> Option<Listing> {
         let known = |id, url| Some(self.calculator().find_provider(id, url).ok()??.id());
         let known = known(None, Some(provider.url)).or_else(|| known(Some(provider.name), None));
-        let (found, model) = known
-            .and_then(|id| Some((self.probe(id, model)?, model)))
-            .or_else(|| {
+        let (found, model) =
+            known.and_then(|id| Some((self.probe(id, model)?, model))).or_else(|| {
                 // That its maker gives a model away says nothing of what it costs elsewhere.
                 let guess = GUESSES
                     .iter()
@@ -80,12 +79,9 @@ impl Table {
             let mut request = PriceRequest::new(&listing.model, &units)
                 .with_provider_id(&listing.provider_id)
                 .with_timestamp(at);
-            request.price_context.extend(
-                report
-                    .service_tier
-                    .as_deref()
-                    .map(|tier| ("service_tier", tier)),
-            );
+            request
+                .price_context
+                .extend(report.service_tier.as_deref().map(|tier| ("service_tier", tier)));
             self.calculator().calculate(&request).ok()
         };
         // Details that contradict their totals are dropped, and the totals still paid for.
@@ -110,20 +106,14 @@ impl Table {
         let fast = self
             .probe("openrouter", &format!("anthropic/{dotted}-fast"))
             .filter(|fast| fast.model_id.ends_with("-fast"))?;
-        let factor = fast.total_price
-            / self
-                .probe(&listing.provider_id, &listing.model)?
-                .total_price;
+        let factor =
+            fast.total_price / self.probe(&listing.provider_id, &listing.model)?.total_price;
         factor.is_finite().then_some(factor.max(1.0))
     }
 
     /// Prices a small call in each unit that a model may be sold by.
     fn probe(&self, provider_id: &str, model: &str) -> Option<PriceCalculation> {
-        let units = units(&Usage {
-            audio_seconds: 1,
-            input_characters: 1,
-            ..Usage::new(1, 1)
-        });
+        let units = units(&Usage { audio_seconds: 1, input_characters: 1, ..Usage::new(1, 1) });
         self.calculator()
             .calculate(&PriceRequest::new(model, &units).with_provider_id(provider_id))
             .ok()
@@ -154,14 +144,8 @@ fn units(usage: &Usage) -> genai_prices::Usage {
     }
     // The table wants to be told how cache reads overlap each modality, even if they do not.
     if usage.cache_read_tokens > 0 {
-        units.insert(
-            UsageKey::CACHE_AUDIO_READ_TOKENS,
-            usage.cache_audio_read_tokens as f64,
-        );
-        units.insert(
-            UsageKey::CACHE_IMAGE_READ_TOKENS,
-            usage.cache_image_read_tokens as f64,
-        );
+        units.insert(UsageKey::CACHE_AUDIO_READ_TOKENS, usage.cache_audio_read_tokens as f64);
+        units.insert(UsageKey::CACHE_IMAGE_READ_TOKENS, usage.cache_image_read_tokens as f64);
     }
     units
 }

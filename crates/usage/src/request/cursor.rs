@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::RequestError;
-use crate::search::string_stop;
+use crate::search::{skip_common_escapes, string_stop};
 
 pub(super) const DEPTH_MAX: usize = 128;
 
@@ -65,8 +65,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn end(&mut self) -> Result {
-        self.peek()
-            .map_or(Ok(()), |_| Err(self.expected("the end of the body")))
+        self.peek().map_or(Ok(()), |_| Err(self.expected("the end of the body")))
     }
 
     /// Calls `member` with each key, and the cursor at its value, which it must consume.
@@ -97,11 +96,10 @@ impl<'a> Cursor<'a> {
             self.at += stop;
             match &rest[stop..] {
                 [b'"', ..] => break,
-                [
-                    b'\\',
-                    b'n' | b'"' | b'\\' | b't' | b'r' | b'/' | b'b' | b'f',
-                    ..,
-                ] => self.at += 2,
+                [b'\\', b'n' | b'"' | b't' | b'r', ..] => {
+                    self.at += skip_common_escapes(&rest[stop..]).max(2)
+                }
+                [b'\\', b'\\' | b'/' | b'b' | b'f', ..] => self.at += 2,
                 [b'\\', b'u', a, b, c, d, ..]
                     if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) =>
                 {
@@ -123,9 +121,8 @@ impl<'a> Cursor<'a> {
     pub fn scalar(&mut self) -> Result<&'a str> {
         self.peek();
         let start = self.at;
-        if let Some(word) = ["true", "false", "null"]
-            .into_iter()
-            .find(|word| self.text[start..].starts_with(word))
+        if let Some(word) =
+            ["true", "false", "null"].into_iter().find(|word| self.text[start..].starts_with(word))
         {
             self.at += word.len();
             return Ok(word);
@@ -175,26 +172,15 @@ impl<'a> Cursor<'a> {
     }
 
     fn digits(&mut self, expected: &'static str) -> Result {
-        let count = self.text[self.at..]
-            .bytes()
-            .take_while(u8::is_ascii_digit)
-            .count();
+        let count = self.text[self.at..].bytes().take_while(u8::is_ascii_digit).count();
         self.at += count;
-        if count == 0 {
-            Err(self.expected(expected))
-        } else {
-            Ok(())
-        }
+        if count == 0 { Err(self.expected(expected)) } else { Ok(()) }
     }
 
     #[inline]
     fn require(&mut self, byte: u8, expected: &'static str) -> Result {
         self.peek();
-        if self.take(byte) {
-            Ok(())
-        } else {
-            Err(self.expected(expected))
-        }
+        if self.take(byte) { Ok(()) } else { Err(self.expected(expected)) }
     }
 
     #[inline]
@@ -211,9 +197,6 @@ impl<'a> Cursor<'a> {
 
     #[cold]
     fn expected(&self, expected: &'static str) -> RequestError {
-        RequestError::Malformed {
-            expected,
-            offset: self.at,
-        }
+        RequestError::Malformed { expected, offset: self.at }
     }
 }

@@ -21,8 +21,10 @@ pub(super) enum Field {
     Content,
     /// Input that may be a list of separate prompts.
     Prompts,
-    /// Tool definitions and output formats, whose keys the model reads too.
+    Tools,
+    /// An output format.
     Schema,
+    Thinking,
     /// Base64 audio that a Realtime client appends.
     Audio,
     /// An object, or a list of objects, with more of these fields.
@@ -42,15 +44,16 @@ pub(super) const BODY: Fields = &[
     (&["max_output_tokens"], Field::Bound),
     (&["stream_options"], Field::StreamOptions),
     (&["input"], Field::Content),
-    (&["tools"], Field::Schema),
+    (&["tools"], Field::Tools),
     (&["system"], Field::Content),
     (&["instructions"], Field::Content),
     (&["prompt"], Field::Prompts),
     (&["suffix"], Field::Content),
-    (&["functions"], Field::Schema),
+    (&["functions"], Field::Tools),
     (&["response_format"], Field::Schema),
     (&["text"], Field::Schema),
     (&["output_config"], Field::Schema),
+    (&["thinking"], Field::Thinking),
     (&["n"], Field::Choices),
     (&["best_of"], Field::Choices),
     (&["n_cmpl"], Field::Choices),
@@ -61,11 +64,8 @@ pub(super) const BODY: Fields = &[
 
 pub(super) const STREAM_OPTIONS: Fields = &[(&["include_usage"], Field::IncludeUsage)];
 
-pub(super) const FORM: Fields = &[
-    (&["model"], Field::Model),
-    (&["stream"], Field::Stream),
-    (&["prompt"], Field::Content),
-];
+pub(super) const FORM: Fields =
+    &[(&["model"], Field::Model), (&["stream"], Field::Stream), (&["prompt"], Field::Content)];
 
 /// A client's message on a Realtime or Responses WebSocket.
 pub(super) const MESSAGE: Fields = &[
@@ -75,7 +75,7 @@ pub(super) const MESSAGE: Fields = &[
     (&["item"], Field::Content),
     (&["input"], Field::Content),
     (&["instructions"], Field::Content),
-    (&["tools"], Field::Schema),
+    (&["tools"], Field::Tools),
     (&["max_output_tokens"], Field::Bound),
     (&["service_tier"], Field::ServiceTier),
     (&["response"], Field::Nested(BODY)),
@@ -86,18 +86,12 @@ pub(super) const GEMINI: Fields = &[
     (&["contents"], Field::Content),
     (&["content"], Field::Content),
     (&["systemInstruction", "system_instruction"], Field::Content),
-    (&["tools"], Field::Schema),
+    (&["tools"], Field::Tools),
     (&["model"], Field::Model),
     (&["serviceTier", "service_tier"], Field::ServiceTier),
-    (
-        &["generationConfig", "generation_config"],
-        Field::Nested(GENERATION_CONFIG),
-    ),
+    (&["generationConfig", "generation_config"], Field::Nested(GENERATION_CONFIG)),
     (&["requests"], Field::Nested(INNER_REQUEST)),
-    (
-        &["generateContentRequest", "generate_content_request"],
-        Field::Nested(INNER_REQUEST),
-    ),
+    (&["generateContentRequest", "generate_content_request"], Field::Nested(INNER_REQUEST)),
 ];
 
 const INNER_REQUEST: Fields = &[(&["model"], Field::Model), (&["content"], Field::Content)];
@@ -106,10 +100,7 @@ const GENERATION_CONFIG: Fields = &[
     (&["maxOutputTokens", "max_output_tokens"], Field::Bound),
     (&["candidateCount", "candidate_count"], Field::Choices),
     (&["responseSchema", "response_schema"], Field::Schema),
-    (
-        &["responseJsonSchema", "response_json_schema"],
-        Field::Schema,
-    ),
+    (&["responseJsonSchema", "response_json_schema"], Field::Schema),
 ];
 
 /// The fields that one object has given so far.

@@ -4,14 +4,20 @@ use std::borrow::Cow;
 
 use super::cursor::{Cursor, Result};
 use super::fields::{self, Field, Fields, Seen};
-use super::{ModelSyntax, Request, RequestError, checked_model, prompt};
-use crate::text::{TOKEN, tokens};
+use super::prompt::Prompt;
+use super::{ModelSyntax, Request, RequestError, checked_model, template};
+use crate::text::TOKEN;
 use crate::{Api, Operation};
 
 /// Realtime input takes a token for each 100 ms: 4,800 bytes of PCM, in base64.
 const AUDIO_BYTES_PER_TOKEN: u64 = 6400;
 
-pub(super) fn inspect(api: Api, operation: Operation, body: &[u8]) -> Result<Request> {
+pub(super) fn inspect(
+    api: Api,
+    operation: Operation,
+    path_model: Option<&str>,
+    body: &[u8],
+) -> Result<Request> {
     let (fields, model_syntax) = match (api, operation) {
         (Api::Gemini, _) => (fields::GEMINI, ModelSyntax::JsonResource),
         (_, Operation::Realtime) => (fields::MESSAGE, ModelSyntax::JsonString),
@@ -20,18 +26,11 @@ pub(super) fn inspect(api: Api, operation: Operation, body: &[u8]) -> Result<Req
     let mut cursor = Cursor::new(body)?;
     cursor.peek();
     let inside = cursor.offset() + 1;
-    let usage_edit = Some((
-        inside..inside,
-        r#""stream_options":{"include_usage":true},"#,
-    ));
+    let usage_edit = Some((inside..inside, r#""stream_options":{"include_usage":true},"#));
     let mut reading = Reading {
         operation,
-        request: Request {
-            model_syntax,
-            usage_edit,
-            ..Request::default()
-        },
-        weight: 0,
+        request: Request { model_syntax, usage_edit, ..Request::default() },
+        prompt: Prompt::default(),
         bound: None,
         unbounded: false,
         choices: 1,
@@ -39,13 +38,13 @@ pub(super) fn inspect(api: Api, operation: Operation, body: &[u8]) -> Result<Req
     };
     reading.object(&mut cursor, fields)?;
     cursor.end()?;
-    Ok(reading.finish())
+    Ok(reading.finish(path_model))
 }
 
 struct Reading {
     operation: Operation,
     request: Request,
-    weight: u64,
+    prompt: Prompt,
     bound: Option<u64>,
     unbounded: bool,
     choices: u64,
@@ -53,14 +52,14 @@ struct Reading {
 }
 
 impl Reading {
-    fn finish(self) -> Request {
+    fn finish(self, path_model: Option<&str>) -> Request {
         let mut request = self.request;
         let choices = self.choices.saturating_mul(self.prompts);
-        request.output_bound = self
-            .bound
-            .filter(|_| !self.unbounded)
-            .map(|bound| bound.saturating_mul(choices));
-        request.input_estimate = tokens(self.weight + prompt::framing(self.operation));
+        request.output_bound =
+            self.bound.filter(|_| !self.unbounded).map(|bound| bound.saturating_mul(choices));
+        request.input_weight = self.prompt.text;
+        let model = path_model.or(request.model.as_deref()).unwrap_or_default();
+        request.input_estimate = template::estimate(&self.prompt, self.operation, model);
         if !(request.stream && matches!(self.operation, Operation::Chat | Operation::Completions)) {
             request.usage_edit = None;
         }
@@ -69,12 +68,10 @@ impl Reading {
 
     fn object(&mut self, cursor: &mut Cursor, fields: Fields) -> Result {
         let mut seen = Seen::new(fields);
-        cursor.object(
-            |cursor, key| match seen.admit(&key.decode().unwrap_or_default())? {
-                Some((name, field)) => self.field(cursor, name, field),
-                None => cursor.skip(),
-            },
-        )
+        cursor.object(|cursor, key| match seen.admit(&key.decode().unwrap_or_default())? {
+            Some((name, field)) => self.field(cursor, name, field),
+            None => cursor.skip(),
+        })
     }
 
     fn field(&mut self, cursor: &mut Cursor, name: &'static str, field: Field) -> Result {
@@ -108,11 +105,22 @@ impl Reading {
                 self.choices = self.choices.max(choices);
             }
             Field::Prompts if first == Some(b'[') => self.prompts(cursor)?,
-            Field::Content | Field::Prompts => self.weight += prompt::content(cursor)?,
-            Field::Schema => self.weight += prompt::schema(cursor)?,
+            Field::Content | Field::Prompts => self.prompt.add_content(cursor)?,
+            Field::Schema => self.prompt.add_schema(cursor)?,
+            Field::Tools => {
+                let before = self.prompt.text;
+                self.prompt.add_schema(cursor)?;
+                self.prompt.has_tools |= self.prompt.text > before;
+            }
+            Field::Thinking if first == Some(b'{') => cursor.object(|cursor, key| {
+                self.prompt.thinks |= key.raw() == b"budget_tokens";
+                cursor.skip()
+            })?,
+            Field::Thinking => cursor.skip()?,
             Field::Audio => {
                 cursor.skip()?;
-                self.weight += (cursor.offset() - start) as u64 * TOKEN / AUDIO_BYTES_PER_TOKEN;
+                self.prompt.text +=
+                    (cursor.offset() - start) as u64 * TOKEN / AUDIO_BYTES_PER_TOKEN;
             }
             Field::Nested(fields) => match first {
                 Some(b'[') => cursor.array(|cursor| self.object(cursor, fields))?,
@@ -127,11 +135,7 @@ impl Reading {
     /// Ollama a negative one means none.
     fn bound(&mut self, cursor: &mut Cursor, name: &'static str) -> Result {
         let endless = self.operation == Operation::Realtime && cursor.peek() == Some(b'"');
-        let bound = if endless {
-            cursor.skip().map(|()| None)?
-        } else {
-            count(cursor, name)?
-        };
+        let bound = if endless { cursor.skip().map(|()| None)? } else { count(cursor, name)? };
         self.unbounded |= bound.is_none();
         self.bound = self.bound.max(bound);
         Ok(())
@@ -142,7 +146,7 @@ impl Reading {
         let mut prompts = 0;
         cursor.array(|cursor| {
             prompts += u64::from(matches!(cursor.peek(), Some(b'"' | b'[')));
-            self.weight += prompt::content(cursor)?;
+            self.prompt.add_content(cursor)?;
             Ok(())
         })?;
         self.prompts = prompts.max(1);
@@ -174,21 +178,13 @@ fn wrong(field: &'static str, expected: &'static str) -> RequestError {
 }
 
 fn text<'a>(cursor: &mut Cursor<'a>, name: &'static str) -> Result<Cow<'a, str>> {
-    let quoted = (cursor.peek() == Some(b'"'))
-        .then(|| cursor.string())
-        .transpose()?;
-    quoted
-        .and_then(|quoted| quoted.decode())
-        .ok_or(wrong(name, "a string"))
+    let quoted = (cursor.peek() == Some(b'"')).then(|| cursor.string()).transpose()?;
+    quoted.and_then(|quoted| quoted.decode()).ok_or(wrong(name, "a string"))
 }
 
 /// A number or a keyword as it is written; nothing for a value of another kind.
 fn scalar<'a>(cursor: &mut Cursor<'a>) -> Result<&'a str> {
-    if matches!(cursor.peek(), Some(b'"' | b'[' | b'{')) {
-        Ok("")
-    } else {
-        cursor.scalar()
-    }
+    if matches!(cursor.peek(), Some(b'"' | b'[' | b'{')) { Ok("") } else { cursor.scalar() }
 }
 
 fn flag(cursor: &mut Cursor, name: &'static str) -> Result<bool> {
@@ -201,10 +197,7 @@ fn flag(cursor: &mut Cursor, name: &'static str) -> Result<bool> {
 
 /// A whole number, also when written as `100.0` or `1e3`; nothing if it is negative.
 fn count(cursor: &mut Cursor, name: &'static str) -> Result<Option<u64>> {
-    let number = scalar(cursor)?
-        .parse::<f64>()
-        .ok()
-        .filter(|number| number.fract() == 0.0);
+    let number = scalar(cursor)?.parse::<f64>().ok().filter(|number| number.fract() == 0.0);
     let number = number.ok_or(wrong(name, "a whole number"))?;
     Ok((number >= 0.0).then_some(number as u64))
 }

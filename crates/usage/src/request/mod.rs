@@ -6,6 +6,7 @@ mod json;
 mod multipart;
 mod prompt;
 mod rewrite;
+mod template;
 
 use std::ops::Range;
 
@@ -38,6 +39,8 @@ pub struct Request {
     usage_edit: Option<(Range<usize>, &'static str)>,
     /// The body is a WebSocket message of type `response.create`.
     pub(crate) creates_response: bool,
+    /// The input's weight, which adds up over small messages with no rounding.
+    pub(crate) input_weight: u64,
 }
 
 /// How a body writes its model.
@@ -110,15 +113,14 @@ impl Request {
         use Operation::*;
         let operation = endpoint.operation;
         let mut request = match operation {
-            FetchResponse | CancelResponse | ListModels | Unmeterable => Self {
-                output_bound: Some(0),
-                ..Self::default()
-            },
+            FetchResponse | CancelResponse | ListModels | Unmeterable => {
+                Self { output_bound: Some(0), ..Self::default() }
+            }
             Realtime | ResponsesSocket => Self::default(),
             Transcription | Images if multipart::is_form(content_type) => {
                 multipart::inspect(content_type, body)?
             }
-            _ => json::inspect(endpoint.api, operation, body)?,
+            _ => json::inspect(endpoint.api, operation, endpoint.model.as_deref(), body)?,
         };
         if let Some(model) = &endpoint.model {
             request.model = Some(checked_model(model.clone())?);
@@ -135,7 +137,7 @@ impl Request {
 
     /// Reads a message that a client sent over a WebSocket.
     pub(crate) fn inspect_message(message: &[u8]) -> Result<Self, RequestError> {
-        json::inspect(crate::Api::OpenAi, Operation::Realtime, message)
+        json::inspect(crate::Api::OpenAi, Operation::Realtime, None, message)
     }
 
     /// Whether the answer will report no usage unless [`Rewrite::ask_for_usage`] asks for it.
@@ -156,10 +158,7 @@ fn checked_model(model: String) -> Result<String, RequestError> {
         || model.contains(char::is_control)
     {
         let expected = "a name of 1 to 512 bytes, with no control characters or surrounding spaces";
-        return Err(RequestError::WrongType {
-            field: "model",
-            expected,
-        });
+        return Err(RequestError::WrongType { field: "model", expected });
     }
     Ok(model)
 }

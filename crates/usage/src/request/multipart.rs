@@ -22,10 +22,7 @@ pub(super) fn is_form(content_type: &str) -> bool {
 pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
     let boundary = parameter(content_type, "boundary")
         .ok_or(Multipart("its content type needs one plain boundary"))?;
-    let mut request = Request {
-        model_syntax: ModelSyntax::FormField,
-        ..Request::default()
-    };
+    let mut request = Request { model_syntax: ModelSyntax::FormField, ..Request::default() };
     let mut seen = Seen::new(fields::FORM);
     for part in parts(body, boundary)? {
         let head_length = memmem::find(&body[part.clone()], b"\r\n\r\n")
@@ -35,10 +32,8 @@ pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
         let value = &body[span.clone()];
         match seen.admit(name(&head)?)? {
             Some((field, Field::Model)) => {
-                let model = str::from_utf8(value).map_err(|_| RequestError::WrongType {
-                    field,
-                    expected: "text",
-                })?;
+                let model = str::from_utf8(value)
+                    .map_err(|_| RequestError::WrongType { field, expected: "text" })?;
                 request.model = Some(checked_model(model.to_owned())?);
                 request.model_spans.push(span);
             }
@@ -61,9 +56,7 @@ fn parts(body: &[u8], boundary: &str) -> Result<Vec<Range<usize>>> {
         let starts_line = at == 0 || body[..at].ends_with(b"\r\n");
         let closes = body[after..].starts_with(b"--");
         if closed || !starts_line || !(closes || body[after..].starts_with(b"\r\n")) {
-            return Err(Multipart(
-                "the boundary must stand on a line of its own, ended by CRLF",
-            ));
+            return Err(Multipart("the boundary must stand on a line of its own, ended by CRLF"));
         }
         if parts.len() == PARTS_MAX {
             return Err(Multipart("it has more than 1,000 parts"));
@@ -71,11 +64,7 @@ fn parts(body: &[u8], boundary: &str) -> Result<Vec<Range<usize>>> {
         parts.extend(start.map(|start| start..at - 2));
         (start, closed) = (Some(after), closes);
     }
-    if closed {
-        Ok(parts)
-    } else {
-        Err(Multipart("the closing boundary is missing"))
-    }
+    if closed { Ok(parts) } else { Err(Multipart("the closing boundary is missing")) }
 }
 
 /// The field name in a part's headers.
@@ -89,9 +78,7 @@ fn name(head: &str) -> Result<&str> {
             .ok_or(Multipart("a part has a malformed header"))?;
         if header.trim().eq_ignore_ascii_case("content-disposition") {
             names.push(parameter(value, "name"));
-        } else if header
-            .trim()
-            .eq_ignore_ascii_case("content-transfer-encoding")
+        } else if header.trim().eq_ignore_ascii_case("content-transfer-encoding")
             && !["binary", "8bit", "7bit"]
                 .iter()
                 .any(|plain| value.trim().eq_ignore_ascii_case(plain))
@@ -112,15 +99,10 @@ fn parameter<'a>(header: &'a str, name: &str) -> Option<&'a str> {
         .filter_map(|pair| pair.split_once('='))
         .map(|(key, value)| (key.trim(), value.trim()));
     let mut found = pairs.filter(|(key, _)| {
-        key.split('*')
-            .next()
-            .is_some_and(|stem| stem.eq_ignore_ascii_case(name))
+        key.split('*').next().is_some_and(|stem| stem.eq_ignore_ascii_case(name))
     });
     let (key, value) = found.next()?;
-    let value = value
-        .strip_prefix('"')
-        .and_then(|value| value.strip_suffix('"'))
-        .unwrap_or(value);
+    let value = value.strip_prefix('"').and_then(|value| value.strip_suffix('"')).unwrap_or(value);
     let is_plain = !key.contains('*') && !value.is_empty() && !value.contains(['"', '\\']);
     (is_plain && found.next().is_none()).then_some(value)
 }

@@ -1,7 +1,6 @@
 //! Weighs the parts of a body that the model reads.
 
 use super::cursor::{Cursor, Result};
-use crate::Operation;
 use crate::text::{TOKEN, weigh_json};
 
 /// An image's or a file's tokens do not follow from its size in bytes. This is about what the
@@ -9,49 +8,68 @@ use crate::text::{TOKEN, weigh_json};
 const MEDIA: u64 = 256 * TOKEN;
 /// The markers around a message.
 const MESSAGE: u64 = 4 * TOKEN;
-/// The punctuation around a key of a schema.
-const SCHEMA_KEY: u64 = TOKEN / 2;
+/// The markers around a tool's call or result.
+const TOOL_CALL: u64 = 6 * TOKEN;
+/// The punctuation around a key.
+const KEY: u64 = TOKEN;
 
-/// The markers that a provider adds once, to start the reply.
-pub(super) fn framing(operation: Operation) -> u64 {
-    match operation {
-        Operation::Chat | Operation::Responses | Operation::Messages => 3 * TOKEN,
-        _ => 0,
+/// What a request puts before the model, by weight.
+#[derive(Default)]
+pub(super) struct Prompt {
+    /// Messages, and the names and descriptions in schemas.
+    pub text: u64,
+    /// The keywords of schemas, which only some models are shown.
+    pub keywords: u64,
+    pub has_tools: bool,
+    pub thinks: bool,
+}
+
+impl Prompt {
+    /// Adds messages, content parts, plain text or token ids.
+    pub fn add_content(&mut self, cursor: &mut Cursor) -> Result {
+        self.add_value(cursor, b"text")
     }
-}
 
-/// Weighs messages, content parts, plain text or token ids.
-pub(super) fn content(cursor: &mut Cursor) -> Result<u64> {
-    value(cursor, b"text")
-}
-
-/// Weighs JSON that the model reads whole, keys included.
-pub(super) fn schema(cursor: &mut Cursor) -> Result<u64> {
-    let mut weight = 0;
-    match cursor.peek() {
-        Some(b'{') => cursor.object(|cursor, key| {
-            weight += SCHEMA_KEY + weigh_json(key.raw()) + schema(cursor)?;
-            Ok(())
-        })?,
-        Some(b'[') => cursor.array(|cursor| schema(cursor).map(|element| weight += element))?,
-        _ => weight = value(cursor, b"")?,
-    }
-    Ok(weight)
-}
-
-fn value(cursor: &mut Cursor, key: &[u8]) -> Result<u64> {
-    let mut weight = 0;
-    match cursor.peek() {
-        Some(b'"') => weight = string(cursor.string()?.raw(), key),
-        Some(b'{') if matches!(key, b"input" | b"args" | b"response") => weight = schema(cursor)?,
-        Some(b'{') => {
-            cursor.object(|cursor, key| value(cursor, key.raw()).map(|member| weight += member))?
+    /// Adds JSON whose keys the model reads too.
+    pub fn add_schema(&mut self, cursor: &mut Cursor) -> Result {
+        match cursor.peek() {
+            Some(b'{') => cursor.object(|cursor, key| self.add_schema_member(cursor, key.raw())),
+            Some(b'[') => cursor.array(|cursor| self.add_schema(cursor)),
+            _ => self.add_value(cursor, b""),
         }
-        Some(b'[') => cursor.array(|cursor| value(cursor, key).map(|element| weight += element))?,
-        _ if cursor.scalar()? == "null" => {}
-        _ => weight = TOKEN,
     }
-    Ok(weight)
+
+    fn add_schema_member(&mut self, cursor: &mut Cursor, key: &[u8]) -> Result {
+        let weight = KEY + weigh_json(key);
+        match key {
+            b"additionalProperties" | b"strict" | b"required" | b"title" => {
+                let before = self.text;
+                self.add_schema(cursor)?;
+                self.keywords += weight + self.text - before;
+                self.text = before;
+                return Ok(());
+            }
+            b"type" | b"name" | b"description" | b"properties" | b"parameters" | b"function" => {
+                self.keywords += weight
+            }
+            _ => self.text += weight,
+        }
+        self.add_schema(cursor)
+    }
+
+    fn add_value(&mut self, cursor: &mut Cursor, key: &[u8]) -> Result {
+        match cursor.peek() {
+            Some(b'"') => self.text += string(cursor.string()?.raw(), key),
+            Some(b'{') if matches!(key, b"input" | b"args" | b"response" | b"tools") => {
+                self.add_schema(cursor)?
+            }
+            Some(b'{') => cursor.object(|cursor, key| self.add_value(cursor, key.raw()))?,
+            Some(b'[') => cursor.array(|cursor| self.add_value(cursor, key))?,
+            _ if cursor.scalar()? == "null" => {}
+            _ => self.text += TOKEN,
+        }
+        Ok(())
+    }
 }
 
 fn string(text: &[u8], key: &[u8]) -> u64 {
@@ -59,10 +77,9 @@ fn string(text: &[u8], key: &[u8]) -> u64 {
         // Here even base64 is read as text.
         b"text" | b"content" | b"output" | b"arguments" => weigh_json(text),
         b"role" => MESSAGE,
-        b"name" => MESSAGE + weigh_json(text),
-        b"type" | b"id" | b"call_id" | b"tool_call_id" | b"tool_use_id" | b"status" | b"detail" => {
-            0
-        }
+        b"name" => TOOL_CALL + weigh_json(text),
+        b"call_id" | b"tool_call_id" | b"tool_use_id" => TOOL_CALL,
+        b"type" | b"id" | b"status" | b"detail" => 0,
         b"signature" | b"thoughtSignature" | b"thought_signature" | b"encrypted_content"
         | b"encrypted_index" => 0,
         _ if is_base64(text) => MEDIA,

@@ -18,11 +18,7 @@ pub struct Rewrite<'a> {
 impl<'a> Rewrite<'a> {
     /// Starts with no changes.
     pub fn new(request: &'a Request) -> Self {
-        Self {
-            request,
-            model: None,
-            usage_edit: None,
-        }
+        Self { request, model: None, usage_edit: None }
     }
 
     /// Replaces the model wherever the body names it. For a model in the path, see
@@ -54,12 +50,8 @@ impl<'a> Rewrite<'a> {
             .model
             .iter()
             .flat_map(|model| spans.iter().map(|span| (span.clone(), model.clone())));
-        let mut edits: Vec<_> = models
-            .chain(
-                self.usage_edit
-                    .map(|(span, text)| (span, Bytes::from(text))),
-            )
-            .collect();
+        let mut edits: Vec<_> =
+            models.chain(self.usage_edit.map(|(span, text)| (span, Bytes::from(text)))).collect();
         edits.retain(|(span, text)| body[span.clone()] != *text);
         edits.sort_unstable_by_key(|(span, _)| span.start);
 

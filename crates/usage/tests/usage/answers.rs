@@ -1,0 +1,251 @@
+use tokenweir_usage::Operation::*;
+use tokenweir_usage::{Meter, Usage};
+
+use crate::*;
+
+const MESSAGE_TEXT: &str = r#"{"type":"content_block_delta","delta":{"type":"text_delta","text":"one two three four five "}}"#;
+const RESPONSE_TEXT: &str =
+    r#"{"type":"response.output_text.delta","delta":"one two three four five "}"#;
+
+fn messages(first: &str, last: &str) -> String {
+    let start = format!(
+        r#"{{"type":"message_start","message":{{"id":"m1","model":"claude","usage":{first}}}}}"#
+    );
+    let end = format!(
+        r#"{{"type":"message_delta","delta":{{"stop_reason":"end_turn"}},"usage":{last}}}"#
+    );
+    events(&[&start, MESSAGE_TEXT, &end, r#"{"type":"message_stop"}"#])
+        .replace("data:", "event: e\ndata:")
+}
+
+#[test]
+fn the_same_call_costs_the_same_through_every_api() {
+    let response = r#"{"id":"r","usage":{"input_tokens":100,"output_tokens":50}}"#;
+    let completed = format!(r#"{{"type":"response.completed","response":{response}}}"#);
+    let gemini = r#"{"candidates":[{"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":90,"toolUsePromptTokenCount":10,"candidatesTokenCount":20,"thoughtsTokenCount":30}}"#;
+    let running = r#"{"candidates":[{}],"usageMetadata":{"promptTokenCount":169}}"#;
+    for (operation, answer) in [
+        (Chat, CHAT_USAGE.replace("[]", r#"[{"message":{"content":"hi"}}]"#)),
+        (Chat, chat_stream()),
+        (Responses, response.to_owned()),
+        (Responses, events(&[RESPONSE_TEXT, &completed])),
+        (Messages, response.to_owned()),
+        (Messages, messages(r#"{"input_tokens":100,"output_tokens":1}"#, r#"{"input_tokens":null,"output_tokens":50}"#)),
+        (Generate, gemini.to_owned()),
+        (StreamGenerate, events(&[running, gemini])),
+        (StreamGenerate, format!("[{running}\n,\n{gemini}\n]")),
+        (Chat, "{\"message\":{\"content\":\"hi\"}}\n{\"done\":true,\"prompt_eval_count\":100,\"eval_count\":50}\n".to_owned()),
+    ] {
+        for ending in ["\n", "\r\n", "\r"] {
+            let answer = answer.replace('\n', ending);
+            assert_eq!(exact(&meter(operation, &answer)), (100, 50), "{answer}");
+            assert_eq!(exact(&meter(operation, format!("\u{FEFF}{}", answer.trim_end()))), (100, 50), "{answer}");
+        }
+    }
+}
+
+#[test]
+fn anthropics_repeated_counts_are_not_added() {
+    let counts = |output| {
+        format!(r#"{{"input_tokens":9,"cache_read_input_tokens":1,"output_tokens":{output}}}"#)
+    };
+    assert_eq!(meter(Messages, messages(&counts(1), &counts(16))).usage.total_tokens(), 26);
+}
+
+#[test]
+fn anthropics_input_may_come_only_at_the_end() {
+    let last = r#"{"input_tokens":4522,"cache_creation_input_tokens":4511,"output_tokens":5}"#;
+    let usage = meter(Messages, messages(r#"{"input_tokens":0,"output_tokens":0}"#, last)).usage;
+    assert_eq!((usage.total_tokens(), usage.cache_write_tokens), (9038, 4511));
+}
+
+#[test]
+fn compaction_and_advisors_are_added() {
+    let report = meter(
+        Messages,
+        r#"{"usage":{"input_tokens":10,"output_tokens":1,"speed":"fast","iterations":[
+            {"type":"message","input_tokens":10,"output_tokens":1},
+            {"type":"compaction","input_tokens":200,"output_tokens":20},
+            {"type":"advisor_message","model":"wise","input_tokens":3000,"output_tokens":300}]}}"#,
+    );
+    assert_eq!(exact(&report), (3210, 321));
+    assert_eq!(report.delegated, [("wise".to_owned(), Usage::new(3000, 300))]);
+    assert_eq!(report.speed.as_deref(), Some("fast"));
+}
+
+#[test]
+fn compatible_servers_quirks_are_read() {
+    for (answer, counts) in [
+        (r#"{"usage":{"prompt_tokens":66,"completion_tokens":6,"total_tokens":100}}"#, (66, 34)),
+        (
+            r#"{"choices":[{"delta":{},"finish_reason":"stop"}],"x_groq":{"usage":{"prompt_tokens":5,"completion_tokens":2}}}"#,
+            (5, 2),
+        ),
+        (
+            r#"{"usage":{"prompt_tokens":50,"cache_read_input_tokens":40,"completion_tokens":2.0,"input_tokens":0}}"#,
+            (50, 2),
+        ),
+        (
+            r#"{"error":{"message":"overloaded"},"usage":{"prompt_tokens":5,"completion_tokens":2}}"#,
+            (5, 2),
+        ),
+    ] {
+        assert_eq!(exact(&meter(Chat, events(&[CHAT_DELTA, answer]))), counts, "{answer}");
+    }
+    assert_eq!(exact(&meter(Embeddings, r#"{"usage":{"total_tokens":8}}"#)), (8, 0));
+}
+
+#[test]
+fn usage_within_the_output_is_not_usage() {
+    let answer = r#"{"usage":{"input_tokens":100,"output_tokens":50},"metadata":{"usage":{"input_tokens":1}},
+        "content":[{"text":"\"usage\":{\"input_tokens\":1}\\"},{"input":{"model":"x","usage":{"output_tokens":1}}}]}"#;
+    let report = meter(Messages, answer);
+    assert_eq!((exact(&report), report.model), ((100, 50), None));
+}
+
+#[test]
+fn a_tool_argument_named_delta_hides_no_usage() {
+    let call = r#"{"candidates":[{"content":{"parts":[{"functionCall":{"args":{"delta":1}}}]},"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":100,"candidatesTokenCount":50}}"#;
+    assert_eq!(
+        exact(&meter(StreamGenerate, events(&[r#"{"modelVersion":"g"}"#, call]))),
+        (100, 50)
+    );
+}
+
+#[test]
+fn a_cut_stream_is_charged_for_what_came() {
+    let start = r#"{"type":"message_start","message":{"model":"m","usage":{"input_tokens":100,"output_tokens":1}}}"#;
+    let created = r#"{"type":"response.created","response":{"model":"m","usage":null}}"#;
+    let gemini = r#"{"candidates":[{"content":{"parts":[{"text":"one two three four five "}]}}],"usageMetadata":{"promptTokenCount":100}}"#;
+    for (operation, first, delta, input) in [
+        (Chat, CHAT_DELTA, CHAT_DELTA, INPUT_ESTIMATE),
+        (Responses, created, RESPONSE_TEXT, INPUT_ESTIMATE),
+        (Messages, start, MESSAGE_TEXT, 100),
+        (StreamGenerate, gemini, gemini, 100),
+    ] {
+        let counts =
+            estimated(&meter(operation, events(&[first]) + &events(&[delta; 100]) + "data: {\"us"));
+        assert!(counts.0 == input && (400..600).contains(&counts.1), "{operation:?}: {counts:?}");
+    }
+}
+
+#[test]
+fn running_counts_are_final_only_at_the_end() {
+    let running = CHAT_DELTA
+        .replace(r#""usage":null"#, r#""usage":{"prompt_tokens":100,"completion_tokens":9}"#);
+    assert_eq!(estimated(&meter(Chat, events(&[&running]))), (100, 9));
+    assert_eq!(exact(&meter(Chat, events(&[&running, "[DONE]"]))), (100, 9));
+    assert!(estimated(&meter(Chat, events(&[&running, CHAT_DELTA, "[DONE]"]))).1 > 9);
+}
+
+#[test]
+fn output_that_a_stream_repeats_counts_once() {
+    let done = r#"{"type":"response.output_text.done","text":"one two three four five "}"#;
+    let failed = r#"{"type":"response.failed","response":{"output":[{"content":[{"text":"one two three four five "}]}],"usage":null}}"#;
+    assert_eq!(
+        estimated(&meter(Responses, events(&[RESPONSE_TEXT, done, failed]))),
+        (INPUT_ESTIMATE, 5)
+    );
+}
+
+#[test]
+fn an_answer_without_usable_counts_is_never_free() {
+    let text = "one two three four five ";
+    let message = format!(r#"{{"choices":[{{"message":{{"content":"{text}"}}}}]"#);
+    for answer in [
+        format!("{message}}}"),
+        format!(r#"{message},"usage":{{}}}}"#),
+        format!(r#"{message},"usage":{{"prompt_tokens":-1,"completion_tokens":"many"}}}}"#),
+        format!(r#"{message},"usage":{{"prompt_tokens":0,"completion_tokens":0}}}}"#),
+        format!(r#"{{"choices":[{{"message":{{"content":"{text}"#),
+        text.to_owned(),
+    ] {
+        assert_eq!(estimated(&meter(Chat, &answer)), (INPUT_ESTIMATE, 5), "{answer}");
+    }
+    assert_eq!(estimated(&meter(Chat, "")), (INPUT_ESTIMATE, 0));
+}
+
+#[test]
+fn a_broken_event_does_not_hide_the_next() {
+    let spread = CHAT_USAGE.replace(r#""usage":{"#, "\ndata:\"usage\":{\ndata: ");
+    assert_eq!(exact(&meter(Chat, events(&[r#"{"usage":{"a":["b"#, &spread]))), (100, 50));
+}
+
+#[test]
+fn usage_is_found_after_huge_and_deep_values() {
+    let data = format!(
+        r#"[{{"embedding":[{}0]}},{{"b64_json":"{}"}},{}{}]"#,
+        "-0.25,".repeat(20_000),
+        "QUJD".repeat(30_000),
+        "[{\"a\":".repeat(99),
+        "}]".repeat(99)
+    );
+    let answer = format!(r#"{{"data":{data},"usage":{{"input_tokens":100,"output_tokens":50}}}}"#);
+    assert_eq!(exact(&meter(Images, &answer)), (100, 50));
+    assert_eq!(exact(&meter(Images, events(&[&answer]))), (100, 50));
+}
+
+#[test]
+fn usage_grows_while_a_stream_runs() {
+    let mut meter = Meter::new(Chat, INPUT_ESTIMATE, "text/event-stream");
+    for _ in 0..5 {
+        let before = meter.usage().output_tokens;
+        meter.feed(events(&[CHAT_DELTA]).as_bytes());
+        assert!(meter.usage().output_tokens > before);
+    }
+}
+
+#[test]
+fn an_answer_tells_its_model_tier_id_and_status() {
+    let report = meter(Chat, chat_stream());
+    assert_eq!(
+        [report.model, report.service_tier, report.response_id].map(Option::unwrap),
+        ["gpt-4o", "flex", "c1"]
+    );
+    assert!(meter(Responses, r#"{"id":"r","status":"queued","usage":null}"#).is_pending());
+    let fetched = meter(
+        FetchResponse,
+        r#"{"id":"r","status":"completed","output":[{"id":"x","status":"in_progress"}],"usage":{"input_tokens":3,"output_tokens":4}}"#,
+    );
+    assert_eq!((fetched.is_pending(), fetched.response_id.as_deref()), (false, Some("r")));
+}
+
+#[test]
+fn audio_without_token_counts_is_estimated() {
+    let timed = meter(
+        Transcription,
+        r#"{"text":"one two three four five ","usage":{"type":"duration","seconds":61}}"#,
+    );
+    assert_eq!((estimated(&timed), timed.usage.audio_seconds), ((INPUT_ESTIMATE, 5), 61));
+    assert!(meter_as(Transcription, "text/plain", "[Music] one two three").usage.audio_seconds > 0);
+    assert_eq!(estimated(&meter_as(Speech, "audio/pcm", [b'{'; 48_000])), (INPUT_ESTIMATE, 20));
+}
+
+#[test]
+fn searches_are_counted_for_their_fees() {
+    let call = |action| format!(r#"{{"type":"web_search_call","action":{{"type":"{action}"}}}}"#);
+    let usage = meter(
+        Responses,
+        format!(
+            r#"{{"output":[{},{},{{"type":"file_search_call"}}]}}"#,
+            call("search"),
+            call("open_page")
+        ),
+    )
+    .usage;
+    assert_eq!((usage.web_searches, usage.file_searches), (1, 1));
+    for (model, fees) in [("gemini-2.5-pro", 1), ("gemini-3-pro", 2)] {
+        let answer = format!(
+            r#"{{"modelVersion":"{model}","candidates":[{{"groundingMetadata":{{"webSearchQueries":["a","b"]}}}}]}}"#
+        );
+        assert_eq!(meter(Generate, answer).usage.web_searches, fees);
+    }
+}
+
+#[test]
+fn counting_tokens_costs_none() {
+    assert_eq!(
+        exact(&meter(CountTokens, r#"{"input_tokens":19,"usage":{"input_tokens":19}}"#)),
+        (0, 0)
+    );
+}

@@ -1,0 +1,165 @@
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::json;
+use tokenweir_usage::{Price, PriceError, Prices, Provider, Report, Usage};
+
+/// 1 January 2027.
+pub fn new_year() -> SystemTime {
+    UNIX_EPOCH + Duration::from_secs(1_798_761_600)
+}
+
+fn cost(prices: &Prices, provider: &str, model: &str, report: impl Into<Report>) -> Option<u64> {
+    prices.cost(Provider::named(provider), model, &report.into(), new_year()).ok()
+}
+
+/// A table whose rates, in dollars a million tokens, are microdollars a token.
+fn acme() -> Prices {
+    let model = |id, prices| json!({"id": id, "match": {"starts_with": id}, "prices": prices});
+    let mut big = model(
+        "big",
+        json!({"input_mtok": {"base": 2, "tiers": [{"start": 1000, "price": 4}]}, "output_mtok": 10, "cache_read_mtok": 1,
+            "cache_write_mtok": 3, "cache_write_1h_mtok": 5, "web_searches_kcount": 10}),
+    );
+    big["price_variants"] =
+        json!([{"when": {"service_tier": "flex"}, "prices": {"output_mtok": 5}}]);
+    let models = [big, model("small", json!({"input_mtok": 1, "output_mtok": 1}))];
+    let table = json!([{"id": "acme", "name": "Acme", "api_pattern": "https://acme\\.example", "models": models}]);
+    let mut prices = Prices::default();
+    prices.load_table(&table.to_string()).unwrap();
+    prices
+}
+
+fn cached() -> Usage {
+    Usage {
+        cache_read_tokens: 40,
+        cache_write_tokens: 30,
+        cache_write_1h_tokens: 10,
+        ..Usage::new(100, 10)
+    }
+}
+
+#[test]
+fn the_table_prices_what_was_served() {
+    let plain = || Report::from(Usage::new(100, 10));
+    let prices = acme();
+    for (report, microdollars) in [
+        (plain(), 300),
+        (Usage::new(2000, 0).into(), 8000),
+        (cached().into(), 60 + 40 + 60 + 50 + 100),
+        (Usage { web_searches: 2, ..Usage::new(100, 10) }.into(), 20_300),
+        (Usage { cache_read_tokens: 999, ..Usage::new(100, 10) }.into(), 300),
+        (Report { service_tier: Some("flex".into()), ..plain() }, 250),
+        (Report { speed: Some("fast".into()), ..plain() }, 600),
+        (Report { model: Some("small-2".into()), ..plain() }, 110),
+        (Report { model: Some("unlisted".into()), ..plain() }, 300),
+        (Report { delegated: vec![("small".into(), Usage::new(50, 0))], ..plain() }, 250),
+    ] {
+        assert_eq!(
+            cost(&prices, "acme", "big", report.clone()),
+            Some(microdollars * 1000),
+            "{report:?}"
+        );
+    }
+    let by_url = Provider { name: "main", url: "https://acme.example/v1" };
+    assert_eq!(prices.hold(by_url, "BIG", 100, 10, new_year()), Ok(300_000));
+}
+
+#[test]
+fn the_closest_override_wins_over_the_table() {
+    let mut prices = acme();
+    assert_eq!(cost(&prices, "acme", "big", Usage::new(1, 0)), Some(2000));
+    for (name, input) in
+        [("b*", 10.0), ("big-*", 20.0), ("Big-1", 30.0), ("local/big-1", 40.0), ("org/model", 50.0)]
+    {
+        prices.add_override(name, Price::new(input, 0.0)).unwrap();
+    }
+    for (provider, model, input) in [
+        ("acme", "big", 10),
+        ("acme", "big-2", 20),
+        ("acme", "BIG-1", 30),
+        ("Local", "big-1", 40),
+        ("local", "org/model", 50),
+    ] {
+        let report = Report { model: Some("small".into()), ..Usage::new(1, 0).into() };
+        assert_eq!(cost(&prices, provider, model, report), Some(input * 1000), "{model}");
+    }
+}
+
+#[test]
+fn overrides_price_the_cache_round_up_and_saturate() {
+    let mut prices = acme();
+    prices
+        .add_override(
+            "a",
+            Price { cache_read: Some(0.1), cache_write: Some(3.0), ..Price::new(2.0, 10.0) },
+        )
+        .unwrap();
+    prices.add_override("tiny", Price::new(0.000_01, 0.0)).unwrap();
+    assert_eq!(cost(&prices, "", "a", cached()), Some((60 + 4 + 90 + 100) * 1000));
+    assert_eq!(cost(&prices, "", "a", Usage::new(u64::MAX, u64::MAX)), Some(u64::MAX));
+    assert_eq!(cost(&prices, "", "tiny", Usage::new(1, 0)), Some(1));
+}
+
+#[test]
+fn a_model_with_no_price_is_never_free() {
+    let mut prices = Prices::default();
+    for model in ["my-own", "gemma-3", ""] {
+        let error = prices.hold(Provider::named("local"), model, 1, 1, new_year()).unwrap_err();
+        assert!(error.to_string().contains("fallback_price"));
+    }
+    prices.set_fallback(Price::new(1.0, 2.0)).unwrap();
+    assert_eq!(cost(&prices, "local", "my-own", Usage::new(1, 1)), Some(3000));
+}
+
+#[test]
+fn known_models_are_priced_at_an_unknown_provider() {
+    let prices = Prices::default();
+    let usage = Usage { audio_seconds: 60, ..Usage::new(1000, 0) };
+    for (maker, model) in [
+        ("openai", "gpt-4o"),
+        ("openai", "text-embedding-3-small"),
+        ("openai", "whisper-1"),
+        ("anthropic", "claude-sonnet-4-5"),
+    ] {
+        let expected = cost(&prices, maker, model, usage);
+        assert!(expected > Some(0));
+        assert_eq!(cost(&prices, "gateway", model, usage), expected, "{model}");
+        assert_eq!(
+            cost(&prices, "gateway", &format!("{maker}/{model}"), usage),
+            expected,
+            "{model}"
+        );
+    }
+}
+
+#[test]
+fn fast_mode_takes_the_models_own_premium() {
+    let (prices, usage) = (Prices::default(), Usage::new(1000, 100));
+    let fast = Report { speed: Some("fast".into()), ..usage.into() };
+    let standard = cost(&prices, "anthropic", "claude-opus-4-6", usage).unwrap();
+    assert_eq!(cost(&prices, "anthropic", "claude-opus-4-6", fast), Some(standard * 6));
+}
+
+#[test]
+fn a_price_is_checked_as_it_is_parsed() {
+    let parse = |price| serde_json::from_value::<Price>(price).map_err(|error| error.to_string());
+    assert_eq!(parse(json!(Price::new(0.2, 3.0))), Ok(Price::new(0.2, 3.0)));
+    assert!(
+        parse(json!({"input": 1, "output": 1, "cache_read": -1}))
+            .unwrap_err()
+            .contains("cache_read")
+    );
+    assert!(parse(json!({"input": 1})).unwrap_err().contains("output"));
+}
+
+#[test]
+fn wrong_prices_names_and_tables_are_refused() {
+    let (mut prices, price) = (acme(), Price::new(1.0, 1.0));
+    assert_eq!(prices.add_override("a", Price::new(-1.0, 1.0)), Err(PriceError::Amount("input")));
+    assert_eq!(prices.set_fallback(Price::new(1.0, f64::NAN)), Err(PriceError::Amount("output")));
+    assert_eq!(prices.add_override("a*b", price), Err(PriceError::Name("a*b".into())));
+    prices.add_override("a", price).unwrap();
+    assert_eq!(prices.add_override("A", price), Err(PriceError::Repeated("A".into())));
+    assert!(matches!(prices.load_table("{"), Err(PriceError::Table(_))));
+    assert_eq!(cost(&prices, "acme", "big", Usage::new(1, 0)), Some(2000));
+}

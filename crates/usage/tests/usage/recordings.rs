@@ -1,0 +1,69 @@
+//! Exchanges with real providers, from the folder that `TOKENWEIR_TEST_DATA` names.
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokenweir_usage::Endpoint;
+
+use crate::{exact, inspect, meter_as};
+
+#[derive(Deserialize)]
+struct Recording {
+    path: String,
+    request: Value,
+    content_type: String,
+    response: String,
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+fn recordings() -> Option<Vec<Recording>> {
+    let Some(folder) = std::env::var_os("TOKENWEIR_TEST_DATA") else {
+        assert!(std::env::var_os("CI").is_none(), "TOKENWEIR_TEST_DATA is not set");
+        eprintln!("SKIPPED: recordings: TOKENWEIR_TEST_DATA is not set");
+        return None;
+    };
+    let lines =
+        std::fs::read_to_string(std::path::Path::new(&folder).join("recordings.jsonl")).unwrap();
+    assert!(!lines.is_empty());
+    Some(lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+}
+
+#[test]
+fn every_recording_is_metered_exactly_under_random_splits() {
+    for (index, recording) in recordings().iter().flatten().enumerate() {
+        let operation = Endpoint::classify("POST", &recording.path).unwrap().operation;
+        let report = meter_as(operation, &recording.content_type, &recording.response);
+        assert_eq!(
+            exact(&report),
+            (recording.input_tokens, recording.output_tokens),
+            "line {}",
+            index + 1
+        );
+    }
+}
+
+#[test]
+fn the_median_estimate_of_text_is_within_a_fifth() {
+    const MEDIA: [&str; 7] = [
+        "image_url",
+        "document_url",
+        "inlineData",
+        "fileData",
+        "file_data",
+        "\"source\"",
+        "input_audio",
+    ];
+    let Some(recordings) = recordings() else { return };
+    let mut errors = Vec::new();
+    for recording in recordings {
+        let body = recording.request.to_string();
+        let estimate = inspect(&recording.path, &body).unwrap().input_estimate;
+        if !MEDIA.iter().any(|key| body.contains(key)) {
+            errors.push(estimate.abs_diff(recording.input_tokens) * 100 / recording.input_tokens);
+        }
+    }
+    errors.sort_unstable();
+    let (median, p95) = (errors[errors.len() / 2], errors[errors.len() * 95 / 100]);
+    println!("{} text-only requests: median error {median}%, 95th percentile {p95}%", errors.len());
+    assert!(median < 20);
+}
