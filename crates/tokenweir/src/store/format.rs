@@ -19,3 +19,7 @@ pub(super) fn readable<T>(kind: &str, decoded: Result<T, impl Display>) -> Optio
 pub(super) fn damaged_log(cause: impl Display) -> StoreError {
     StoreError::Damaged(format!("an entry of the rule log cannot be read: {cause}"))
 }
+
+pub(super) fn damaged_version(cause: impl Display) -> StoreError {
+    StoreError::Damaged(format!("its format version cannot be read: {cause}"))
+}

@@ -6,21 +6,35 @@
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mongodb", feature = "redis"))]
 mod format;
 mod memory;
+#[cfg(feature = "mongodb")]
+mod mongo;
+#[cfg(any(feature = "postgres", feature = "mongodb", feature = "redis"))]
+mod network;
 mod open;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod records;
+mod redact;
+#[cfg(feature = "redis")]
+mod redis;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-mod url;
 
 use std::fmt::Debug;
 
 pub use async_trait::async_trait;
 pub use memory::MemoryStore;
+#[cfg(feature = "mongodb")]
+pub use mongo::MongoStore;
 pub use open::open;
+#[cfg(feature = "postgres")]
+pub use postgres::PostgresStore;
 pub use records::{CounterKey, LogEntry, LogHead, Mark, Row, Survey, WriterRecord};
+pub use redact::redact_url;
+#[cfg(feature = "redis")]
+pub use redis::RedisStore;
 #[cfg(feature = "sqlite")]
 pub use sqlite::SqliteStore;
-pub use url::redact_url;
 
 /// Why a store could not do what was asked. No message holds a password.
 #[derive(Debug, thiserror::Error)]

@@ -26,6 +26,12 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>, StoreError> {
         ))),
         #[cfg(feature = "sqlite")]
         (Some("sqlite"), path) => Ok(Arc::new(super::SqliteStore::open(path).await?)),
+        #[cfg(feature = "postgres")]
+        (Some("postgres"), _) => Ok(Arc::new(super::PostgresStore::open(url).await?)),
+        #[cfg(feature = "mongodb")]
+        (Some("mongodb"), _) => Ok(Arc::new(super::MongoStore::open(url).await?)),
+        #[cfg(feature = "redis")]
+        (Some("redis"), _) => Ok(Arc::new(super::RedisStore::open(url).await?)),
         (Some(feature), _) => Err(StoreError::InvalidUrl(format!(
             "this build cannot open {scheme}://; enable tokenweir's `{feature}` feature"
         ))),

@@ -53,7 +53,7 @@ pub(super) fn pending(db: &Connection) -> Result<&'static [&'static str], StoreE
     }
     let found = db
         .query_one("SELECT version FROM tokenweir_version", [], |row| row.get(0))
-        .map_err(|cause| StoreError::Damaged(format!("its version cannot be read: {cause}")))?;
+        .map_err(format::damaged_version)?;
     let pending = format::pending(&MIGRATIONS, found)?;
     for table in EXPIRING.into_iter().chain(["tokenweir_log"]) {
         if pending.is_empty() && !has(table)? {

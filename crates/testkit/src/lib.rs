@@ -1,0 +1,46 @@
+//! Real database servers for tests, on loopback and in temporary folders.
+//!
+//! ```no_run
+//! use tokenweir_testkit::{Kind, Server};
+//!
+//! // Without the program, the test is reported as skipped.
+//! let Some(mut server) = Server::start(Kind::Postgres) else { return };
+//! let url = server.fresh_url();
+//! server.kill();
+//! server.restart();
+//! ```
+//!
+//! Every call blocks until it is done, and panics if it fails.
+
+mod certificates;
+mod mongo;
+mod postgres;
+mod process;
+mod redis;
+mod server;
+
+use std::env;
+use std::fs::OpenOptions;
+use std::io::Write;
+
+pub use certificates::Certificates;
+pub use process::{Process, free_port};
+pub use server::{Kind, Options, Server};
+
+/// Reports that a suite cannot run here. The caller then returns.
+///
+/// The line also goes to the file that `TOKENWEIR_TEST_SKIPS` names, as the test runner hides the
+/// output of a test that passes.
+///
+/// # Panics
+///
+/// If `CI` is set, since nothing may be skipped there.
+pub fn skip(suite: &str, why: &str) {
+    let line = format!("SKIPPED: {suite}: {why}\n");
+    assert!(env::var_os("CI").is_none_or(|ci| ci.is_empty()), "{line}");
+    eprint!("{line}");
+    if let Some(path) = env::var_os("TOKENWEIR_TEST_SKIPS") {
+        let file = OpenOptions::new().create(true).append(true).open(path);
+        file.and_then(|mut file| file.write_all(line.as_bytes())).expect("record the skip");
+    }
+}

@@ -1,0 +1,66 @@
+//! The Lua behind each call, and the format version that it checks.
+
+use std::sync::LazyLock;
+
+use redis::{Script, ScriptInvocation};
+
+use super::link::Link;
+use crate::store::{StoreError, format};
+
+const VERSION_KEY: &str = "tokenweir_{store}:version";
+const PRELUDE: &str = include_str!("lua/prelude.lua");
+
+/// The step at index `n` takes a store from version `n` to `n + 1`. Keys need no creating.
+const MIGRATIONS: [&str; 1] = [""];
+
+macro_rules! scripts {
+    ($($name:ident),*) => {$(
+        pub(super) fn $name() -> ScriptInvocation<'static> {
+            const BODY: &str = include_str!(concat!("lua/", stringify!($name), ".lua"));
+            static SCRIPT: LazyLock<Script> = LazyLock::new(|| versioned(BODY));
+            SCRIPT.key(VERSION_KEY)
+        }
+    )*};
+}
+
+scripts!(exchange, rows_after, announce, survey, append, log_after, trim_log, claim, mark, collect);
+
+/// Redis may come back empty at any time, so each call puts the version back if it is gone.
+fn versioned(body: &str) -> Script {
+    let version = MIGRATIONS.len();
+    Script::new(&format!(
+        "{PRELUDE}
+        local version = redis.call('GET', KEYS[1])
+        if not version then
+          redis.call('SET', KEYS[1], '{version}')
+        elseif version ~= '{version}' then
+          return redis.error_reply('VERSION the store is no longer in format {version}')
+        end
+        {body}"
+    ))
+}
+
+pub(super) async fn migrate(link: &Link) -> Result<(), StoreError> {
+    let inspect = Script::new(&[PRELUDE, include_str!("lua/inspect.lua")].concat());
+    let (found, misfits): (Option<Vec<u8>>, Vec<String>) =
+        link.run(&inspect.key(VERSION_KEY)).await?;
+    let found = found.map_or(Ok(0), |text| String::from_utf8_lossy(&text).parse());
+    let found = found.map_err(format::damaged_version)?;
+    let pending = format::pending(&MIGRATIONS, found)?;
+    if let Some(key) = misfits.first() {
+        return Err(StoreError::Damaged(format!("the key {key} holds the wrong type of value")));
+    }
+    for (version, migration) in (found..).zip(pending) {
+        let step = Script::new(&format!(
+            "{PRELUDE}
+            if (redis.call('GET', KEYS[1]) or '0') == '{version}' then
+              {migration}
+              redis.call('INCR', KEYS[1])
+            end"
+        ));
+        link.run::<()>(&step.key(VERSION_KEY)).await?;
+    }
+    // Changes nothing, but fails on a replica, which would answer reads with stale rows.
+    let write = Script::new("redis.call('DEL', KEYS[1] .. ':none')");
+    link.run(&write.key(VERSION_KEY)).await
+}
