@@ -24,6 +24,11 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>, StoreError> {
              but found {:?}",
             redact_url(url)
         ))),
+        (Some("sqlite"), path) if path.contains('?') || path.ends_with(":memory:") => {
+            Err(StoreError::InvalidUrl(
+                "sqlite:// takes a file's path and no options; for no file, use memory".into(),
+            ))
+        }
         #[cfg(feature = "sqlite")]
         (Some("sqlite"), path) => Ok(Arc::new(super::SqliteStore::open(path).await?)),
         #[cfg(feature = "postgres")]

@@ -86,7 +86,10 @@ impl Db {
         const DUPLICATE_KEY: i32 = 11000;
         let wait_ms = SERVER_WAIT.as_millis() as i32;
         command.append(cstr!("ordered"), false);
-        command.append(cstr!("writeConcern"), rawdoc! { "w": "majority", "wtimeout": wait_ms });
+        command.append(
+            cstr!("writeConcern"),
+            rawdoc! { "w": "majority", "j": true, "wtimeout": wait_ms },
+        );
         let reply = self.database.run_raw_command(command).as_raw().await?;
         let reply: WriteReply = decode(&reply).map_err(Error::from)?;
         let mut failures = reply.write_errors.iter().filter(|error| error.code != DUPLICATE_KEY);
@@ -99,6 +102,8 @@ impl Db {
 
 fn majority() -> WriteConcern {
     let mut concern = WriteConcern::majority();
+    // A standalone server would acknowledge what a crash then loses.
+    concern.journal = Some(true);
     concern.w_timeout = Some(SERVER_WAIT);
     concern
 }

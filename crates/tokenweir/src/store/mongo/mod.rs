@@ -40,7 +40,7 @@ impl MongoStore {
     /// Connects to a `mongodb://` or `mongodb+srv://` URL, and uses its database or `tokenweir`.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
         let url = ServerUrl::new(url).for_driver();
-        let mut options = detached(async { Ok(ClientOptions::parse(url).await?) }).await?;
+        let mut options = detached(parse(url)).await?;
         options.app_name.get_or_insert_with(|| "tokenweir".into());
         options.connect_timeout.get_or_insert(CONNECT_TIMEOUT);
         options.server_selection_timeout.get_or_insert(CONNECT_TIMEOUT);
@@ -74,6 +74,16 @@ impl MongoStore {
         })
         .await
     }
+}
+
+async fn parse(url: String) -> Result<ClientOptions, StoreError> {
+    ClientOptions::parse(url).await.map_err(|error| match error.into() {
+        // The driver quotes a wrong port, which is the password if the `@host` was left out.
+        StoreError::InvalidUrl(cause) if cause.split(' ').any(|word| word == "port") => {
+            StoreError::InvalidUrl("expected HOST or HOST:PORT, with a port from 1 to 65535".into())
+        }
+        error => error,
+    })
 }
 
 /// The driver's futures must run to their end, also when the caller drops ours.

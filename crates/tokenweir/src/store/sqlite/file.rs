@@ -67,6 +67,9 @@ fn inspect(path: &Path) -> Result<Connection, StoreError> {
     }
 
     let db = open_existing(path)?;
+    if db.is_readonly("main")? {
+        return Err(StoreError::Unavailable(format!("{} is read-only", path.display())));
+    }
     db.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_wal)?;
     schema::pending(&db)?;
     let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;

@@ -47,7 +47,8 @@ pub(super) const EXPIRING: [&str; 3] = ["tokenweir_rows", "tokenweir_writers", "
 
 /// Returns the migrations still to run. It writes nothing.
 pub(super) fn pending(db: &Connection) -> Result<&'static [&'static str], StoreError> {
-    let has = |table| db.table_exists(None, table);
+    // `table_exists` would answer from a schema cached before another process migrated.
+    let has = |table| db.prepare("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([table]);
     if !has("tokenweir_version")? {
         return Ok(&MIGRATIONS);
     }

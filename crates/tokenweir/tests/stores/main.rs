@@ -1,0 +1,103 @@
+//! One suite for every store, against real servers.
+
+mod contract;
+mod damage;
+mod embedded;
+mod mongo;
+mod outages;
+mod races;
+mod security;
+mod sqlite;
+mod support;
+mod urls;
+
+use tokenweir_testkit::{Kind, Server};
+
+use support::Pair;
+
+/// Runs each case on a fresh store. They share one test so that they can share one server.
+async fn keeps_the_contract(fresh_url: impl Fn() -> String) {
+    macro_rules! run {
+        ($($case:path),* $(,)?) => {$(
+            eprintln!("{}", stringify!($case));
+            $case(Pair::open(&fresh_url()).await).await;
+        )*};
+    }
+    run!(
+        contract::a_new_store_is_empty,
+        contract::exchange_returns_every_writers_rows,
+        contract::a_row_is_replaced_only_by_a_greater_seq,
+        contract::partitions_are_compared_byte_by_byte,
+        contract::numbers_are_exact_below_two_to_the_53,
+        contract::a_writers_rows_come_in_pages_by_seq,
+        contract::announce_keeps_the_greatest_beat,
+        contract::the_log_only_moves_forward,
+        contract::trimming_keeps_the_revision_given,
+        contract::a_log_entry_may_be_large,
+        contract::the_first_claim_wins,
+        contract::collect_deletes_only_what_has_expired,
+        contract::collect_stops_at_its_limit,
+        contract::closing_loses_nothing,
+        races::racing_exchanges_never_both_miss_each_other,
+        races::the_greatest_seq_wins_a_race,
+        races::one_racing_append_wins,
+        races::a_reader_never_finds_a_hole_in_the_log,
+        races::racing_announcements_are_atomic,
+        races::racing_claims_agree,
+        races::collect_spares_rows_that_are_being_rewritten,
+        races::dropped_calls_do_no_harm,
+    );
+}
+
+async fn passes_the_suite(kind: Kind) {
+    let Some(mut server) = Server::start(kind) else { return };
+    keeps_the_contract(|| server.fresh_url()).await;
+    races::instances_may_start_together(&server.fresh_url()).await;
+    outages::the_store_tells_its_time(&server).await;
+    damage::is_handled(|| server.fresh_url()).await;
+    embedded::runs_on_the_applications_handle(&server.fresh_url()).await;
+    match kind {
+        Kind::Mongo => mongo::a_dropped_database_is_set_up_again(&server).await,
+        Kind::MongoReplicaSet => mongo::writes_outlive_the_primary(&mut server).await,
+        Kind::Redis => outages::redis_may_come_back_empty(&mut server).await,
+        Kind::Postgres => {}
+    }
+    outages::calls_work_again_after_each_outage(&mut server).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn memory_passes_the_suite() {
+    keeps_the_contract(|| "memory".into()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite_passes_the_suite() {
+    let folder = tempfile::tempdir().unwrap();
+    let fresh_url = || format!("sqlite://{}/{}.db", folder.path().display(), fastrand::u64(..));
+    keeps_the_contract(fresh_url).await;
+    for _ in 0..10 {
+        races::instances_may_start_together(&fresh_url()).await;
+    }
+    damage::is_handled(fresh_url).await;
+    embedded::runs_on_the_applications_handle(&fresh_url()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_passes_the_suite() {
+    passes_the_suite(Kind::Postgres).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn redis_passes_the_suite() {
+    passes_the_suite(Kind::Redis).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mongo_passes_the_suite() {
+    passes_the_suite(Kind::Mongo).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mongo_replica_set_passes_the_suite() {
+    passes_the_suite(Kind::MongoReplicaSet).await;
+}

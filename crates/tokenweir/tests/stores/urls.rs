@@ -1,0 +1,52 @@
+//! URLs that name no store, and URLs in logs.
+
+use tokenweir::store::{StoreError, redact_url};
+
+use crate::support::refusal;
+
+#[tokio::test]
+async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
+    for (url, cause) in [
+        ("", "expected memory"),
+        ("limits.db", "sqlite://FILE"),
+        ("sqlite://", "sqlite://FILE"),
+        ("sqlite://:memory:", "use memory"),
+        ("sqlite:///no/such.db?mode=rwc", "no options"),
+        ("mysql://app:s3cr3t@127.0.0.1/db", "mysql://app:***@"),
+        ("host=127.0.0.1 password=s3cr3t", "expected memory"),
+        ("postgres://app:s3cr3t@127.0.0.1:port/db", "port"),
+        ("postgres://app:s3cr3t@127.0.0.1/db?sslmode=on", "sslmode must be"),
+        ("postgres://127.0.0.1/db?password=s3cr3t&colour=red", "colour"),
+        ("postgres://127.0.0.1/db?sslmode=require&sslrootcert=system", "verify-full"),
+        ("mongodb://app:s3cr3t@127.0.0.1:port/db", "port"),
+        ("mongodb://app:s3cr3t/db", "port"),
+        ("mongodb+srv://app:s3cr3t@127.0.0.1:1,127.0.0.1:2/db", "one host"),
+        ("redis://:s3cr3t@127.0.0.1/first", "database number"),
+        ("redis://127.0.0.1?ssl=true&password=s3cr3t", "only Redis options"),
+    ] {
+        let error = refusal(url).await;
+        assert!(matches!(error, StoreError::InvalidUrl(_)), "{url}: {error}");
+        let shown = format!("{error} {error:?}");
+        assert!(shown.contains(cause) && !shown.contains("s3cr3t"), "{url}: {shown}");
+    }
+}
+
+#[test]
+fn redacting_hides_every_kind_of_password() {
+    for (url, shown) in [
+        ("memory", "memory"),
+        ("sqlite:///a:b@c.db", "sqlite:///a:b@c.db"),
+        ("postgres://app@db:5432/x?sslmode=require", "postgres://app@db:5432/x?sslmode=require"),
+        ("postgres://app:p@ss/w?o#r:d@db/x", "postgres://app:***@db/x"),
+        ("postgres://app:a@db/x?SslPassword=b&c", "postgres://app:***@db/x?SslPassword=***"),
+        ("postgres://db:5432/x?password=a@b", "postgres://db:***"),
+        ("postgres://app:a&pass=b@db", "postgres://app:***"),
+        ("mongodb://app:é@a:1,b:2/x", "mongodb://app:***@a:1,b:2/x"),
+        ("mongodb://a/?authMechanismProperties=K:v", "mongodb://a/?authMechanismProperties=***"),
+        ("redis://:word@cache", "redis://:***@cache"),
+        ("rediss://word@cache", "rediss://***@cache"),
+        ("host=db password = word", "host=db password =***"),
+    ] {
+        assert_eq!(redact_url(url), shown);
+    }
+}
