@@ -1,0 +1,172 @@
+//! What admission answers.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Dimension, InputError, Nanos, Period, Rule, Scope, dollars, retry_after_seconds};
+
+/// Why a request was not admitted. Nothing was charged.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
+    /// A limit has no room for it.
+    #[error(transparent)]
+    Exceeded(Box<Exceeded>),
+    /// A `deny` rule matches it.
+    #[error("this request is not allowed for {}", .0.subject_label())]
+    Denied(Arc<Rule>),
+    /// A cost rule matches it, and its model has no price.
+    #[error(
+        "the model has no price, and {} has a cost limit; \
+         add the model under prices, or set fallback_price", .0.subject_label()
+    )]
+    Unpriced(Arc<Rule>),
+    /// No rule matches it, and such requests are set to be refused.
+    #[error("no rule covers this request, and unmatched requests are refused")]
+    Unmatched,
+    /// The store is out of reach, and requests are set to be refused until it is back.
+    #[error("the store is out of reach, and requests are refused until it is back")]
+    StoreOutage,
+    /// This instance cannot take on more, or is stopping.
+    #[error("{0}")]
+    Overloaded(&'static str),
+    /// The request itself is wrong.
+    #[error(transparent)]
+    Invalid(#[from] InputError),
+}
+
+impl Refusal {
+    /// The limit in the way, if that is the reason.
+    pub fn exceeded(&self) -> Option<&Exceeded> {
+        match self {
+            Self::Exceeded(exceeded) => Some(exceeded),
+            _ => None,
+        }
+    }
+
+    /// When the same request could pass, unless waiting cannot help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Exceeded(exceeded) => exceeded.retry_after,
+            Self::StoreOutage | Self::Overloaded(_) => Some(Duration::from_secs(1)),
+            _ => None,
+        }
+    }
+}
+
+/// The limit that blocks a request longest.
+#[derive(Clone, Debug)]
+pub struct Exceeded {
+    /// The rule that holds the limit.
+    pub rule: Arc<Rule>,
+    /// The child's path or the caller's key, if the rule counts each by itself.
+    pub child: Option<String>,
+    /// What ran out.
+    pub dimension: Dimension,
+    /// The cap, or a bucket's capacity.
+    pub limit: u64,
+    /// What is used, and also what is held if that is what blocks.
+    pub observed: u64,
+    /// The earliest time at which it passes if nothing else arrives. `None` if it never can.
+    pub retry_after: Option<Duration>,
+    /// Why there is no room.
+    pub cause: Cause,
+    /// What the matching rules have left.
+    pub headers: Headers,
+}
+
+/// Why a limit has no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The request is larger than the whole limit.
+    TooLarge,
+    /// The room is spent, and comes back with time.
+    Spent,
+    /// Requests in flight have every slot.
+    Slots,
+    /// Requests in flight hold the room, and may not use it all.
+    Held,
+    /// Requests that came earlier, here or on another instance, are waiting for the room.
+    Queued,
+    /// The store is out of reach, and this instance has used its share.
+    ShareSpent,
+}
+
+impl std::error::Error for Exceeded {}
+
+impl fmt::Display for Exceeded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = match (&self.child, self.rule.scope()) {
+            (Some(path), Scope::UserPath) => format!("user path {path}"),
+            _ => self.rule.subject_label(),
+        };
+        let amount = |amount: u64| match self.dimension {
+            Dimension::Cost => format!("${}", dollars(amount)),
+            _ => amount.to_string(),
+        };
+        let (limit, observed) = (amount(self.limit), amount(self.observed));
+        write!(f, "rate limit exceeded for {subject}: limit of {limit} ")?;
+        match self.rule.period().filter(|period| *period != Period::Concurrent) {
+            None => f.write_str("concurrent requests")?,
+            Some(period) if self.dimension == Dimension::Cost => write!(f, "cost per {period}")?,
+            Some(period) => {
+                write!(f, "{} per {period}", self.dimension.as_str().replace('_', " "))?
+            }
+        }
+        match self.cause {
+            Cause::TooLarge => {
+                f.write_str("; the request is larger than that, so it can never fit")
+            }
+            Cause::Spent => write!(f, ", {observed} used"),
+            Cause::Slots => write!(f, ", {observed} in flight"),
+            Cause::Held => write!(f, ", {observed} used or held by requests in flight"),
+            Cause::Queued => f.write_str(", and earlier requests are waiting for it"),
+            Cause::ShareSpent => f.write_str(", of which this instance has used its share"),
+        }?;
+        let seconds = self.retry_after.map(retry_after_seconds);
+        seconds.map_or(Ok(()), |seconds| write!(f, "; retry in {seconds}s"))
+    }
+}
+
+/// The matching limits with the least left, for `x-ratelimit-*` headers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Headers {
+    /// Of the caps on requests in a period.
+    pub requests: Option<Headroom>,
+    /// Of the caps on tokens.
+    pub tokens: Option<Headroom>,
+}
+
+impl Headers {
+    #[inline]
+    pub(crate) fn tighten(&mut self, dimension: Dimension, other: Headroom) {
+        let least = match dimension {
+            Dimension::Requests => &mut self.requests,
+            Dimension::Cost | Dimension::Concurrency => return,
+            _ => &mut self.tokens,
+        };
+        let is_tighter = |least: Headroom| {
+            (other.remaining, least.reset_after) < (least.remaining, other.reset_after)
+        };
+        if least.is_none_or(is_tighter) {
+            *least = Some(other);
+        }
+    }
+}
+
+/// What is left of one limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Headroom {
+    /// The cap, or a bucket's capacity.
+    pub limit: u64,
+    /// What is neither used nor held.
+    pub remaining: u64,
+    pub(crate) reset_after: Nanos,
+}
+
+impl Headroom {
+    /// The time until the window ends or the bucket is full.
+    pub fn reset_after(&self) -> Duration {
+        Duration::from_nanos(self.reset_after)
+    }
+}

@@ -1,0 +1,244 @@
+//! One counter, and what can happen to it on this instance.
+
+use super::shared::Shared;
+use super::{CounterId, Outbox, Terms};
+use crate::counter::{Moment, Tally};
+use crate::rule::Limits;
+use crate::{Amounts, Cluster, Dimension, Nanos, RuleStats, Status, Usage};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(crate) struct Flags: u8 {
+        /// It has changed since it was last saved.
+        const DIRTY = 1;
+        /// It is waiting for an early sync.
+        const URGENT = 1 << 1;
+        /// A write of its row is under way.
+        const SAVING = 1 << 2;
+        /// Requests wait in its queue.
+        const QUEUED = 1 << 3;
+        /// The store may hold counts from before it was evicted. It is not saved until they are back.
+        const UNRECALLED = 1 << 4;
+    }
+}
+
+/// This instance's own counts, with what it knows of its peers' on the side.
+#[derive(Debug, Default)]
+pub(crate) struct Counter {
+    pub(super) tally: Tally,
+    /// What requests in flight hold. Their number stands in the place of requests.
+    pub held: Amounts,
+    /// Absent on an instance that is alone, which then pays nothing for sharing.
+    pub(super) shared: Option<Box<Shared>>,
+    pub(super) serial: u32,
+    generation: u16,
+    /// The plan of the latest request, at whose pace a bucket refills.
+    pub plan: u8,
+    pub flags: Flags,
+}
+
+impl Counter {
+    pub(super) fn new(serial: u32, terms: &Terms, may_be_saved: bool) -> Self {
+        Self {
+            tally: Tally::new(terms.moment(0)),
+            serial,
+            generation: terms.generation,
+            flags: if may_be_saved { Flags::UNRECALLED } else { Flags::empty() },
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub(super) fn advance(&mut self, key: &str, terms: &Terms, cluster: &Cluster) {
+        if self.generation != terms.generation {
+            self.clear(key, terms);
+        }
+        if let (Some((rule, now)), Tally::Bucket { at, .. }) = (&terms.earlier, &self.tally)
+            && at < now
+        {
+            let per_period = &rule.limits(self.plan).per_period;
+            self.tally.advance(Moment { now: *now, per_period, ..terms.moment(0) });
+        }
+        let moment = terms.moment(self.plan);
+        if let Some(shared) = &mut self.shared {
+            shared.advance(&self.tally, moment, cluster);
+        }
+        self.tally.advance(moment);
+    }
+
+    /// Starts a new epoch. Slots and holds belong to requests in flight, and stay.
+    #[cold]
+    fn clear(&mut self, key: &str, terms: &Terms) {
+        self.generation = terms.generation;
+        self.tally = Tally::new(terms.moment(self.plan));
+        if let Some(shared) = &mut self.shared {
+            shared.begin_epoch(terms.epoch_of(key));
+            shared.estimate_bucket(&mut self.tally, terms, self.plan);
+        }
+    }
+
+    #[inline]
+    pub(super) fn view(&self, terms: &Terms, cluster: &Cluster) -> View {
+        let mut view = View { tally: self.tally, held: self.held, pending: Amounts::ZERO };
+        if let Some(shared) = &self.shared {
+            shared.add_peers(&mut view, terms.moment(self.plan), cluster);
+        }
+        view
+    }
+}
+
+/// A counter summed over all instances.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct View {
+    pub tally: Tally,
+    pub held: Amounts,
+    /// What requests on other instances have asked for, and may be given.
+    pub pending: Amounts,
+}
+
+/// A counter that has been brought up to date, with all that a change to it concerns.
+#[derive(Debug)]
+pub(crate) struct Open<'a> {
+    pub id: CounterId,
+    pub key: &'a str,
+    pub counter: &'a mut Counter,
+    pub terms: &'a Terms,
+    pub stats: &'a mut RuleStats,
+    pub cluster: &'a mut Cluster,
+    pub(super) outbox: &'a mut Outbox,
+}
+
+impl<'a> Open<'a> {
+    #[inline]
+    pub(super) fn advanced(self) -> Self {
+        self.counter.advance(self.key, self.terms, self.cluster);
+        self
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.counter.clear(self.key, self.terms);
+    }
+
+    #[inline]
+    pub fn has(&self, flags: Flags) -> bool {
+        self.counter.flags.intersects(flags)
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &'a Limits {
+        self.terms.rule.limits(self.counter.plan)
+    }
+
+    #[inline]
+    pub fn moment(&self) -> Moment<'a> {
+        self.terms.moment(self.counter.plan)
+    }
+
+    #[inline]
+    pub fn view(&self) -> View {
+        self.counter.view(self.terms, self.cluster)
+    }
+
+    pub fn status(&self, plan: Option<&str>) -> Status {
+        let rule = &self.terms.rule;
+        let plan = if plan.is_some() { rule.plan_index(plan) } else { self.counter.plan };
+        let (View { tally, held, .. }, moment) = (self.view(), self.terms.moment(plan));
+        let mut capacity = Amounts::ZERO;
+        rule.limits(plan).caps.iter().for_each(|cap| capacity[cap.dimension] = cap.capacity);
+        let (window, previous) = match tally {
+            Tally::Nothing => (None, Amounts::ZERO),
+            Tally::Window(windows) => {
+                (Some((moment.span.start, moment.span.end)), windows.previous)
+            }
+            Tally::Bucket { .. } => (Some((moment.now, tally.empty_at(moment))), Amounts::ZERO),
+        };
+        let used = Amounts::from_fn(|dimension| tally.used(dimension, moment));
+        let child = rule.child_of(self.key);
+        Status { rule: rule.clone(), child, window, used, previous, held, capacity }
+    }
+
+    /// Counts a request, and holds its slot and tokens. `is_known` says that the peers have
+    /// already been told of it.
+    #[inline]
+    pub fn admit(&mut self, requests: u64, hold: Amounts, is_known: bool) {
+        let mut used = Amounts::ZERO;
+        used[Dimension::Requests] = requests;
+        self.stats.admitted += 1;
+        self.counter.held += hold;
+        self.charge(used, self.terms.now);
+        if self.cluster.has_company() && !is_known {
+            self.note_taken(self.claim(requests, hold));
+        }
+    }
+
+    /// Frees a slot and a hold, and charges what was used in their place.
+    #[inline]
+    pub fn settle(&mut self, hold: Amounts, usage: &Usage, at: Nanos) {
+        let used = usage.amounts(self.terms.rule.counts_cached());
+        self.counter.held -= hold;
+        self.charge(used, at);
+        if self.cluster.has_company() {
+            let freed = self.claim(0, hold);
+            self.note_taken(used - freed);
+            self.note_freed(freed - used);
+        }
+    }
+
+    /// Swaps one hold for another.
+    pub fn rehold(&mut self, old: Amounts, new: Amounts) {
+        self.counter.held = self.counter.held - old + new;
+        self.touch();
+        if self.cluster.has_company() {
+            self.note_taken(new - old);
+            self.note_freed(old - new);
+        }
+    }
+
+    pub fn refund(&mut self, usage: &Usage, at: Nanos) {
+        let amounts = usage.amounts(self.terms.rule.counts_cached());
+        let moment = self.moment();
+        self.counter.tally.refund(amounts, at, moment);
+        if let Some(shared) = &mut self.counter.shared {
+            shared.run.unreported -= amounts;
+        }
+        self.touch();
+    }
+
+    #[inline]
+    fn charge(&mut self, amounts: Amounts, at: Nanos) {
+        let moment = self.moment();
+        self.counter.tally.charge(amounts, at, moment);
+        self.stats.charged += amounts;
+        if self.cluster.has_company() {
+            self.shared().run.unreported += amounts;
+        }
+        self.touch();
+    }
+
+    /// What a request takes of this counter's caps: its slot if slots are capped, and otherwise
+    /// what it counts as.
+    #[inline]
+    pub fn claim(&self, requests: u64, mut hold: Amounts) -> Amounts {
+        if self.counter.tally != Tally::Nothing {
+            hold[Dimension::Requests] = requests;
+        }
+        hold
+    }
+
+    /// Has the counter saved at the next flush.
+    #[inline]
+    pub fn touch(&mut self) {
+        if self.outbox.is_open && !self.has(Flags::DIRTY) {
+            self.counter.flags |= Flags::DIRTY;
+            self.outbox.dirty.push_back(self.id);
+        }
+    }
+
+    /// Has the counter saved and read back without waiting for a flush.
+    pub fn hurry(&mut self) {
+        if self.outbox.is_open && !self.has(Flags::URGENT) {
+            self.counter.flags |= Flags::URGENT;
+            self.outbox.urgent.push_back(self.id);
+        }
+    }
+}

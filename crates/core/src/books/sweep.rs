@@ -1,0 +1,127 @@
+//! Drops counters that are idle, or that must make room.
+
+use std::hash::BuildHasher;
+
+use super::row::run_life;
+use super::{Books, Counter, CounterId, Flags, Open, Slot, Terms};
+use crate::{Cluster, Nanos, Worth};
+
+/// How many counters one step looks at. Admission waits meanwhile, so it is few.
+const STEP: usize = 32;
+
+/// How far a walk over counters has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cursor {
+    slot: usize,
+    /// The counters of the slot from here on have been visited.
+    visited_from: Option<usize>,
+}
+
+impl Books {
+    /// Takes one step of the sweep that is due first. Returns whether more is due.
+    pub fn sweep(&mut self) -> bool {
+        let due = |books: &Self| books.sweeps.first().copied().filter(|(at, _)| *at <= books.now);
+        if let Some((_, slot)) = due(self) {
+            self.sweep_slot(slot, STEP);
+        }
+        due(self).is_some()
+    }
+
+    pub(super) fn sweep_slot(&mut self, index: usize, count: usize) {
+        let Self { now, cluster, outbox, slots, hasher, .. } = self;
+        let Slot { terms, table, .. } = &mut slots[index];
+        terms.advance(*now);
+        let is_done = table.sweep(count, |key, counter| {
+            // Saving a long hold again keeps its row from being collected.
+            if outbox.is_open && !counter.held.is_zero() && !counter.flags.contains(Flags::DIRTY) {
+                counter.flags |= Flags::DIRTY;
+                let (serial, hash) = (counter.serial, hasher.hash_one(key));
+                outbox.dirty.push_back(CounterId { slot: index as u32, serial, hash });
+            }
+            counter.worth(key, terms, cluster).0 == Worth::Idle
+        });
+        if is_done {
+            let next = (!table.is_empty()).then(|| terms.next_sweep());
+            self.schedule_sweep(index, next);
+        }
+    }
+
+    pub(super) fn sweep_soon(&mut self, slot: usize) {
+        self.schedule_sweep(slot, self.slots[slot].sweep_at.map(|_| self.now));
+    }
+
+    pub(super) fn schedule_sweep(&mut self, slot: usize, at: Option<Nanos>) {
+        if let Some(old) = std::mem::replace(&mut self.slots[slot].sweep_at, at) {
+            self.sweeps.remove(&(old, slot));
+        }
+        self.sweeps.extend(at.map(|at| (at, slot)));
+    }
+
+    pub(super) fn evict(&mut self, slot: usize) -> Worth {
+        let Slot { terms, table, stats, .. } = &mut self.slots[slot];
+        terms.advance(self.now);
+        let mut counts_until = 0;
+        let evicted = table.evict(|key, counter| {
+            let (worth, until) = counter.worth(key, terms, &self.cluster);
+            counts_until = counts_until.max(until);
+            worth
+        });
+        if let Worth::Spent(_) = evicted {
+            stats.evicted += 1;
+            self.forget(slot, if self.outbox.is_open { counts_until } else { 0 });
+        }
+        evicted
+    }
+
+    /// Visits a few more counters, of one slot or of all. Returns whether any are left.
+    ///
+    /// One that exists throughout is visited at least once, whatever happens between the steps.
+    pub fn walk(
+        &mut self,
+        cursor: &mut Cursor,
+        only: Option<usize>,
+        mut visit: impl FnMut(Open<'_>),
+    ) -> bool {
+        let slot = only.unwrap_or(cursor.slot);
+        let len = self.slots.get(slot).map_or(0, |slot| slot.table.len());
+        let end = cursor.visited_from.map_or(len, |from| from.min(len));
+        let start = end.saturating_sub(STEP);
+        for position in start..end {
+            let hash = self.hasher.hash_one(self.slots[slot].table.at(position).0);
+            visit(self.open_at(slot, position, hash));
+        }
+        cursor.visited_from = Some(start).filter(|start| *start > 0);
+        cursor.slot = slot + usize::from(start == 0);
+        start > 0 || (only.is_none() && cursor.slot < self.slots.capacity())
+    }
+}
+
+impl Counter {
+    /// What dropping the counter would cost, and until when its rows would count.
+    fn worth(&mut self, key: &str, terms: &Terms, cluster: &Cluster) -> (Worth, Nanos) {
+        let is_waited_for = self.shared.as_ref().is_some_and(|shared| !shared.waiting.is_zero());
+        if !self.flags.is_empty() || !self.held.is_zero() || is_waited_for {
+            return (Worth::Kept, 0);
+        }
+        self.advance(key, terms, cluster);
+        let (moment, run_life) = (terms.moment(self.plan), run_life(terms, self.plan));
+        let knows_of_peers =
+            self.shared.as_mut().is_some_and(|shared| shared.prune(terms.now, cluster, run_life));
+        let view = self.view(terms, cluster);
+        let until = view.tally.empty_at(moment);
+        if until <= terms.now && !knows_of_peers {
+            return (Worth::Idle, 0);
+        }
+        if !view.held.is_zero() {
+            return (Worth::Kept, 0);
+        }
+        let shares = terms
+            .rule
+            .limits(self.plan)
+            .caps
+            .iter()
+            .map(|cap| view.tally.used(cap.dimension, moment) as f64 / cap.capacity as f64);
+        let until = until.max(terms.now.saturating_add(run_life.saturating_mul(2)));
+        (Worth::of_share(shares.fold(0.0, f64::max)), until)
+    }
+}

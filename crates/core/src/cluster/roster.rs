@@ -1,0 +1,222 @@
+//! The other writers: who is alive, and how far their rows have been read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::Load;
+use crate::time::HOUR;
+use crate::{Nanos, SECOND};
+
+/// A writer is dead once the store has answered for this long with no news of it.
+const SILENCE: Nanos = 5 * SECOND;
+/// After this long without a load, a row that freed a slot may have come and been collected.
+pub(super) const LONG_ABSENCE: Nanos = 20 * SECOND;
+/// A writer that fell silent may only be cut off, so for this long it keeps its outage share.
+const MISSED_FOR: Nanos = HOUR;
+
+/// What a writer tells its peers with each beat.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Announcement {
+    /// Changes whenever it needs its peers to see it anew.
+    pub(super) incarnation: u64,
+    /// No write of its rows up to this sequence number is still under way.
+    pub(super) seq: u64,
+    pub(super) closed: bool,
+    pub(super) periodic: bool,
+    /// How far its time is ahead of the store's.
+    pub(super) skew: i64,
+    /// The writers and incarnations for which it has saved everything and made room.
+    pub(super) seen: Vec<(u64, u64)>,
+    /// The writers that it has found dead, each with its last beat.
+    pub(super) silent: Vec<(u64, u64)>,
+}
+
+/// One writer's record, as it was read from the store.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    /// Its id.
+    pub writer: u64,
+    /// Grows with each announcement.
+    pub beat: u64,
+    /// Its last announcement.
+    pub said: Announcement,
+}
+
+impl Sighting {
+    /// Whether the writer stopped cleanly, so that another process may carry on in its name.
+    pub fn is_closed(&self) -> bool {
+        self.said.closed
+    }
+
+    /// The record with which a process claims this closed writer's id.
+    #[must_use]
+    pub fn reopened(&self) -> Self {
+        let said = Announcement { closed: false, incarnation: self.beat + 1, ..self.said.clone() };
+        Self { writer: self.writer, beat: self.beat + 1, said }
+    }
+}
+
+/// Another instance, as this one knows it.
+#[derive(Clone, Copy, Debug)]
+pub struct PeerStatus {
+    /// Its id.
+    pub writer: u64,
+    /// Whether its slots and holds count.
+    pub alive: bool,
+    /// When it last gave a sign of life, if it has since this instance started.
+    pub last_heard: Option<Nanos>,
+}
+
+#[derive(Debug, Default)]
+struct Peer {
+    beat: u64,
+    incarnation: u64,
+    complete_seq: u64,
+    is_alive: bool,
+    is_closed: bool,
+    must_see_me: bool,
+    quiet_since: Option<Nanos>,
+    last_heard: Option<Nanos>,
+    cursor: u64,
+    /// It is gone, and all that it wrote has been read.
+    is_read_out: bool,
+    /// Slots and holds in rows that were read before this time may have been freed unseen.
+    trusted_from: Nanos,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Roster {
+    peers: BTreeMap<u64, Peer>,
+    /// The writers that are alive, this one included.
+    pub live: u64,
+    /// Those, and the ones that may only be cut off.
+    pub sharers: u64,
+    /// This writer's place among the sharers.
+    rank: u64,
+}
+
+impl Roster {
+    pub(super) fn update(&mut self, sightings: &[Sighting], me: (u64, u64), now: Nanos) {
+        let found_dead: BTreeSet<_> = sightings.iter().flat_map(|seen| &seen.said.silent).collect();
+        for sighting in sightings.iter().filter(|sighting| sighting.writer != me.0) {
+            let Sighting { writer, beat, said } = sighting;
+            let is_known = self.peers.contains_key(writer);
+            let peer = self.peers.entry(*writer).or_default();
+            if *beat > peer.beat {
+                if !peer.is_alive && !peer.is_closed {
+                    // Its rows were dropped here if they held nothing but slots.
+                    peer.cursor = 0;
+                }
+                (peer.beat, peer.incarnation, peer.complete_seq) =
+                    (*beat, said.incarnation, said.seq);
+                peer.is_closed = said.closed;
+                peer.is_alive =
+                    !said.closed && (is_known || !found_dead.contains(&(*writer, *beat)));
+                peer.is_read_out = false;
+                peer.quiet_since = Some(now);
+                peer.last_heard = is_known.then_some(now);
+            }
+            peer.must_see_me = said.periodic && !said.seen.contains(&me);
+        }
+
+        let present: BTreeSet<_> = sightings.iter().map(|sighting| sighting.writer).collect();
+        self.peers.retain(|writer, peer| {
+            let quiet_for = now.saturating_sub(*peer.quiet_since.get_or_insert(now));
+            peer.is_alive &= quiet_for < SILENCE;
+            peer.shares(now) || present.contains(writer)
+        });
+        let sharers = || self.peers.iter().filter(|(_, peer)| peer.shares(now));
+        self.live = 1 + self.alive().count() as u64;
+        self.sharers = 1 + sharers().count() as u64;
+        self.rank = sharers().filter(|(writer, _)| **writer < me.0).count() as u64;
+    }
+
+    pub(super) fn forget_silences(&mut self) {
+        self.peers.values_mut().for_each(|peer| peer.quiet_since = None);
+    }
+
+    /// A live writer is always read, since its early writes come ahead of its announcements.
+    pub(super) fn plan_loads(&mut self, from_scratch: bool, now: Nanos) -> Vec<Load> {
+        let unread = self.peers.iter().filter(|(_, peer)| !peer.is_read_out);
+        unread
+            .map(|(writer, peer)| Load {
+                writer: *writer,
+                after: if from_scratch { 0 } else { peer.cursor },
+                complete: peer.complete_seq,
+                planned_at: now,
+                last_beat: (!peer.is_alive).then_some(peer.beat),
+            })
+            .collect()
+    }
+
+    pub(super) fn loaded(&mut self, loads: &[Load]) {
+        for load in loads {
+            let Some(peer) = self.peers.get_mut(&load.writer) else { continue };
+            if load.after == 0 {
+                peer.trusted_from = load.planned_at;
+            }
+            // A cursor that was put back during the load stays there.
+            if peer.cursor >= load.after {
+                peer.cursor = load.complete;
+            }
+            peer.is_read_out = load.last_beat == Some(peer.beat);
+        }
+    }
+
+    /// Whether the slots and holds in a row of this writer count.
+    #[inline]
+    pub fn vouches_for(&self, writer: u64, read_at: Nanos) -> bool {
+        self.peers.get(&writer).is_some_and(|peer| peer.is_alive && read_at >= peer.trusted_from)
+    }
+
+    /// This writer's part of `amount` during an outage. Remainders go by rank.
+    pub fn share_of(&self, amount: u64) -> u64 {
+        let sharers = self.sharers.max(1);
+        amount / sharers + u64::from(self.rank < amount % sharers)
+    }
+
+    pub(super) fn all_have_seen_me(&self) -> bool {
+        self.alive().all(|(_, peer)| !peer.must_see_me)
+    }
+
+    pub(super) fn incarnations(&self) -> Vec<(u64, u64)> {
+        self.alive().map(|(writer, peer)| (*writer, peer.incarnation)).collect()
+    }
+
+    pub(super) fn silent(&self) -> Vec<(u64, u64)> {
+        let silent = self.peers.iter().filter(|(_, peer)| !peer.is_alive && !peer.is_closed);
+        silent.map(|(writer, peer)| (*writer, peer.beat)).collect()
+    }
+
+    /// When the next writer will be found dead, unless there is news of it.
+    pub(super) fn next_verdict(&self) -> Option<Nanos> {
+        self.alive().filter_map(|(_, peer)| peer.quiet_since).min().map(|since| since + SILENCE)
+    }
+
+    pub(super) fn statuses(&self) -> Vec<PeerStatus> {
+        let known = self
+            .peers
+            .iter()
+            .filter(|(_, peer)| peer.is_alive || (!peer.is_closed && peer.last_heard.is_some()));
+        known
+            .map(|(writer, peer)| PeerStatus {
+                writer: *writer,
+                alive: peer.is_alive,
+                last_heard: peer.last_heard,
+            })
+            .collect()
+    }
+
+    fn alive(&self) -> impl Iterator<Item = (&u64, &Peer)> {
+        self.peers.iter().filter(|(_, peer)| peer.is_alive)
+    }
+}
+
+impl Peer {
+    fn shares(&self, now: Nanos) -> bool {
+        let is_missed = |heard: Nanos| now.saturating_sub(heard) < MISSED_FOR;
+        self.is_alive || (!self.is_closed && self.last_heard.is_some_and(is_missed))
+    }
+}

@@ -1,0 +1,62 @@
+//! Where a rule's windows begin and end.
+
+use jiff::ToSpan;
+use jiff::tz::TimeZone;
+
+use super::Span;
+use crate::{Nanos, Period, SECOND, from_timestamp, to_timestamp};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Schedule {
+    /// Only what is in flight counts.
+    Timeless,
+    Sliding(Nanos),
+    Bucket(Nanos),
+    Calendar(Period, TimeZone),
+}
+
+impl Schedule {
+    pub fn sliding(period: Period) -> Self {
+        Self::Sliding(period.seconds() * SECOND)
+    }
+
+    pub fn bucket(period: Period) -> Self {
+        Self::Bucket(period.seconds() * SECOND)
+    }
+
+    pub fn calendar(period: Period, zone: TimeZone) -> Self {
+        Self::Calendar(period, zone)
+    }
+
+    /// The window around `now`. Where there are no windows, it is all of time.
+    pub fn span_at(&self, now: Nanos) -> Span {
+        let forever = Span { previous_start: 0, start: 0, end: Nanos::MAX, next_end: Nanos::MAX };
+        match self {
+            Self::Timeless | Self::Bucket(_) => forever,
+            Self::Sliding(period) => Span::aligned(now, *period),
+            Self::Calendar(period, zone) => calendar_span(*period, zone, now).unwrap_or(forever),
+        }
+    }
+}
+
+/// Fails only thousands of years beyond the range of [`Nanos`].
+fn calendar_span(period: Period, zone: &TimeZone, now: Nanos) -> Result<Span, jiff::Error> {
+    let today = zone.to_datetime(to_timestamp(now)).date();
+    let (first_day, length) = match period {
+        Period::Month => (today.first_of_month(), 1.month()),
+        Period::DAY => (today, 1.day()),
+        _ => (today.checked_sub(today.weekday().to_monday_zero_offset().days())?, 1.week()),
+    };
+    let boundary = |periods: i64| -> Result<Nanos, jiff::Error> {
+        let day = first_day.checked_add(length.checked_mul(periods)?)?;
+        Ok(from_timestamp(day.to_zoned_datetime(zone.clone())?.timestamp()))
+    };
+    // Where clocks go back across midnight, the old date is seen again after the new day began.
+    let shift = i64::from(now >= boundary(1)?);
+    Ok(Span {
+        previous_start: boundary(shift - 1)?,
+        start: boundary(shift)?,
+        end: boundary(shift + 1)?,
+        next_end: boundary(shift + 2)?,
+    })
+}

@@ -1,0 +1,195 @@
+//! What a counter has used, in whichever way its rule counts.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Refill, Schedule, Span, Ticks, Windows};
+use crate::amounts::COUNTED;
+use crate::rule::Cap;
+use crate::{Amounts, Dimension, Nanos};
+
+/// A rule's terms at one moment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment<'a> {
+    pub now: Nanos,
+    pub schedule: &'a Schedule,
+    pub span: &'a Span,
+    pub per_period: &'a Amounts,
+}
+
+impl Moment<'_> {
+    #[inline]
+    pub fn refill(&self, dimension: Dimension) -> Refill {
+        let period = if let Schedule::Bucket(period) = self.schedule { *period } else { 0 };
+        Refill { units: self.per_period[dimension], period }
+    }
+
+    #[inline]
+    fn slides(&self) -> bool {
+        matches!(self.schedule, Schedule::Sliding(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Tally {
+    #[default]
+    Nothing,
+    Window(Windows<Amounts>),
+    Bucket {
+        at: Nanos,
+        lack: [Ticks; COUNTED],
+    },
+}
+
+impl Tally {
+    pub fn new(moment: Moment<'_>) -> Self {
+        match moment.schedule {
+            Schedule::Timeless => Self::Nothing,
+            Schedule::Bucket(_) => Self::Bucket { at: moment.now, lack: Default::default() },
+            _ => Self::Window(Windows { start: moment.span.start, ..Windows::default() }),
+        }
+    }
+
+    /// Lets time pass, and says whether a new window has begun.
+    #[inline]
+    pub fn advance(&mut self, moment: Moment<'_>) -> bool {
+        match self {
+            Self::Nothing => false,
+            Self::Window(windows) => windows.roll(moment.span),
+            Self::Bucket { at, lack } => {
+                let elapsed = moment.now.saturating_sub(std::mem::replace(at, moment.now));
+                for (lack, dimension) in lack.iter_mut().zip(Dimension::COUNTED) {
+                    let refill = moment.refill(dimension);
+                    // With no cap there is no pace to refill at, so nothing is counted.
+                    *lack =
+                        lack.minus(if refill.units == 0 { *lack } else { refill.during(elapsed) });
+                }
+                false
+            }
+        }
+    }
+
+    /// Adds use that happened at `at`.
+    #[inline]
+    pub fn charge(&mut self, amounts: Amounts, at: Nanos, moment: Moment<'_>) {
+        self.change(amounts, at, moment, |count, more| count + more, Ticks::plus);
+    }
+
+    /// Takes back use that was charged at `at`, as far as it still counts.
+    pub fn refund(&mut self, amounts: Amounts, at: Nanos, moment: Moment<'_>) {
+        self.change(amounts, at, moment, |count, less| count - less, Ticks::minus);
+    }
+
+    #[inline]
+    fn change(
+        &mut self,
+        amounts: Amounts,
+        at: Nanos,
+        moment: Moment<'_>,
+        in_window: impl Fn(Amounts, Amounts) -> Amounts,
+        in_bucket: impl Fn(Ticks, Ticks) -> Ticks,
+    ) {
+        match self {
+            Self::Window(Windows { current, .. }) if at >= moment.span.start => {
+                *current = in_window(*current, amounts);
+            }
+            Self::Window(Windows { previous, .. }) if at >= moment.span.previous_start => {
+                *previous = in_window(*previous, amounts);
+            }
+            Self::Window(_) | Self::Nothing => {}
+            Self::Bucket { lack, .. } => {
+                for (lack, dimension) in lack.iter_mut().zip(Dimension::COUNTED) {
+                    let refill = moment.refill(dimension);
+                    if refill.units > 0 {
+                        *lack = in_bucket(*lack, refill.ticks(amounts[dimension]));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds a tally that was saved at some other time.
+    pub fn add(&mut self, mut other: Self, moment: Moment<'_>) {
+        if let Self::Window(ahead) = &mut other
+            && ahead.start == moment.span.end
+        {
+            // A peer whose clock is a moment ahead has already closed this window.
+            ahead.current += std::mem::take(&mut ahead.previous);
+        }
+        other.advance(moment);
+        match (self, other) {
+            (Self::Window(own), Self::Window(other)) => {
+                own.current += other.current;
+                own.previous += other.previous;
+            }
+            (Self::Bucket { lack, .. }, Self::Bucket { lack: other, .. }) => {
+                *lack = std::array::from_fn(|index| lack[index].plus(other[index]));
+            }
+            _ => {}
+        }
+    }
+
+    /// What counts against a cap now.
+    #[inline]
+    pub fn used(&self, dimension: Dimension, moment: Moment<'_>) -> u64 {
+        match self {
+            Self::Nothing => 0,
+            Self::Window(windows) if moment.slides() => {
+                let remainder = moment.span.remainder(windows.previous[dimension], moment.now);
+                remainder.saturating_add(windows.current[dimension])
+            }
+            Self::Window(windows) => windows.current[dimension],
+            Self::Bucket { lack, .. } => moment.refill(dimension).used(lack[dimension.index()]),
+        }
+    }
+
+    /// How long until `amount` more can have passed. That is exact if it fits the cap at once, and
+    /// otherwise never too long.
+    pub fn wait(&self, amount: u64, cap: Cap, moment: Moment<'_>) -> Nanos {
+        let Cap { dimension, capacity } = cap;
+        let Moment { now, span, .. } = moment;
+        let windows = match self {
+            Self::Nothing => return 0,
+            Self::Window(windows) => windows,
+            Self::Bucket { lack, .. } => {
+                return moment.refill(dimension).wait(lack[dimension.index()], amount, capacity);
+            }
+        };
+        let (previous, current) = (windows.previous[dimension], windows.current[dimension]);
+        let fits_at = match capacity.checked_sub(amount) {
+            Some(allowed) if moment.slides() => span.slides_to(allowed, previous, current),
+            _ => match (current.min(capacity).saturating_add(amount)).div_ceil(capacity) {
+                0 | 1 => now,
+                needed => span.end.saturating_add((needed - 2).saturating_mul(span.len())),
+            },
+        };
+        fits_at.saturating_sub(now)
+    }
+
+    /// How long until the window ends, or the bucket is full again after `more` was taken.
+    #[inline]
+    pub fn reset_after(&self, dimension: Dimension, more: u64, moment: Moment<'_>) -> Nanos {
+        match self {
+            Self::Nothing => 0,
+            Self::Window(_) => moment.span.end.saturating_sub(moment.now),
+            Self::Bucket { lack, .. } => {
+                moment.refill(dimension).wait(lack[dimension.index()], more, 0)
+            }
+        }
+    }
+
+    /// When all that it holds will have rolled out or refilled.
+    pub fn empty_at(&self, moment: Moment<'_>) -> Nanos {
+        match self {
+            // A calendar window too is kept through the next, which shows it as the previous total.
+            Self::Window(windows) if !windows.current.is_zero() => moment.span.next_end,
+            Self::Window(windows) if !windows.previous.is_zero() => moment.span.end,
+            Self::Window(_) | Self::Nothing => moment.now,
+            Self::Bucket { .. } => {
+                let waits =
+                    Dimension::COUNTED.map(|dimension| self.reset_after(dimension, 0, moment));
+                moment.now.saturating_add(waits.into_iter().max().unwrap_or(0))
+            }
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! The engine: rules and their counters, behind one admission.
+
+mod admit;
+mod judge;
+mod pending;
+mod queue;
+mod report;
+mod settle;
+mod sync;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::books::{Books, CounterId, Place};
+use crate::matching::{Matches, Purpose, Query, RuleIndex};
+use crate::{
+    Amounts, Dimension, Headers, InputError, Nanos, Policy, RecentRefusal, Refusal, Rule, RuleId,
+    Stats, Usage,
+};
+use queue::Waiters;
+pub use sync::Exchange;
+
+/// Rules and their counters.
+///
+/// Time is an argument, and nothing here blocks or performs I/O. A request that must wait gets a
+/// [`Ticket`], whose answer comes from [`poll_decided`](Self::poll_decided) after some later call.
+///
+/// ```
+/// use tokenweir_core::{Ledger, Period, Policy, Request, Rule, RuleSpec, Subjects, Usage};
+///
+/// let mut ledger = Ledger::new(Policy::default());
+/// let rule = Rule::new(RuleSpec::user_path("/team").per(Period::MINUTE).max_tokens(100))?;
+/// ledger.set_rule(rule.into(), 0, 0);
+///
+/// let request = Request::new(Subjects::user_path("/team/alice")).tokens(10, 50);
+/// let grant = ledger.try_acquire(&request, 0)?;
+/// assert!(ledger.try_acquire(&request, 0).is_err(), "60 of the 100 are held");
+/// ledger.settle(grant, &Usage::tokens(10, 15), 0);
+/// assert!(ledger.try_acquire(&request, 0).is_ok(), "25 are used");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Default)]
+pub struct Ledger {
+    books: Books,
+    index: RuleIndex,
+    census: Census,
+    waiters: Waiters,
+    stats: Stats,
+    recent_refusals: VecDeque<RecentRefusal>,
+    scratch: String,
+}
+
+/// The answer to a request that may wait.
+#[derive(Debug)]
+#[must_use]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each admission an allocation")]
+pub enum Admission {
+    /// It did not have to.
+    Decided(Result<Grant, Refusal>),
+    /// The answer will come from [`Ledger::poll_decided`].
+    Waiting(Ticket),
+}
+
+/// A waiting request's place in the order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(u64);
+
+/// An admitted request. It keeps its slots and holds until it is given to [`Ledger::settle`].
+#[derive(Debug, Default)]
+#[must_use]
+pub struct Grant {
+    counters: CounterIds,
+    hold: Amounts,
+    abandoned: Usage,
+    headers: Headers,
+    needs_settling: bool,
+}
+
+type CounterIds = SmallVec<[CounterId; 6]>;
+type Places<'a> = SmallVec<[Place<'a>; 8]>;
+
+impl Grant {
+    /// What the matching rules had left once it was admitted.
+    pub fn headers(&self) -> Headers {
+        self.headers
+    }
+
+    /// Whether any matching rule caps tokens, cost or concurrency.
+    pub fn needs_settling(&self) -> bool {
+        self.needs_settling
+    }
+
+    /// What to settle it with if nobody says what it used.
+    pub fn abandoned(&self) -> Usage {
+        self.abandoned
+    }
+}
+
+/// How many rules there are of the kinds that callers ask about.
+#[derive(Debug, Default)]
+struct Census {
+    token_rules: isize,
+    cost_rules: isize,
+    plans: BTreeMap<String, isize>,
+}
+
+impl Census {
+    fn count(&mut self, rule: &Rule, change: isize) {
+        let caps = |dimension: &Dimension| rule.caps(*dimension);
+        let caps_tokens = Dimension::COUNTED.into_iter().filter(caps).any(Dimension::is_tokens);
+        self.token_rules += change * isize::from(caps_tokens);
+        self.cost_rules += change * isize::from(rule.caps(Dimension::Cost));
+        for plan in rule.spec().plans.keys() {
+            *self.plans.entry(plan.to_ascii_lowercase()).or_default() += change;
+        }
+        if change < 0 && !rule.spec().plans.is_empty() {
+            self.plans.retain(|_, rules| *rules > 0);
+        }
+    }
+}
+
+impl Ledger {
+    /// A ledger with no rules.
+    pub fn new(policy: Policy) -> Self {
+        let mut ledger = Self::default();
+        ledger.set_policy(policy);
+        ledger
+    }
+
+    /// Changes the settings that apply to all rules.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.books.policy = policy;
+        self.books.cluster.tolerance = policy.tolerance;
+    }
+
+    /// Adds a rule, or replaces the one with its id. The counts stay if `epoch` and the rule's
+    /// shape do, and slots and holds stay in any case.
+    pub fn set_rule(&mut self, rule: Arc<Rule>, epoch: u64, now: Nanos) {
+        self.advance(now);
+        let slot = match self.books.slot_of(rule.id()) {
+            Some(slot) => {
+                self.unlist(slot);
+                self.books.edit_rule(slot, Arc::clone(&rule), epoch);
+                slot
+            }
+            None => self.books.add_rule(Arc::clone(&rule), epoch),
+        };
+        self.census.count(&rule, 1);
+        self.index.insert(slot, rule);
+        self.waiters.stir_all();
+    }
+
+    /// Deletes a rule. Dropping what is returned frees its counters, which can take a while.
+    pub fn remove_rule(&mut self, id: RuleId) -> Option<impl Send + use<>> {
+        let slot = self.books.slot_of(id)?;
+        self.unlist(slot);
+        self.waiters.stir_all();
+        Some(self.books.remove_rule(slot))
+    }
+
+    /// Gives one counter of a rule a new epoch, unless it has this `salt` already.
+    pub fn reset_child(&mut self, id: RuleId, key: &str, salt: u64, now: Nanos) {
+        self.advance(now);
+        if let Some(slot) = self.books.slot_of(id) {
+            self.books.reset_child(slot, key, salt);
+            self.waiters.stir_all();
+        }
+    }
+
+    /// Whether any rule caps tokens.
+    pub fn has_token_rules(&self) -> bool {
+        self.census.token_rules > 0
+    }
+
+    /// Whether any rule caps cost.
+    pub fn has_cost_rules(&self) -> bool {
+        self.census.cost_rules > 0
+    }
+
+    /// Whether any rule names this plan.
+    pub fn has_plan(&self, name: &str) -> bool {
+        self.census.plans.contains_key(name)
+            || self.census.plans.contains_key(&name.to_ascii_lowercase())
+    }
+
+    /// Takes one short step of dropping idle counters. Returns whether more is due.
+    pub fn sweep(&mut self, now: Nanos) -> bool {
+        self.advance(now);
+        self.books.sweep()
+    }
+
+    fn unlist(&mut self, slot: usize) {
+        let rule = self.books.rule(slot);
+        self.census.count(rule, -1);
+        self.index.remove(slot, rule);
+    }
+
+    /// Threads read the clock before they take their turn, so time may seem to go back a little.
+    #[inline]
+    fn advance(&mut self, now: Nanos) {
+        self.books.now = self.books.now.max(now);
+        if self.books.cluster.is_out_of_touch(self.books.now) {
+            self.store_failed();
+        }
+    }
+
+    #[inline]
+    fn check_plan(&self, query: &Query<'_>) -> Result<(), InputError> {
+        match query.plan {
+            Some(plan) if !self.has_plan(plan) => {
+                Err(InputError::new("plan", format!("no rule names the plan {plan:.60?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds the counter of each rule that matches.
+    #[inline]
+    fn locate<'a>(&mut self, query: &'a Query<'_>, purpose: Purpose, places: &mut Places<'a>) {
+        let mut matches = Matches::new();
+        self.index.find(query, purpose, &mut self.scratch, &mut matches);
+        for found in &matches {
+            places.push(self.books.locate(found.rule.slot, found.key));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What a caller asks for.
+
+use std::time::Duration;
+
+use crate::{Amounts, Subjects, Usage};
+
+/// A request for admission.
+///
+/// ```
+/// use tokenweir_core::{Request, Subjects};
+///
+/// let request = Request::new(Subjects::user_path("/team/alice")).tokens(1_200, 4_096);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Request<'a> {
+    /// Who it is from and what it is for.
+    pub subjects: Subjects<'a>,
+    /// What it is expected to use.
+    pub estimate: Estimate,
+    /// How long it may wait for room instead of being refused.
+    pub max_wait: Duration,
+    /// How long it may wait when only other requests' holds are in its way, if that is longer.
+    pub max_wait_for_holds: Duration,
+}
+
+/// What a request is expected to use. It is held until the request settles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Estimate {
+    /// How many requests it counts as. Zero only checks that one would fit.
+    pub requests: u64,
+    /// The input tokens.
+    pub input_tokens: u64,
+    /// The most output tokens that it can produce.
+    pub max_output_tokens: u64,
+    /// The cost of the input in nano-dollars. `None` says that the model has no price, which a
+    /// cost rule refuses.
+    pub input_cost: Option<u64>,
+    /// The most that the output can cost, in nano-dollars.
+    pub max_output_cost: u64,
+}
+
+impl Default for Estimate {
+    fn default() -> Self {
+        Self {
+            requests: 1,
+            input_tokens: 0,
+            max_output_tokens: 0,
+            input_cost: Some(0),
+            max_output_cost: 0,
+        }
+    }
+}
+
+impl Estimate {
+    /// What a request is charged if it never settles: the provider probably saw its input.
+    pub fn abandoned(&self) -> Usage {
+        Usage::tokens(self.input_tokens, 0).costing(self.input_cost.unwrap_or(0))
+    }
+
+    /// What the request uses for certain.
+    #[inline]
+    pub(crate) fn least(&self) -> Amounts {
+        Usage { requests: self.requests, ..self.abandoned() }.amounts(true)
+    }
+
+    /// What it may use beyond that.
+    #[inline]
+    pub(crate) fn bound(&self) -> Amounts {
+        Usage::tokens(0, self.max_output_tokens).costing(self.max_output_cost).amounts(true)
+    }
+}
+
+impl<'a> Request<'a> {
+    /// One request, with no estimate, that does not wait.
+    pub fn new(subjects: Subjects<'a>) -> Self {
+        let (max_wait, max_wait_for_holds) = (Duration::ZERO, Duration::ZERO);
+        Self { subjects, estimate: Estimate::default(), max_wait, max_wait_for_holds }
+    }
+
+    /// Sets the estimate of the input, and the bound on the output.
+    #[must_use]
+    pub fn tokens(self, input_tokens: u64, max_output_tokens: u64) -> Self {
+        Self { estimate: Estimate { input_tokens, max_output_tokens, ..self.estimate }, ..self }
+    }
+
+    /// Sets what the input costs and the most that the output can, in nano-dollars.
+    #[must_use]
+    pub fn cost(self, input_cost: u64, max_output_cost: u64) -> Self {
+        let estimate = Estimate { input_cost: Some(input_cost), max_output_cost, ..self.estimate };
+        Self { estimate, ..self }
+    }
+
+    /// Lets the request wait its turn for this long.
+    #[must_use]
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        Self { max_wait, ..self }
+    }
+}
+
+impl<'a> From<Subjects<'a>> for Request<'a> {
+    fn from(subjects: Subjects<'a>) -> Self {
+        Self::new(subjects)
+    }
+}

@@ -1,0 +1,221 @@
+//! A rule as people write it.
+
+use std::collections::BTreeMap;
+use std::ops::Not;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::scalar::{self, keywords};
+use super::{Period, Tolerance};
+
+keywords! {
+    /// What a rule's subject names.
+    Scope, "scope" {
+        /// A path and everything below it.
+        UserPath = "user_path" | "",
+        /// A provider.
+        Provider = "provider",
+        /// A model, on one provider or on any.
+        Model = "model",
+        /// A kind of request, counted for each caller.
+        Category = "category",
+    }
+}
+
+keywords! {
+    /// How use fades over a rule's period.
+    Window, "window" {
+        /// This period's count, plus a shrinking share of the last one's.
+        Sliding = "sliding",
+        /// A bucket that refills evenly.
+        Bucket = "bucket",
+        /// Everything since the start of the day, week or month.
+        Calendar = "calendar",
+    }
+}
+
+keywords! {
+    /// Where a rule came from.
+    Source, "source" {
+        /// The config, whose next loading replaces it.
+        Config = "config",
+        /// An edit through the API, which wins over the config.
+        Manual = "manual",
+    }
+}
+
+/// A rule as it is written in a config, the API or code. [`Rule::new`](super::Rule::new) checks it.
+///
+/// ```
+/// use tokenweir_core::{Period, RuleSpec};
+///
+/// let each_member = RuleSpec::user_path("/team").per_child().per(Period::MINUTE).max_requests(20);
+/// let trial = RuleSpec { shadow: true, ..each_member.clone().named("trial").max_requests(10) };
+/// ```
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuleSpec {
+    /// Set in answers. If it is sent back, it must be this rule's.
+    pub id: Option<String>,
+    /// A path and everything below it. A `*` segment stands for any, each with its own counters.
+    pub user_path: Option<String>,
+    /// A provider, in any letter case.
+    pub provider: Option<String>,
+    /// `model` or `provider/model`, in any letter case. It may end in `*`.
+    pub model: Option<String>,
+    /// A kind of request, counted for each caller.
+    pub category: Option<String>,
+    /// With `subject`, another way to write one of the four fields above.
+    pub scope: Option<Scope>,
+    /// The path or name, as it was written.
+    pub subject: Option<String>,
+    /// The spelling to show, where `subject` is in lower case.
+    pub subject_display: Option<String>,
+    /// Tells apart rules that share a subject and a period.
+    pub name: Option<String>,
+    /// Counts each direct child of the path by itself.
+    pub per_child: bool,
+    /// What the caps are counted over.
+    pub period: Option<Period>,
+    /// Another way to write `period`. Zero is `concurrent`.
+    pub period_seconds: Option<u64>,
+    /// Sliding by default, but calendar for a week, a month or a rule with a time zone.
+    pub window: Option<Window>,
+    /// The IANA zone of a calendar window. The default is UTC.
+    pub time_zone: Option<String>,
+    /// Caps requests in the period, or in flight.
+    pub max_requests: Option<u64>,
+    /// Caps input and output tokens together.
+    pub max_tokens: Option<u64>,
+    /// Caps input tokens.
+    pub max_input_tokens: Option<u64>,
+    /// Caps output tokens.
+    pub max_output_tokens: Option<u64>,
+    /// Caps spending, in US dollars.
+    pub max_cost: Option<f64>,
+    /// A bucket's capacity in requests, or in tokens if that is its only cap.
+    pub burst: Option<u64>,
+    /// Other caps on the same counters, for requests that carry the plan's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub plans: BTreeMap<String, Caps>,
+    /// False leaves cache reads out of the token caps.
+    pub count_cached: Option<bool>,
+    /// Narrows a path or category rule to these models.
+    #[serde(deserialize_with = "scalar::names", skip_serializing_if = "Vec::is_empty")]
+    pub only_model: Vec<String>,
+    /// Narrows a path or category rule to these providers.
+    #[serde(deserialize_with = "scalar::names", skip_serializing_if = "Vec::is_empty")]
+    pub only_provider: Vec<String>,
+    /// Exempts this path from its parent's template of the same period and name.
+    #[serde(rename = "override", skip_serializing_if = "Not::not")]
+    pub overrides: bool,
+    /// Counts, and reports what it would have refused, but changes no answer.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub shadow: bool,
+    /// Refuses every request that matches. It takes no period and no cap.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub deny: bool,
+    /// How far several instances may together pass this rule's caps.
+    pub tolerance: Option<Tolerance>,
+    /// When a manual rule ends, and the config rule that it covered applies again.
+    pub expires_at: Option<Timestamp>,
+    /// Set in answers, and ignored when sent back.
+    pub source: Option<Source>,
+    /// Set in answers, and ignored when sent back.
+    pub created_at: Option<Timestamp>,
+    /// Set in answers, and ignored when sent back.
+    pub updated_at: Option<Timestamp>,
+}
+
+/// The caps of a plan. Those that it leaves out are the rule's own.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Caps {
+    /// Caps requests in the period, or in flight.
+    pub max_requests: Option<u64>,
+    /// Caps input and output tokens together.
+    pub max_tokens: Option<u64>,
+    /// Caps input tokens.
+    pub max_input_tokens: Option<u64>,
+    /// Caps output tokens.
+    pub max_output_tokens: Option<u64>,
+    /// Caps spending, in US dollars.
+    pub max_cost: Option<f64>,
+    /// A bucket's capacity.
+    pub burst: Option<u64>,
+}
+
+macro_rules! setters {
+    ($($method:ident($type:ty) sets $field:ident;)+) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](Self#structfield.", stringify!($field), ").")]
+        #[must_use]
+        pub fn $method(self, $field: $type) -> Self {
+            Self { $field: Some($field.into()), ..self }
+        }
+    )+};
+}
+
+impl RuleSpec {
+    /// A rule for a path and everything below it.
+    pub fn user_path(path: impl Into<String>) -> Self {
+        Self { user_path: Some(path.into()), ..Self::default() }
+    }
+
+    /// A rule for a provider.
+    pub fn provider(name: impl Into<String>) -> Self {
+        Self { provider: Some(name.into()), ..Self::default() }
+    }
+
+    /// A rule for a model.
+    pub fn model(name: impl Into<String>) -> Self {
+        Self { model: Some(name.into()), ..Self::default() }
+    }
+
+    /// A rule for each caller of a category.
+    pub fn category(name: impl Into<String>) -> Self {
+        Self { category: Some(name.into()), ..Self::default() }
+    }
+
+    /// Counts each direct child of the path by itself.
+    #[must_use]
+    pub fn per_child(self) -> Self {
+        Self { per_child: true, ..self }
+    }
+
+    setters! {
+        named(&str) sets name;
+        per(Period) sets period;
+        window(Window) sets window;
+        time_zone(&str) sets time_zone;
+        max_requests(u64) sets max_requests;
+        max_tokens(u64) sets max_tokens;
+        max_input_tokens(u64) sets max_input_tokens;
+        max_output_tokens(u64) sets max_output_tokens;
+        max_cost(f64) sets max_cost;
+        burst(u64) sets burst;
+        tolerance(Tolerance) sets tolerance;
+    }
+
+    /// The caps of requests with no plan.
+    pub(super) fn caps(&self) -> Caps {
+        let &Self { max_requests, max_tokens, max_input_tokens, max_output_tokens, .. } = self;
+        let &Self { max_cost, burst, .. } = self;
+        Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, max_cost, burst }
+    }
+}
+
+impl Caps {
+    pub(super) fn or(self, base: Self) -> Self {
+        Self {
+            max_requests: self.max_requests.or(base.max_requests),
+            max_tokens: self.max_tokens.or(base.max_tokens),
+            max_input_tokens: self.max_input_tokens.or(base.max_input_tokens),
+            max_output_tokens: self.max_output_tokens.or(base.max_output_tokens),
+            max_cost: self.max_cost.or(base.max_cost),
+            burst: self.burst.or(base.burst),
+        }
+    }
+}
