@@ -87,3 +87,25 @@ async fn postgres_does_not_fall_back_when_tls_is_required() {
     let Some(server) = Server::start(Kind::Postgres) else { return };
     assert_refused(&format!("{}?sslmode=require", server.fresh_url()), "not support tls").await;
 }
+
+#[tokio::test]
+async fn postgres_may_present_the_trusted_certificate_itself() {
+    let options = Options { password: None, tls: true };
+    let Some(mut server) = Server::start_with(Kind::Postgres, options) else { return };
+    let url = server.fresh_url();
+    let authority = server.authority().unwrap().to_owned();
+    for extension in ["crt", "key"] {
+        let contents = std::fs::read(authority.with_extension(extension)).unwrap();
+        std::fs::write(authority.with_file_name("server").with_extension(extension), contents)
+            .unwrap();
+    }
+    server.restart();
+    assert_refused(&url, "not valid for name").await;
+    let url = url.replace("verify-full", "verify-ca");
+    fill(&open(&url).await).await;
+
+    let folder = TempDir::new().unwrap();
+    let stranger = Certificates::create(folder.path());
+    let url = url.replace(text(&authority), text(&stranger.authority));
+    assert_refused(&url, "invalid peer certificate").await;
+}
