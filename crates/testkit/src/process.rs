@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 /// A running program and its children. They are killed when it is dropped.
 #[derive(Debug)]
@@ -21,12 +21,22 @@ impl Process {
 
     /// Suspends it, so that its connections stay open and get no answer.
     pub fn freeze(&mut self) {
-        self.signal_all(Signal::STOP);
+        if self.is_running() {
+            let pid = Pid::from_child(&self.0);
+            send(pid, Signal::STOP);
+            // Its threads run on for a moment after the signal is sent.
+            let halted = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            let _ = waitid(WaitId::Pid(pid), halted);
+            self.children().into_iter().for_each(|child| send(child, Signal::STOP));
+        }
     }
 
     /// Lets it run again.
     pub fn thaw(&mut self) {
-        self.signal_all(Signal::CONT);
+        if self.is_running() {
+            self.children().into_iter().for_each(|child| send(child, Signal::CONT));
+            send(Pid::from_child(&self.0), Signal::CONT);
+        }
     }
 
     /// Ends it with no warning.
@@ -53,13 +63,6 @@ impl Process {
     /// Tells whether it has yet to end.
     pub fn is_running(&mut self) -> bool {
         matches!(self.0.try_wait(), Ok(None))
-    }
-
-    fn signal_all(&mut self, signal: Signal) {
-        if self.is_running() {
-            send(Pid::from_child(&self.0), signal);
-            self.children().into_iter().for_each(|child| send(child, signal));
-        }
     }
 
     /// Each of PostgreSQL's children leads a session of its own, so no process group holds them.
