@@ -1,4 +1,54 @@
-//! Rate limits and budgets for AI traffic.
+//! Rate limits and budgets for AI traffic, on one instance or many.
+//!
+//! | To limit | Use | Needs |
+//! |---|---|---|
+//! | Calls by any key, in one process | [`Limiter`] | Nothing |
+//! | Each caller's API, database, AI and upload calls, and AI tokens by the day | [`CallerLimiter`] | Nothing |
+//! | Requests, tokens, concurrency and spend by team, user, provider and model, across restarts and instances | `Service` | Tokio, and a store's feature |
+//!
+//! ```
+//! use tokenweir::{Limiter, Quota};
+//!
+//! let limiter = Limiter::<String>::new(Quota::per_minute(2));
+//! assert!(limiter.allow("alice").is_ok());
+//! assert!(limiter.allow("alice").is_ok());
+//! let refused = limiter.allow("alice").unwrap_err();
+//! assert_eq!(refused.to_string(), "rate limit exceeded; retry in 30s");
+//! ```
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `service` | `Service`, the `Store` trait and a store in memory |
+//! | `sqlite`, `postgres`, `mongodb`, `redis` | That store, and `service` |
 
+#![warn(missing_docs)]
+
+mod caller;
+mod clock;
+mod limiter;
+#[cfg(feature = "service")]
+mod service;
+mod sharded;
 #[cfg(feature = "service")]
 pub mod store;
+
+pub use caller::{CallerLimiter, CallerLimits, Category, caller_key};
+pub use clock::{Clock, ManualClock};
+pub use limiter::{Limiter, LimiterOptions, Quota, Throttled};
+#[cfg(feature = "service")]
+pub use service::{
+    Error, Lease, MAX_LEASE, MAX_RULES, Options, Reservation, Service, UsageEntry, UsageLogger,
+    UsageTap, check_rules,
+};
+pub use tokenweir_core::{
+    Amounts, Caps, Cause, ClusterStatus, DEFAULT_MAX_KEYS, Dimension, Estimate, Exceeded, Headers,
+    Headroom, Health, InputError, MAX_COUNT, MAX_NAME_BYTES, MAX_PATH_BYTES, NANOS_PER_DOLLAR,
+    Nanos, OnStoreOutage, OwnedSubjects, PeerStatus, Period, Policy, RecentRefusal, Refusal,
+    Request, Rule, RuleId, RuleSpec, RuleStats, SECOND, Scope, Source, Stats, Status, Subjects,
+    Tolerance, Unmatched, Usage, Window, address_key, dollars, from_timestamp, nano_dollars, nanos,
+    normalize_subject, normalize_user_path, retry_after_seconds, to_timestamp, user_key,
+};

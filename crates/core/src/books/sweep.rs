@@ -115,13 +115,11 @@ impl Counter {
         if !view.held.is_zero() {
             return (Worth::Kept, 0);
         }
-        let shares = terms
-            .rule
-            .limits(self.plan)
-            .caps
-            .iter()
-            .map(|cap| view.tally.used(cap.dimension, moment) as f64 / cap.capacity as f64);
-        let until = until.max(terms.now.saturating_add(run_life.saturating_mul(2)));
-        (Worth::of_share(shares.fold(0.0, f64::max)), until)
+        let caps = terms.rule.limits(self.plan).caps.iter();
+        let worths =
+            caps.map(|cap| Worth::of_use(view.tally.used(cap.dimension, moment), cap.capacity));
+        let worth =
+            worths.fold(Worth::Spent(0.0), |most, worth| if worth > most { worth } else { most });
+        (worth, until.max(terms.now.saturating_add(run_life.saturating_mul(2))))
     }
 }

@@ -166,11 +166,11 @@ impl Cluster {
         ClusterStatus { writer, health, last_sync, outages, peers: self.roster.statuses() }
     }
 
-    /// The next beat, and what to tell the peers with it.
-    pub fn announce(&mut self, skew: i64) -> (u64, Announcement) {
+    /// The next record for the peers to see.
+    pub fn announce(&mut self, skew: i64) -> Sighting {
         self.beat += 1;
         self.has_news = false;
-        let announcement = Announcement {
+        let said = Announcement {
             incarnation: self.incarnation,
             seq: self.complete_seq(),
             closed: self.health == Health::Closed,
@@ -179,7 +179,7 @@ impl Cluster {
             seen: self.seen.clone(),
             silent: self.roster.silent(),
         };
-        (self.beat, announcement)
+        Sighting { writer: self.writer, beat: self.beat, said }
     }
 
     /// Takes the beat that the store held before `beat`. Returns true if it has lost data since.

@@ -99,8 +99,8 @@ impl Ledger {
     }
 
     /// Like [`acquire`](Self::acquire), for a request that moves on to another target. Counters
-    /// that `earlier` was charged to are not asked again. Give both grants to
-    /// [`hand_over`](Self::hand_over).
+    /// that `earlier` was charged to are not asked again. If it is admitted, settle `earlier` with
+    /// no usage.
     #[inline]
     pub fn acquire_beside(
         &mut self,

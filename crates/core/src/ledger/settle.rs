@@ -53,11 +53,6 @@ impl Ledger {
         outcome
     }
 
-    /// Replaces `grant` by the one that [`acquire_beside`](Self::acquire_beside) gave for it.
-    pub fn hand_over(&mut self, grant: &mut Grant, next: Grant, now: Nanos) {
-        self.settle(std::mem::replace(grant, next), &Usage::default(), now);
-    }
-
     /// Charges usage that had no reservation, even past a limit, to the window of `at`.
     pub fn record(
         &mut self,

@@ -72,11 +72,10 @@ impl Ledger {
         count
     }
 
-    /// Whether anything waits for an early sync that could be made now.
+    /// Whether anything waits for an early sync.
     #[inline]
     pub fn wants_early_sync(&self) -> bool {
         !(self.books.outbox.urgent.is_empty() && self.waiters.pending.is_empty())
-            && self.books.cluster.health.is_connected()
     }
 
     /// Begins an early sync. It must end before the next one begins.

@@ -30,10 +30,14 @@ pub enum Worth {
 }
 
 impl Worth {
-    /// The worth of an entry that has used this share of its limit. An exhausted one is kept, so
-    /// that no flood of keys can free its caller.
-    pub fn of_share(share: f64) -> Self {
-        if share >= 1.0 { Self::Kept } else { Self::Spent(share) }
+    /// The worth of an entry that has used this much of a limit. An exhausted one is kept, so that
+    /// no flood of keys can free its caller.
+    pub fn of_use(used: u64, limit: u64) -> Self {
+        match used {
+            0 => Self::Idle,
+            _ if used >= limit => Self::Kept,
+            _ => Self::Spent(used as f64 / limit as f64),
+        }
     }
 }
 

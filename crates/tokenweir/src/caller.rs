@@ -1,0 +1,223 @@
+//! Limits for each caller of an application: a bucket for each kind of call, and AI tokens by the day.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+use tokenweir_core::{
+    Nanos, Period, RuleSpec, SECOND, Span, Window, Windows, Worth, address_key, user_key,
+};
+
+use crate::sharded::Sharded;
+use crate::{Clock, Limiter, LimiterOptions, Quota, Throttled};
+
+const DAY: Nanos = 86_400 * SECOND;
+
+/// A kind of call, with a bucket of its own for each caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Category {
+    /// Every API request.
+    Api,
+    /// Database writes.
+    DbWrite,
+    /// AI calls: chat, images, embeddings.
+    Ai,
+    /// Warehouse queries.
+    Warehouse,
+    /// File uploads.
+    Upload,
+}
+
+impl Category {
+    /// Every category.
+    pub const ALL: [Self; 5] = [Self::Api, Self::DbWrite, Self::Ai, Self::Warehouse, Self::Upload];
+
+    /// Its name in rules and requests.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Api => "api",
+            Self::DbWrite => "db_write",
+            Self::Ai => "ai",
+            Self::Warehouse => "warehouse",
+            Self::Upload => "upload",
+        }
+    }
+}
+
+impl fmt::Display for Category {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// The key of a caller: that of the user if one is signed in, and otherwise that of the address.
+pub fn caller_key(user_id: Option<&str>, address: IpAddr) -> String {
+    user_id.filter(|id| !id.is_empty()).map_or_else(|| address_key(address), user_key)
+}
+
+/// What each caller may do. Zero or less means unlimited, which is the default.
+///
+/// This is also the `ratelimit` section of the server's config.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CallerLimits {
+    /// Allows everything, and counts nothing.
+    pub disabled: bool,
+    /// For [`Category::Api`].
+    pub api_per_minute: i64,
+    /// For [`Category::DbWrite`].
+    pub db_writes_per_minute: i64,
+    /// For [`Category::Ai`].
+    pub ai_per_minute: i64,
+    /// For [`Category::Warehouse`].
+    pub warehouse_per_minute: i64,
+    /// For [`Category::Upload`].
+    pub uploads_per_minute: i64,
+    /// AI tokens from one midnight UTC to the next.
+    pub ai_tokens_per_day: i64,
+}
+
+impl CallerLimits {
+    /// The calls a minute that are enforced for a category.
+    pub fn per_minute(&self, category: Category) -> Option<u64> {
+        self.enforced(match category {
+            Category::Api => self.api_per_minute,
+            Category::DbWrite => self.db_writes_per_minute,
+            Category::Ai => self.ai_per_minute,
+            Category::Warehouse => self.warehouse_per_minute,
+            Category::Upload => self.uploads_per_minute,
+        })
+    }
+
+    /// The AI tokens a day that are enforced.
+    pub fn tokens_per_day(&self) -> Option<u64> {
+        self.enforced(self.ai_tokens_per_day)
+    }
+
+    /// The same limits as category rules, which a service saves and shares.
+    pub fn rules(&self) -> Vec<RuleSpec> {
+        let rule = |category: Category, period, window| {
+            RuleSpec::category(category.as_str()).per(period).window(window)
+        };
+        let buckets = Category::ALL.into_iter().filter_map(|category| {
+            let limit = self.per_minute(category)?;
+            Some(rule(category, Period::MINUTE, Window::Bucket).max_requests(limit))
+        });
+        let daily = rule(Category::Ai, Period::DAY, Window::Calendar);
+        buckets.chain(self.tokens_per_day().map(|budget| daily.max_tokens(budget))).collect()
+    }
+
+    fn enforced(&self, limit: i64) -> Option<u64> {
+        u64::try_from(limit).ok().filter(|limit| *limit > 0 && !self.disabled)
+    }
+}
+
+/// Enforces [`CallerLimits`] in this process's memory. Threads may share it.
+///
+/// A caller may take a whole minute's calls at once, and then goes on at the sustained rate. With
+/// N processes a caller gets up to N times the limits; a `Service` holds one limit across them.
+///
+/// ```
+/// use tokenweir::{CallerLimiter, CallerLimits, Category, user_key};
+///
+/// let limits = CallerLimits { ai_per_minute: 20, ai_tokens_per_day: 1_000, ..Default::default() };
+/// let limiter = CallerLimiter::new(limits);
+/// let caller = user_key("42");
+///
+/// limiter.allow(Category::Ai, &caller)?;
+/// limiter.check_tokens(&caller)?;
+/// limiter.add_tokens(&caller, 350);
+/// # Ok::<(), tokenweir::Throttled>(())
+/// ```
+#[derive(Debug)]
+pub struct CallerLimiter {
+    limits: CallerLimits,
+    buckets: [Option<Limiter<CompactString>>; Category::ALL.len()],
+    tokens: Sharded<CompactString, Windows<u64>>,
+    clock: Clock,
+}
+
+impl CallerLimiter {
+    /// A limiter on the system's clock.
+    pub fn new(limits: CallerLimits) -> Self {
+        Self::with_options(limits, LimiterOptions::default())
+    }
+
+    /// A limiter with another clock, or another bound on the keys of each category and of the budget.
+    pub fn with_options(limits: CallerLimits, options: LimiterOptions) -> Self {
+        let buckets = Category::ALL.map(|category| {
+            let quota = Quota::per_minute(limits.per_minute(category)?);
+            Some(Limiter::with_options(quota, options.clone()))
+        });
+        Self { limits, buckets, tokens: Sharded::new(options.max_keys, DAY), clock: options.clock }
+    }
+
+    /// False if the limits are disabled.
+    pub fn enabled(&self) -> bool {
+        !self.limits.disabled
+    }
+
+    /// The calls a minute that are enforced for a category.
+    pub fn limit(&self, category: Category) -> Option<u64> {
+        self.limits.per_minute(category)
+    }
+
+    /// Takes one call from the caller's bucket for this category.
+    #[inline]
+    pub fn allow(&self, category: Category, key: &str) -> Result<(), Throttled> {
+        self.buckets[category as usize].as_ref().map_or(Ok(()), |buckets| buckets.allow(key))
+    }
+
+    /// How many calls the caller could make now, if the category is limited.
+    pub fn remaining(&self, category: Category, key: &str) -> Option<u64> {
+        self.buckets[category as usize].as_ref().map(|buckets| buckets.remaining(key))
+    }
+
+    /// How many callers have a bucket for this category that is not full.
+    pub fn tracked(&self, category: Category) -> usize {
+        self.buckets[category as usize].as_ref().map_or(0, Limiter::tracked)
+    }
+
+    /// Whether the caller has AI tokens left today. If not, the wait is until midnight UTC.
+    pub fn check_tokens(&self, key: &str) -> Result<(), Throttled> {
+        match (self.limits.tokens_per_day(), self.spend(key, 0)) {
+            (Some(budget), (used, left_of_day)) if used >= budget => {
+                Err(Throttled::RetryAfter(Duration::from_nanos(left_of_day)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts AI tokens that the caller has used, even past the budget.
+    pub fn add_tokens(&self, key: &str, tokens: u64) {
+        if self.enabled() {
+            self.spend(key, tokens);
+        }
+    }
+
+    /// The AI tokens that the caller has used today.
+    pub fn tokens_used(&self, key: &str) -> u64 {
+        self.spend(key, 0).0
+    }
+
+    /// Returns today's total and the time left of today.
+    fn spend(&self, key: &str, tokens: u64) -> (u64, Nanos) {
+        let now = self.clock.now();
+        let (today, budget) = (Span::aligned(now, DAY), self.limits.tokens_per_day());
+        let worth = |days: &Windows<u64>| {
+            let used = if days.start < today.start { 0 } else { days.current };
+            Worth::of_use(used, budget.unwrap_or(u64::MAX))
+        };
+        let used = self.tokens.update(key, now, worth, |days| {
+            // A thread that read the clock just before midnight must not turn the day back.
+            if days.start < today.start {
+                days.roll(&today);
+            }
+            days.current = days.current.saturating_add(tokens);
+            days.current
+        });
+        (used, today.end - now)
+    }
+}

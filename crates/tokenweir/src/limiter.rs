@@ -1,0 +1,184 @@
+//! A token bucket for each key.
+
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::time::Duration;
+
+use tokenweir_core::{DEFAULT_MAX_KEYS, Nanos, Refill, Ticks, Worth, nanos, retry_after_seconds};
+
+use crate::Clock;
+use crate::sharded::Sharded;
+
+/// A sustained rate, and how much of it may be taken at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    refill: Refill,
+    burst: u64,
+}
+
+impl Quota {
+    /// So many units in each period, all of which may be taken at once.
+    pub fn new(units: u64, period: Duration) -> Self {
+        Self { refill: Refill { units, period: nanos(period).max(1) }, burst: units }
+    }
+
+    /// So many units a second.
+    pub fn per_second(units: u64) -> Self {
+        Self::new(units, Duration::from_secs(1))
+    }
+
+    /// So many units a minute.
+    pub fn per_minute(units: u64) -> Self {
+        Self::new(units, Duration::from_mins(1))
+    }
+
+    /// So many units an hour.
+    pub fn per_hour(units: u64) -> Self {
+        Self::new(units, Duration::from_hours(1))
+    }
+
+    /// Sets how many units may be taken at once.
+    #[must_use]
+    pub fn burst(self, burst: u64) -> Self {
+        Self { burst, ..self }
+    }
+}
+
+/// Why a call was not allowed. It took nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Throttled {
+    /// The same call is allowed after this long, if no other comes first.
+    #[error("rate limit exceeded; retry in {}s", retry_after_seconds(*.0))]
+    RetryAfter(Duration),
+    /// The call is larger than the burst, so it can never be allowed.
+    #[error("the call is larger than the limit of {burst}, so it can never fit")]
+    TooLarge {
+        /// The most that can be taken at once.
+        burst: u64,
+    },
+}
+
+impl Throttled {
+    /// How long to wait, unless waiting cannot help.
+    pub fn retry_after(self) -> Option<Duration> {
+        match self {
+            Self::RetryAfter(wait) => Some(wait),
+            Self::TooLarge { .. } => None,
+        }
+    }
+}
+
+/// How a limiter keeps time and bounds its memory.
+#[derive(Clone, Debug)]
+pub struct LimiterOptions {
+    /// Where time comes from.
+    pub clock: Clock,
+    /// The most keys that are tracked, 2^20 by default. Beyond that, idle keys go first and then
+    /// the least spent. An exhausted key never goes; if none can, a new key passes untracked.
+    pub max_keys: usize,
+}
+
+impl Default for LimiterOptions {
+    fn default() -> Self {
+        Self { clock: Clock::system(), max_keys: DEFAULT_MAX_KEYS }
+    }
+}
+
+/// A token bucket for each key, in this process's memory. Threads may share it.
+///
+/// A bucket that has refilled is the same as a new one, and is dropped as other calls pass by.
+///
+/// ```
+/// use tokenweir::{Limiter, Quota};
+///
+/// let limiter = Limiter::<String>::new(Quota::per_hour(100).burst(10));
+/// assert!(limiter.allow("alice").is_ok());
+/// assert!(limiter.allow_n("alice", 9).is_ok());
+/// assert!(limiter.allow("alice").is_err());
+/// assert_eq!(limiter.remaining("bob"), 10);
+/// ```
+#[derive(Debug)]
+pub struct Limiter<K> {
+    quota: Quota,
+    clock: Clock,
+    /// When each bucket is full again, on a scale where time is the refill since the epoch.
+    full_at: Sharded<K, Ticks>,
+}
+
+impl<K: Hash + Eq> Limiter<K> {
+    /// A limiter on the system's clock.
+    pub fn new(quota: Quota) -> Self {
+        Self::with_options(quota, LimiterOptions::default())
+    }
+
+    /// A limiter with another clock or bound.
+    pub fn with_options(quota: Quota, LimiterOptions { clock, max_keys }: LimiterOptions) -> Self {
+        let time_to_fill = quota.refill.time_for(quota.refill.ticks(quota.burst));
+        Self { quota, clock, full_at: Sharded::new(max_keys, time_to_fill) }
+    }
+
+    /// The quota of each key.
+    pub fn quota(&self) -> Quota {
+        self.quota
+    }
+
+    /// Takes one unit from the key's bucket.
+    #[inline]
+    pub fn allow<Q>(&self, key: &Q) -> Result<(), Throttled>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        self.allow_n(key, 1)
+    }
+
+    /// Takes all of `units` from the key's bucket, or none.
+    #[inline]
+    pub fn allow_n<Q>(&self, key: &Q, units: u64) -> Result<(), Throttled>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let Quota { refill, burst } = self.quota;
+        if units > burst {
+            return Err(Throttled::TooLarge { burst });
+        }
+        let now = self.clock.now();
+        let refilled = refill.during(now);
+        let wait = self.full_at.update(key, now, self.worth_at(now), |full_at| {
+            let lack = full_at.minus(refilled);
+            let wait = refill.wait(lack, units, burst);
+            if wait == 0 {
+                *full_at = refilled.plus(lack).plus(refill.ticks(units));
+            }
+            wait
+        });
+        if wait == 0 { Ok(()) } else { Err(Throttled::RetryAfter(Duration::from_nanos(wait))) }
+    }
+
+    /// How many units the key could take now.
+    pub fn remaining<Q>(&self, key: &Q) -> u64
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let now = self.clock.now();
+        let used =
+            self.full_at.update(key, now, self.worth_at(now), |full_at| self.used(*full_at, now));
+        self.quota.burst.saturating_sub(used)
+    }
+
+    /// How many keys have a bucket that is not full. This looks at every key, and drops the rest.
+    pub fn tracked(&self) -> usize {
+        self.full_at.count(self.worth_at(self.clock.now()))
+    }
+
+    fn used(&self, full_at: Ticks, now: Nanos) -> u64 {
+        self.quota.refill.used(full_at.minus(self.quota.refill.during(now)))
+    }
+
+    #[inline]
+    fn worth_at(&self, now: Nanos) -> impl Fn(&Ticks) -> Worth {
+        move |full_at| Worth::of_use(self.used(*full_at, now), self.quota.burst)
+    }
+}

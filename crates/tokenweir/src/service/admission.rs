@@ -1,0 +1,116 @@
+//! Asking for room, and charging what had no reservation.
+
+use tokenweir_core::{
+    Admission, Grant, Headers, InputError, Refusal, Request, Subjects, Ticket, Usage,
+};
+use tokio::sync::oneshot;
+
+use super::{Inner, Reservation, Service};
+
+impl Service {
+    /// Admits or refuses at once, by this instance's counts and its peers' as of the last load.
+    ///
+    /// It ignores the request's waits. With several instances a burst can pass a limit by what they
+    /// admit between two syncs; [`acquire`](Self::acquire) bounds that.
+    #[inline]
+    pub fn try_acquire(&self, request: &Request<'_>) -> Result<Reservation, Refusal> {
+        let grant = self.inner.with_ledger(|ledger, now| ledger.try_acquire(request, now))?;
+        Ok(Reservation::new(&self.inner, grant))
+    }
+
+    /// Admits or refuses, within the tolerance however many instances there are.
+    ///
+    /// It waits for a round trip to the store when peers could be taking the same room, and for
+    /// room if the request allows that. Dropping the future gives up its place.
+    pub async fn acquire(&self, request: &Request<'_>) -> Result<Reservation, Refusal> {
+        let grant = self.inner.acquire(None, request).await?;
+        Ok(Reservation::new(&self.inner, grant))
+    }
+
+    /// What [`try_acquire`](Self::try_acquire) would answer. Nothing is charged.
+    pub fn check(&self, request: &Request<'_>) -> Result<Headers, Refusal> {
+        self.inner.with_ledger(|ledger, now| ledger.check(request, now))
+    }
+
+    /// Charges usage that had no reservation, even past a limit.
+    pub fn record(&self, subjects: Subjects<'_>, usage: Usage) -> Result<(), InputError> {
+        self.inner.with_ledger(|ledger, now| ledger.record(&subjects, &usage, now, now))
+    }
+
+    /// Takes back usage that this instance has charged in the present window.
+    pub fn refund(&self, subjects: Subjects<'_>, usage: Usage) -> Result<(), InputError> {
+        self.inner.with_ledger(|ledger, now| ledger.refund(&subjects, &usage, now, now))
+    }
+
+    /// Whether a target has room for a request. Only provider and model rules are asked, since no
+    /// choice of target relieves a user's own limit.
+    pub fn route_available(&self, provider: &str, model: &str) -> bool {
+        self.inner.with_ledger(|ledger, now| ledger.route_available(provider, model, now))
+    }
+
+    /// Whether any rule caps tokens.
+    pub fn has_token_rules(&self) -> bool {
+        self.inner.state.lock().ledger.has_token_rules()
+    }
+
+    /// Whether any rule caps cost, so that requests need a price.
+    pub fn has_cost_rules(&self) -> bool {
+        self.inner.state.lock().ledger.has_cost_rules()
+    }
+
+    /// Whether any rule names this plan.
+    pub fn has_plan(&self, name: &str) -> bool {
+        self.inner.state.lock().ledger.has_plan(name)
+    }
+}
+
+impl Inner {
+    pub(super) async fn acquire(
+        &self,
+        earlier: Option<&Grant>,
+        request: &Request<'_>,
+    ) -> Result<Grant, Refusal> {
+        let mut waiting = None;
+        let decision = self.with_state(|state, now| {
+            let admission = match earlier {
+                None => state.ledger.acquire(request, now),
+                Some(earlier) => state.ledger.acquire_beside(earlier, request, now),
+            };
+            match admission {
+                Admission::Decided(decision) => decision,
+                Admission::Waiting(ticket) => {
+                    let (listener, answer) = oneshot::channel();
+                    state.listeners.insert(ticket, listener);
+                    waiting = Some(Waiting { inner: self, ticket: Some(ticket), answer });
+                    Err(STOPPING)
+                }
+            }
+        });
+        let Some(mut waiting) = waiting else { return decision };
+        let decision = (&mut waiting.answer).await.unwrap_or(Err(STOPPING));
+        waiting.ticket = None;
+        decision
+    }
+}
+
+pub(super) const STOPPING: Refusal = Refusal::Overloaded("this instance is stopping");
+
+/// A request's place in line, which it gives up when this is dropped.
+struct Waiting<'a> {
+    inner: &'a Inner,
+    ticket: Option<Ticket>,
+    answer: oneshot::Receiver<Result<Grant, Refusal>>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        self.inner.with_state(|state, now| {
+            state.ledger.cancel(ticket);
+            state.listeners.remove(&ticket);
+            if let Ok(Ok(grant)) = self.answer.try_recv() {
+                state.ledger.settle(grant, &Usage::default(), now);
+            }
+        });
+    }
+}

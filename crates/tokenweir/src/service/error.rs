@@ -1,0 +1,33 @@
+//! Why a service could not do what was asked.
+
+use tokenweir_core::InputError;
+
+use crate::store::StoreError;
+
+/// Why a rule could not be changed, or a service could not start, save or stop.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A rule is wrong, and none of its list was written.
+    #[error("rule {}: {source}", index + 1)]
+    Invalid {
+        /// Its place in the list, from zero.
+        index: usize,
+        /// The field, and what is wrong with it.
+        source: InputError,
+    },
+    /// No rule has this id.
+    #[error("no rule has this id")]
+    NotFound,
+    /// The rule comes from the config, whose next loading would bring it back.
+    #[error("this rule comes from the config; remove it there")]
+    ConfigRule,
+    /// A rule has `per_child`, and [`Options::templates`](super::Options::templates) is off.
+    #[error("per-child templates are turned off")]
+    TemplatesDisabled,
+    /// The store failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The service has been closed.
+    #[error("the service has been closed")]
+    Closed,
+}

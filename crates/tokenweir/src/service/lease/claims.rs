@@ -1,0 +1,204 @@
+//! Makes a charge count once, however often and wherever it is asked for.
+
+use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
+use tokenweir_core::{Nanos, OwnedSubjects, Refusal, SECOND, Subjects, Usage};
+use tokio::sync::oneshot;
+
+use super::{AFTERLIFE, Lease, Notice};
+use crate::service::state::State;
+use crate::service::sync::{BATCH, SLOW};
+use crate::service::{Inner, Service, wire};
+use crate::store::{Mark, StoreError};
+
+/// The most claims that wait for a store which is out of reach.
+const MAX_CLAIMS: usize = 1_000_000;
+/// How long an idempotency key is remembered.
+const KEY_LIFE: Nanos = 86_400 * SECOND;
+
+#[derive(Debug)]
+pub(super) struct Claim {
+    kind: Kind,
+    /// Its value is odd if the lease lapsed, and is otherwise unique to this claim.
+    mark: Mark,
+    number: u64,
+    abandoned: Usage,
+    subjects: OwnedSubjects,
+    usage: Usage,
+    at: Nanos,
+    listener: Option<oneshot::Sender<()>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The holder has charged it, and takes that back if a peer was first.
+    Charged { has_lapsed: bool },
+    /// A settle of a lease that is not open here.
+    Settle,
+    /// A charge to make if nobody has.
+    Once,
+}
+
+impl Claim {
+    pub fn of_lease(lease: Lease, kind: Kind, usage: Usage, now: Nanos) -> Self {
+        let expires_at =
+            wire::seconds(lease.first_end.max(now).saturating_add(AFTERLIFE + 60 * SECOND));
+        let mark = Mark { id: lease.mark_id(), value: 0, expires_at };
+        let Lease { number, abandoned, subjects, .. } = lease;
+        Self { kind, mark, number, abandoned, subjects, usage, at: now, listener: None }
+    }
+}
+
+impl State {
+    pub(super) fn push_claim(&mut self, mut claim: Claim, now: Nanos) {
+        let has_lapsed = claim.kind == Kind::Charged { has_lapsed: true };
+        claim.mark.value = self.leases.next_number() % (1 << 52) * 2 + u64::from(has_lapsed);
+        let is_charged = matches!(claim.kind, Kind::Charged { .. });
+        self.leases.has_urgent_claims |= !is_charged || self.ledger.cluster(now).can_sync_early();
+        if self.leases.claims.len() < MAX_CLAIMS {
+            self.leases.claims.push_back(claim);
+        }
+    }
+
+    /// Queues a charge that must wait for the store's word, and returns what tells of its outcome.
+    pub(super) fn push_deferred(
+        &mut self,
+        claim: Claim,
+        now: Nanos,
+    ) -> Result<Option<oneshot::Receiver<()>>, Refusal> {
+        if self.leases.claims.len() >= MAX_CLAIMS {
+            return Err(Refusal::StoreOutage);
+        }
+        self.push_claim(claim, now);
+        Ok(self.listen(now))
+    }
+
+    /// Listens for the outcome of the latest claim, unless the store is out of reach.
+    pub(super) fn listen(&mut self, now: Nanos) -> Option<oneshot::Receiver<()>> {
+        let claim = self.leases.claims.back_mut().filter(|claim| claim.listener.is_none())?;
+        self.ledger.cluster(now).health().is_connected().then(|| {
+            let (listener, saved) = oneshot::channel();
+            claim.listener = Some(listener);
+            saved
+        })
+    }
+
+    pub(super) fn notify(&mut self, notice: Notice, now: Nanos) {
+        if self.ledger.cluster(now).has_company() && self.leases.notices.len() < MAX_CLAIMS {
+            self.leases.notices.push(notice);
+        }
+    }
+
+    /// Acts on whose claim the store took.
+    fn resolve(&mut self, claim: Claim, winner: u64, now: Nanos) {
+        let (subjects, has_won) = (claim.subjects.get(), winner == claim.mark.value);
+        // The subjects were checked when the claim was made, so no error is dropped here.
+        let _ = match claim.kind {
+            Kind::Charged { .. } if !has_won => {
+                self.ledger.refund(&subjects, &claim.usage, claim.at, now)
+            }
+            Kind::Settle | Kind::Once if has_won => {
+                self.ledger.record(&subjects, &claim.usage, claim.at, now)
+            }
+            Kind::Settle if winner % 2 == 1 => {
+                let mark = Mark { id: format!("{}:late", claim.mark.id), ..claim.mark };
+                let usage = claim.usage.beyond(claim.abandoned);
+                return self.push_claim(Claim { kind: Kind::Once, mark, usage, ..claim }, now);
+            }
+            _ => Ok(()),
+        };
+        if has_won && claim.kind == Kind::Settle {
+            self.notify(Notice::Settled { number: claim.number }, now);
+        }
+        // A repeat will not charge it now, so it must not be lost with this process.
+        if claim.listener.is_some() && (has_won || claim.kind != Kind::Settle) {
+            let _ = self.ledger.hurry(&subjects, now);
+            self.leases.listeners.extend(claim.listener);
+        }
+    }
+}
+
+impl Inner {
+    /// Asks the store about every claim that has been made by now, and those that follow from them.
+    pub(in crate::service) async fn settle_claims(&self) -> Result<(), StoreError> {
+        let _claiming = self.claiming.lock().await;
+        let mut left = {
+            let leases = &mut self.state.lock().leases;
+            leases.has_urgent_claims = false;
+            leases.claims.len()
+        };
+        while left > 0 {
+            let count = left.min(BATCH);
+            let claims: Vec<_> = self.state.lock().leases.claims.drain(..count).collect();
+            // Of several claims on one id, the store hears of the first.
+            let first_marks: BTreeMap<_, _> =
+                claims.iter().rev().map(|claim| (&claim.mark.id, &claim.mark)).collect();
+            let marks: Vec<_> = first_marks.into_values().cloned().collect();
+            let winners = match self.call(self.store.claim(&marks)).await {
+                Ok(winners) => winners,
+                Err(error) => {
+                    let leases = &mut self.state.lock().leases;
+                    claims.into_iter().rev().for_each(|claim| leases.claims.push_front(claim));
+                    return Err(error);
+                }
+            };
+            let winners: BTreeMap<_, _> =
+                marks.into_iter().map(|mark| mark.id).zip(winners).collect();
+            left -= count;
+            for claim in claims {
+                let winner = winners.get(&claim.mark.id).copied().unwrap_or(claim.mark.value);
+                self.with_state(|state, now| state.resolve(claim, winner, now));
+            }
+        }
+        let leases = &self.state.lock().leases;
+        if leases.has_urgent_claims || !leases.notices.is_empty() || !leases.listeners.is_empty() {
+            self.early_sync_wanted.notify_one();
+        }
+        Ok(())
+    }
+
+    /// Lets the caller see its charge, unless the store is slow. The claim goes on in any case.
+    pub(super) async fn await_claim(&self, saved: Option<oneshot::Receiver<()>>) {
+        if let Some(saved) = saved {
+            self.early_sync_wanted.notify_one();
+            let _ = tokio::time::timeout(SLOW, saved).await;
+        }
+    }
+}
+
+impl Service {
+    /// Like [`record`](Self::record), but of all calls within a day that have this key, user path and
+    /// caller, on whichever instances, only the first counts. The service must have been started.
+    pub async fn record_once(
+        &self,
+        idempotency_key: &str,
+        subjects: Subjects<'_>,
+        usage: Usage,
+    ) -> Result<(), Refusal> {
+        self.record(subjects, Usage::default())?;
+        // With the subjects in the id, one tenant's key cannot cancel another's charge.
+        let path = tokenweir_core::normalize_user_path(subjects.user_path)?;
+        let digest = Sha256::digest([&path, subjects.caller, idempotency_key].join("\n"));
+        let id =
+            digest.iter().take(20).fold("once:".to_owned(), |id, byte| format!("{id}{byte:02x}"));
+        let saved = self.inner.with_state(|state, now| {
+            let mark =
+                Mark { id, value: 0, expires_at: wire::seconds(now.saturating_add(KEY_LIFE)) };
+            let (subjects, abandoned) = (subjects.into(), Usage::default());
+            let claim = Claim {
+                kind: Kind::Once,
+                mark,
+                number: 0,
+                abandoned,
+                subjects,
+                usage,
+                at: now,
+                listener: None,
+            };
+            state.push_deferred(claim, now)
+        })?;
+        self.inner.await_claim(saved).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! The text that stands for a lease.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use hmac::{Hmac, Mac};
+use tokenweir_core::{Nanos, OwnedSubjects, Subjects, Usage};
+
+pub(super) type Signer = Hmac<sha2::Sha256>;
+
+const VERSION: u8 = 1;
+const SIGNATURE_BYTES: usize = 16;
+/// More than the longest subjects need.
+const MAX_TOKEN_BYTES: usize = 8 * 1024;
+
+/// A reservation that was handed to another process. It carries all that any instance needs to
+/// charge it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub(super) number: u64,
+    /// The writer that keeps its slots and hold.
+    pub(super) holder: u64,
+    /// When it ends unless it is renewed.
+    pub(super) first_end: Nanos,
+    pub(super) abandoned: Usage,
+    pub(super) subjects: OwnedSubjects,
+}
+
+impl Lease {
+    /// Who the request was from and what it was for.
+    pub fn subjects(&self) -> Subjects<'_> {
+        self.subjects.get()
+    }
+
+    pub(super) fn mark_id(&self) -> String {
+        format!("lease:{:x}", self.number)
+    }
+
+    pub(super) fn sign(&self, signer: &Signer) -> String {
+        let Self { number, holder, first_end, abandoned, .. } = *self;
+        let Subjects { user_path, provider, model, category, caller, plan } = self.subjects();
+        let mut bytes = Vec::with_capacity(160);
+        bytes.push(VERSION);
+        for field in [number, holder, first_end, abandoned.input_tokens, abandoned.cost] {
+            bytes.extend(field.to_be_bytes());
+        }
+        // Admission has refused any subject with a control character.
+        for subject in [user_path, provider, model, category, caller, plan] {
+            bytes.extend(subject.as_bytes());
+            bytes.push(b'\n');
+        }
+        let signature = signer.clone().chain_update(&bytes).finalize().into_bytes();
+        bytes.extend(&signature[..SIGNATURE_BYTES]);
+        BASE64_URL_SAFE_NO_PAD.encode(bytes)
+    }
+
+    pub(super) fn verify(token: &str, signer: &Signer) -> Option<Self> {
+        let token = Some(token).filter(|token| token.len() <= MAX_TOKEN_BYTES)?;
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (signed, signature) = bytes.split_last_chunk::<SIGNATURE_BYTES>()?;
+        signer.clone().chain_update(signed).verify_truncated_left(signature).ok()?;
+
+        let mut rest = signed.strip_prefix(&[VERSION])?;
+        let mut field = || Some(u64::from_be_bytes(rest.split_off(..8)?.try_into().ok()?));
+        let (number, holder, first_end) = (field()?, field()?, field()?);
+        let abandoned = Usage::tokens(field()?, 0).costing(field()?);
+        let mut names = str::from_utf8(rest).ok()?.split('\n');
+        let [user_path, provider, model, category, caller, plan] =
+            [(); 6].map(|()| names.next().unwrap_or_default());
+        let subjects = Subjects { user_path, provider, model, category, caller, plan }.into();
+        Some(Self { number, holder, first_end, abandoned, subjects })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::signer;
+    use super::*;
+
+    fn lease() -> Lease {
+        let subjects = Subjects::user_path("/équipe/alice").model("gpt-4o").plan("pro").into();
+        Lease {
+            number: 7,
+            holder: 9,
+            first_end: 11,
+            abandoned: Usage::tokens(13, 0).costing(17),
+            subjects,
+        }
+    }
+
+    #[test]
+    fn a_token_gives_back_its_lease() {
+        assert_eq!(Lease::verify(&lease().sign(&signer("a")), &signer("a")), Some(lease()));
+    }
+
+    #[test]
+    fn a_token_that_was_altered_cut_or_signed_elsewhere_is_unknown() {
+        let (token, key) = (lease().sign(&signer("a")), signer("a"));
+        assert_eq!(Lease::verify(&token, &signer("b")), None);
+        for at in 0..token.len() {
+            let other = if &token[at..=at] == "A" { "B" } else { "A" };
+            assert_eq!(
+                Lease::verify(&[&token[..at], other, &token[at + 1..]].concat(), &key),
+                None
+            );
+            assert_eq!(Lease::verify(&token[..at], &key), None);
+        }
+    }
+}

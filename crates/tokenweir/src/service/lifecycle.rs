@@ -1,0 +1,185 @@
+//! Starting, flushing and closing.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokenweir_core::{Health, Sighting};
+use tokio::time::sleep;
+
+use super::admission::STOPPING;
+use super::journal::Changes;
+use super::sync::Rounds;
+use super::{Error, Inner, Service, lease, random, wire};
+use crate::store::{StoreError, Survey};
+
+/// How often the last save is tried before its counts are given up.
+const CLOSE_ATTEMPTS: usize = 3;
+
+impl Service {
+    /// Loads what every writer has saved, and from then on saves and loads by itself.
+    ///
+    /// It returns once the peers have made room for this instance: at once if there are none, in
+    /// about a second if there are, and in five after one has crashed. Calling it again does nothing.
+    /// If it fails, nothing is saved until a later call succeeds.
+    pub async fn start(&self) -> Result<(), Error> {
+        let service = self.clone();
+        to_the_end(async move {
+            let inner = &service.inner;
+            let mut rounds = inner.rounds.lock().await;
+            if inner.health() == Health::Closed {
+                return Err(Error::Closed);
+            }
+            if !rounds.is_started {
+                inner.join(&mut rounds).await?;
+                rounds.is_started = true;
+                let mut tasks = service.tasks.lock();
+                tasks.spawn(Arc::clone(inner).run_early_syncs());
+                if !inner.options.flush_interval.is_zero() {
+                    tasks.spawn(Arc::clone(inner).run_rounds());
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Saves and loads now, and drops what has expired. Before `start` it does nothing.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let inner = Arc::clone(&self.inner);
+        to_the_end(async move {
+            let mut rounds = inner.rounds.lock().await;
+            if inner.health() == Health::Closed {
+                return Err(Error::Closed);
+            }
+            if rounds.is_started {
+                rounds.collect_at = 0;
+                inner.round(&mut rounds, true).await?;
+                inner.sweep().await;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Refuses from now on, ends open leases and, if the service was started, saves what is left.
+    ///
+    /// Settle reservations first: what is charged later is not saved. The store stays open, since
+    /// another service may be using it. Calling it again does nothing.
+    pub async fn close(&self) -> Result<(), Error> {
+        let service = self.clone();
+        to_the_end(async move {
+            let outcome = service.inner.leave().await;
+            service.tasks.lock().abort_all();
+            outcome
+        })
+        .await
+    }
+}
+
+/// Runs work that must not be cut off midway when the caller stops waiting for it.
+async fn to_the_end(
+    work: impl Future<Output = Result<(), Error>> + Send + 'static,
+) -> Result<(), Error> {
+    tokio::spawn(work).await.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Err(Error::Closed),
+    })
+}
+
+impl Inner {
+    async fn join(&self, rounds: &mut Rounds) -> Result<(), Error> {
+        self.edit(|journal| {
+            let secret = journal.get(lease::SECRET).cloned().unwrap_or_else(lease::new_secret);
+            Ok(Changes::from([(lease::SECRET.to_owned(), Some(secret))]))
+        })
+        .await?;
+        if self.health() == Health::Idle {
+            let (survey, sightings) = self.survey(rounds).await?;
+            let taken_over = self.take_over(&survey, &sightings).await?;
+            let fresh = || self.options.writer_id.map_or_else(random, u64::from);
+            let writer = taken_over.as_ref().map_or_else(fresh, |old| old.writer);
+            rounds.own_cursor = taken_over.as_ref().map(|_| 0);
+            self.with_ledger(|ledger, now| {
+                ledger.connect(now);
+                let is_periodic = !self.options.flush_interval.is_zero();
+                ledger.cluster(now).join(writer, taken_over.as_ref(), is_periodic);
+            });
+            self.touch_all().await;
+        }
+        if let Some(mut cursor) = rounds.own_cursor {
+            let writer = self.with_cluster(|cluster, _| cluster.writer());
+            let loaded = self.load(rounds, writer, &mut cursor).await;
+            rounds.own_cursor = loaded.is_err().then_some(cursor);
+            loaded?;
+        }
+        self.round(rounds, false).await?;
+        loop {
+            self.round(rounds, true).await?;
+            match self.with_cluster(|cluster, now| (cluster.health(), cluster.next_round_in(now))) {
+                (Health::Joining, Some(wait)) => sleep(Duration::from_nanos(wait)).await,
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// Claims a closed writer's id and rows, so that restarts do not multiply the rows of a budget.
+    async fn take_over(
+        &self,
+        survey: &Survey,
+        sightings: &[Sighting],
+    ) -> Result<Option<Sighting>, StoreError> {
+        for (record, old) in survey.writers.iter().zip(sightings).filter(|(_, old)| old.is_closed())
+        {
+            let claim = old.reopened();
+            let before = self
+                .call(self.store.announce(&wire::writer_record(&claim, record.expires_at)))
+                .await?;
+            if before == Some(old.beat) {
+                self.rows_expire_at.store(record.expires_at, Relaxed);
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn leave(&self) -> Result<(), Error> {
+        let mut rounds = self.rounds.lock().await;
+        let _early_syncs = self.early_syncs.lock().await;
+        let before = self.with_state(|state, now| {
+            let before = state.ledger.cluster(now).health();
+            state.ledger.cluster(now).close();
+            state.ledger.dismiss_waiters(&STOPPING);
+            state.end_all_leases(now);
+            before
+        });
+        if matches!(before, Health::Idle | Health::Closed) {
+            return Ok(());
+        }
+        let mut outcome = self.say_goodbye(&mut rounds).await;
+        for _ in 1..CLOSE_ATTEMPTS {
+            if outcome.is_err() {
+                sleep(Duration::from_millis(200)).await;
+                outcome = self.say_goodbye(&mut rounds).await;
+            }
+        }
+        outcome
+    }
+
+    async fn say_goodbye(&self, rounds: &mut Rounds) -> Result<(), Error> {
+        if rounds.is_started {
+            self.save_resets().await?;
+            self.settle_claims().await?;
+            // Evicted counters get their saved counts back, and peers get their notices.
+            self.early_sync().await?;
+            while self.with_state(|state, _| {
+                state.ledger.wants_early_sync() || state.leases.has_urgent_claims()
+            }) {
+                self.early_sync().await?;
+            }
+            self.save(None).await?;
+        }
+        self.announce(rounds).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! Rules and counts that are saved in a store, and shared through it.
+
+mod admission;
+mod error;
+mod journal;
+mod lease;
+mod lifecycle;
+mod report;
+mod reservation;
+mod rulebook;
+mod rules;
+mod state;
+mod sync;
+mod tap;
+mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use tokenweir_core::{Nanos, Policy};
+use tokio::sync::{Mutex as AsyncMutex, Notify};
+use tokio::task::JoinSet;
+
+pub use error::Error;
+use journal::Journal;
+pub use lease::{Lease, MAX_LEASE};
+pub use reservation::Reservation;
+use rulebook::Rulebook;
+pub use rules::{MAX_RULES, check_rules};
+use state::State;
+pub use tap::{UsageEntry, UsageLogger, UsageTap};
+
+use crate::Clock;
+use crate::store::Store;
+
+/// The settings of a [`Service`].
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The settings that apply to all rules.
+    pub policy: Policy,
+    /// How often changed counts are saved, 1 s by default. It is what a crash can lose.
+    ///
+    /// Zero turns the periodic loop off: `start` loads, `flush` and `close` save, and no limit is
+    /// held across instances in between.
+    pub flush_interval: Duration,
+    /// Whether rules with `per_child` are accepted.
+    pub templates: bool,
+    /// The most leases that may be open at once.
+    pub max_leases: usize,
+    /// Where time comes from.
+    pub clock: Clock,
+    /// This process's id in the store, for repeatable tests. It is random by default, and no two
+    /// services may ever have the same one.
+    pub writer_id: Option<u32>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            flush_interval: Duration::from_secs(1),
+            templates: true,
+            max_leases: 1_000_000,
+            clock: Clock::system(),
+            writer_id: None,
+        }
+    }
+}
+
+/// Enforces rules that are kept in a [`Store`], together with every other service on that store.
+///
+/// Admission happens in memory. Clones share one service, which needs a Tokio runtime.
+///
+/// ```
+/// use std::sync::Arc;
+/// use tokenweir::store::MemoryStore;
+/// use tokenweir::{Options, Period, Request, RuleSpec, Service, Subjects, Usage};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let service = Service::new(Arc::new(MemoryStore::new()), Options::default()).await?;
+/// let each_member = RuleSpec::user_path("/team").per_child().per(Period::DAY).max_tokens(50_000);
+/// service.replace_config_rules([each_member]).await?;
+/// service.start().await?;
+///
+/// let request = Request::new(Subjects::user_path("/team/alice")).tokens(1_200, 4_096);
+/// let mut reservation = service.acquire(&request).await?;
+/// // ... call the model ...
+/// reservation.settle(Usage::tokens(1_180, 312));
+///
+/// service.close().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Service {
+    inner: Arc<Inner>,
+    /// Ends the background work when the last clone is dropped.
+    tasks: Arc<Mutex<JoinSet<()>>>,
+}
+
+struct Inner {
+    store: Arc<dyn Store>,
+    options: Options,
+    /// What turns the clock's time into the cluster's.
+    offset: AtomicI64,
+    state: Mutex<State>,
+    journal: RwLock<Journal>,
+    rulebook: RwLock<Rulebook>,
+    notifier: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
+    /// When the last of this writer's rows expires, in Unix seconds.
+    rows_expire_at: AtomicU64,
+    /// Each kind of talk with the store happens once at a time, beside the other kinds.
+    rounds: AsyncMutex<sync::Rounds>,
+    early_syncs: AsyncMutex<()>,
+    claiming: AsyncMutex<()>,
+    editing: AsyncMutex<()>,
+    early_sync_wanted: Notify,
+    timer_wanted: Notify,
+}
+
+impl std::fmt::Debug for Inner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Inner").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+impl Service {
+    /// Loads the store's rules. Nothing that it counts is published before [`start`](Self::start),
+    /// so a service may be built beside a running one and thrown away.
+    pub async fn new(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
+        let inner = Arc::new(Inner {
+            state: Mutex::new(State::new(options.policy)),
+            store,
+            options,
+            offset: AtomicI64::default(),
+            journal: RwLock::default(),
+            rulebook: RwLock::default(),
+            notifier: Mutex::default(),
+            rows_expire_at: AtomicU64::default(),
+            rounds: AsyncMutex::default(),
+            early_syncs: AsyncMutex::default(),
+            claiming: AsyncMutex::default(),
+            editing: AsyncMutex::default(),
+            early_sync_wanted: Notify::new(),
+            timer_wanted: Notify::new(),
+        });
+        inner.load_rules().await?;
+        let service = Self { inner, tasks: Arc::default() };
+        service.tasks.lock().spawn(Arc::clone(&service.inner).run_timers());
+        Ok(service)
+    }
+
+    /// Changes the settings that apply to all rules.
+    pub fn set_policy(&self, policy: Policy) {
+        self.inner.with_ledger(|ledger, _| ledger.set_policy(policy));
+    }
+
+    /// The time by which this service counts, which follows the store's.
+    pub fn now(&self) -> Nanos {
+        self.inner.now()
+    }
+}
+
+/// A number for an id, an epoch or a key, small enough for every store.
+fn random() -> u64 {
+    // Only an operating system with no source of randomness at all fails here.
+    getrandom::u64().expect("the system gives random numbers") >> 12
+}

@@ -1,0 +1,317 @@
+//! Makes the store calls that the engine asks for: rounds, and early syncs beside them.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokenweir_core::{Cursor, Exchange, HEARTBEAT, Health, Nanos, SECOND, Sighting, Skew, nanos};
+use tokio::task::yield_now;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Error, Inner, wire};
+use crate::store::{CounterKey, Row, StoreError, Survey};
+
+/// An instance whose call takes longer than this stops waiting for the store.
+pub(super) const SLOW: Duration = Duration::from_millis(250);
+/// The call itself gets this much longer, so that a store which is merely slow is still kept up.
+const GIVE_UP: Duration = Duration::from_secs(5);
+/// For a call that no request waits for, and that may carry every rule.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Rows a call, so that one takes a few milliseconds.
+pub(super) const BATCH: usize = 500;
+/// How many loaded rows are taken in while admission waits.
+const STEP: usize = 16;
+const COLLECT_EVERY: Nanos = 5 * SECOND;
+/// A writer's record outlives its rows, and its last beat by this much.
+const RECORD_LIFE: Nanos = 3_600 * SECOND;
+
+/// What one round leaves for the next.
+#[derive(Debug, Default)]
+pub(super) struct Rounds {
+    pub is_started: bool,
+    /// How far this writer's own saved rows have been loaded, until they all are.
+    pub own_cursor: Option<u64>,
+    skew: Skew,
+    beat_at: Nanos,
+    saved_at: Nanos,
+    pub collect_at: Nanos,
+    reported_outages: u64,
+}
+
+fn no_answer(limit: Duration) -> StoreError {
+    StoreError::Unavailable(format!("no answer in {} s", limit.as_secs()))
+}
+
+/// Makes a call whose slowness says nothing about the store's health.
+pub(super) async fn patiently<T>(
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(no_answer(PATIENCE)))
+}
+
+impl Inner {
+    /// Makes a call, and has the instance go on without the store if it is slow or fails.
+    pub(super) async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let mut call = std::pin::pin!(call);
+        let outcome = match timeout(SLOW, &mut call).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.store_failed(&"a call took over 250 ms");
+                timeout(GIVE_UP, call).await.unwrap_or_else(|_| Err(no_answer(GIVE_UP)))
+            }
+        };
+        outcome.inspect_err(|error| self.store_failed(error))
+    }
+
+    fn store_failed(&self, cause: &dyn std::fmt::Display) {
+        let before = self.with_ledger(|ledger, now| {
+            let before = ledger.cluster(now).health();
+            ledger.store_failed();
+            before
+        });
+        if before == Health::Healthy {
+            tracing::warn!(%cause, "degraded: going on without the store");
+        }
+    }
+
+    pub(super) fn health(&self) -> Health {
+        self.with_cluster(|cluster, _| cluster.health())
+    }
+
+    /// Saves and loads until the service closes.
+    pub(super) async fn run_rounds(self: Arc<Self>) {
+        let flush_interval = nanos(self.options.flush_interval);
+        let heartbeat = Duration::from_nanos(flush_interval.min(HEARTBEAT));
+        let mut began = Instant::now();
+        loop {
+            let sooner = self.with_cluster(|cluster, now| cluster.next_round_in(now));
+            let usual = heartbeat.saturating_sub(began.elapsed());
+            sleep(sooner.map_or(usual, Duration::from_nanos).min(usual)).await;
+            began = Instant::now();
+
+            let mut rounds = self.rounds.lock().await;
+            if self.health() == Health::Closed {
+                return;
+            }
+            // A flush that would be overdue by the next heartbeat is made now.
+            let is_due = self.now() + HEARTBEAT > rounds.saved_at.saturating_add(flush_interval);
+            let saves = is_due || self.with_cluster(|cluster, _| cluster.owes_a_save());
+            if let Err(error) = self.round(&mut rounds, saves).await {
+                self.store_failed(&error);
+                tracing::debug!(%error, "a round failed");
+            }
+        }
+    }
+
+    /// Saves what changed here, and then loads what changed elsewhere, rules included.
+    pub(super) async fn round(&self, rounds: &mut Rounds, saves: bool) -> Result<(), Error> {
+        if self.health() == Health::Degraded {
+            self.beat(rounds).await?;
+        }
+        let (mut round, is_owed) =
+            self.with_cluster(|cluster, _| (cluster.begin_round(saves), cluster.owes_a_save()));
+        if is_owed {
+            // The peers will be told that everything is saved, also what an early sync is writing.
+            drop(self.early_syncs.lock().await);
+        }
+        if saves {
+            rounds.saved_at = self.now();
+            self.save(Some(&mut *rounds)).await?;
+        }
+        let head = self.beat(rounds).await?.head;
+        self.with_cluster(|cluster, now| cluster.plan_loads(&mut round, now));
+        self.follow_log(head).await?;
+        for load in round.loads() {
+            self.load(rounds, load.writer, &mut { load.after }).await?;
+        }
+        let status = self.with_cluster(|cluster, now| {
+            cluster.finish_round(round, now);
+            cluster.status()
+        });
+        if status.health == Health::Healthy
+            && std::mem::replace(&mut rounds.reported_outages, status.outages) < status.outages
+        {
+            tracing::info!("recovered: in step with the store again");
+        }
+        if status.health.is_connected() {
+            self.early_sync_wanted.notify_one();
+            self.save_resets().await?;
+            self.collect(rounds).await;
+        }
+        Ok(())
+    }
+
+    /// Saves the counters that have changed by now. With `rounds`, heartbeats go on meanwhile.
+    pub(super) async fn save(&self, mut rounds: Option<&mut Rounds>) -> Result<(), StoreError> {
+        // A settle's id goes first, so that a crash between the two cannot make it count twice.
+        self.settle_claims().await?;
+        let mut left = self.with_ledger(|ledger, _| ledger.unsaved());
+        while left > 0 {
+            let (mut exchange, mut rows) = (Exchange::default(), Vec::new());
+            while left > 0 && rows.len() < BATCH {
+                let taken = self.with_ledger(|ledger, now| ledger.take_unsaved(&mut exchange, now));
+                left = if taken == 0 { 0 } else { left.saturating_sub(taken) };
+                rows.extend(exchange.rows.drain(..).map(wire::counter_row));
+            }
+            self.exchange(exchange, rows).await?;
+            if let Some(rounds) = &mut rounds {
+                self.beat_if_due(rounds).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads a writer's rows above `cursor`, and moves that along.
+    pub(super) async fn load(
+        &self,
+        rounds: &mut Rounds,
+        writer: u64,
+        cursor: &mut u64,
+    ) -> Result<(), StoreError> {
+        loop {
+            let page = self.call(self.store.rows_after(writer, *cursor, BATCH)).await?;
+            for step in page.chunks(STEP) {
+                let wire::Contents { rows, notices } = wire::read_rows(step);
+                self.with_state(|state, now| {
+                    rows.into_iter().for_each(|row| state.ledger.load(row, now));
+                    notices.into_iter().for_each(|notice| state.take_notice(notice, now));
+                });
+            }
+            *cursor = page.last().map_or(*cursor, |row| row.seq);
+            if page.len() < BATCH {
+                return Ok(());
+            }
+            self.beat_if_due(rounds).await?;
+        }
+    }
+
+    async fn exchange(&self, mut exchange: Exchange, mut rows: Vec<Row>) -> Result<(), StoreError> {
+        rows.extend(exchange.rows.drain(..).map(wire::counter_row));
+        let read = exchange.read.drain(..);
+        let read: Vec<_> = read
+            .map(|(rule, key)| CounterKey { rule: rule.to_string(), partition: key.into() })
+            .collect();
+        self.rows_expire_at
+            .fetch_max(rows.iter().map(|row| row.expires_at).max().unwrap_or(0), Relaxed);
+        let outcome = match rows.is_empty() && read.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.call(self.store.exchange(&rows, &read)).await,
+        };
+        let read = outcome.as_ref().ok().map(|rows| wire::read_rows(rows).rows);
+        self.with_ledger(|ledger, now| ledger.finish_exchange(exchange, read, now));
+        // A store in this process never makes the task wait, and others need the thread too.
+        yield_now().await;
+        outcome.map(drop)
+    }
+
+    /// Syncs the counters and settles that cannot wait for a round, until the service closes.
+    pub(super) async fn run_early_syncs(self: Arc<Self>) {
+        loop {
+            self.early_sync_wanted.notified().await;
+            let _syncing = self.early_syncs.lock().await;
+            // Not through `with_state`, which would wake this task again.
+            let health = self.state.lock().ledger.cluster(self.now()).health();
+            if health.is_connected()
+                && let Err(error) = self.early_sync().await
+            {
+                tracing::debug!(%error, "an early sync failed");
+            }
+        }
+    }
+
+    pub(super) async fn early_sync(&self) -> Result<(), StoreError> {
+        if self.state.lock().leases.has_urgent_claims() {
+            self.settle_claims().await?;
+        }
+        let mut rows = Vec::new();
+        let (exchange, notices, listeners, waiting) = self.with_state(|state, now| {
+            let mut exchange = state.ledger.begin_early_sync(now);
+            let (notices, listeners) = state.leases.take_outgoing();
+            if !notices.is_empty() {
+                let seq = state.ledger.reserve_seq(&mut exchange);
+                rows.push(wire::notice_row(&notices, state.ledger.cluster(now).writer(), seq, now));
+            }
+            (exchange, notices, listeners, state.listeners.len())
+        });
+        let is_only_looking = rows.is_empty() && exchange.rows.is_empty() && waiting > 0;
+        let outcome = self.exchange(exchange, rows).await;
+        drop(listeners);
+        if outcome.is_err() {
+            self.state.lock().leases.send_again(notices);
+        } else if is_only_looking {
+            // Requests here stand back for a peer's, whose answer takes it a round trip.
+            sleep(Duration::from_millis(1)).await;
+        }
+        outcome
+    }
+
+    async fn beat_if_due(&self, rounds: &mut Rounds) -> Result<(), StoreError> {
+        if self.now().saturating_sub(rounds.beat_at) >= HEARTBEAT {
+            self.beat(rounds).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives a sign of life, and then looks for everyone else's.
+    async fn beat(&self, rounds: &mut Rounds) -> Result<Survey, StoreError> {
+        if self.announce(rounds).await? {
+            self.store_failed(&"it has lost data, which is being saved again");
+            self.touch_all().await;
+        }
+        let (survey, sightings) = self.survey(rounds).await?;
+        self.with_cluster(|cluster, now| cluster.surveyed(&sightings, now));
+        Ok(survey)
+    }
+
+    /// Returns whether the store has lost what this writer saved.
+    pub(super) async fn announce(&self, rounds: &mut Rounds) -> Result<bool, StoreError> {
+        rounds.beat_at = self.now();
+        let sighting = self.with_cluster(|cluster, _| cluster.announce(rounds.skew.ahead));
+        let expires_at =
+            wire::seconds(rounds.beat_at + RECORD_LIFE).max(self.rows_expire_at.load(Relaxed));
+        let before =
+            self.call(self.store.announce(&wire::writer_record(&sighting, expires_at))).await?;
+        Ok(self.with_cluster(|cluster, _| cluster.announced(sighting.beat, before)))
+    }
+
+    /// Reads the writers, and sets this instance's time by the store's.
+    pub(super) async fn survey(
+        &self,
+        rounds: &mut Rounds,
+    ) -> Result<(Survey, Vec<Sighting>), StoreError> {
+        let clock = &self.options.clock;
+        let sent = clock.now();
+        let survey = self.call(self.store.survey()).await?;
+        let reference = clock.reference(survey.time_ms.map(|ms| ms.saturating_mul(1_000_000)));
+        let sightings: Vec<_> = survey.writers.iter().map(wire::sighting).collect();
+        if let Some(reference) = reference {
+            rounds.skew.observe(reference, sent, clock.now(), &sightings);
+            self.offset.store(rounds.skew.offset, Relaxed);
+        }
+        Ok((survey, sightings))
+    }
+
+    pub(super) async fn touch_all(&self) {
+        let mut cursor = Cursor::default();
+        while self.with_ledger(|ledger, _| ledger.touch_all(&mut cursor)) {
+            yield_now().await;
+        }
+    }
+
+    /// Deletes what has expired, for half a heartbeat at the most.
+    async fn collect(&self, rounds: &mut Rounds) {
+        let began = self.now();
+        while rounds.collect_at <= began && self.now().saturating_sub(began) < HEARTBEAT / 2 {
+            let has_more = timeout(GIVE_UP, self.store.collect(began / SECOND, BATCH)).await;
+            if let Ok(Err(error)) = &has_more {
+                tracing::warn!(%error, "could not delete expired rows");
+            }
+            if !matches!(has_more, Ok(Ok(true))) {
+                rounds.collect_at = began + COLLECT_EVERY;
+            }
+        }
+    }
+}

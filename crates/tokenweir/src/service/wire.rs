@@ -1,0 +1,80 @@
+//! Puts the engine's records into the store's, and takes them out.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokenweir_core::{Nanos, SECOND, SavedRow, Sighting};
+
+use super::lease::Notice;
+use crate::store::{CounterKey, Row, WriterRecord};
+
+/// Stands in a row's place for a rule, where the row carries notices.
+const NOTICES: &str = "notices";
+/// Notices are read within a second, unless their reader is cut off.
+const NOTICE_LIFE: Nanos = 600 * SECOND;
+
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub rows: Vec<SavedRow>,
+    pub notices: Vec<Notice>,
+}
+
+pub(super) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("our records have text keys and cannot fail to serialise")
+}
+
+pub(super) fn seconds(time: Nanos) -> u64 {
+    time.div_ceil(SECOND)
+}
+
+pub(super) fn counter_row(SavedRow { rule, key, writer, seq, data }: SavedRow) -> Row {
+    let counter = CounterKey { rule: rule.to_string(), partition: key.into() };
+    Row { counter, writer, seq, expires_at: seconds(data.expires_at()), data: to_json(&data) }
+}
+
+pub(super) fn notice_row(notices: &[Notice], writer: u64, seq: u64, now: Nanos) -> Row {
+    let counter = CounterKey { rule: NOTICES.into(), partition: seq.to_string() };
+    let expires_at = seconds(now.saturating_add(NOTICE_LIFE));
+    Row { counter, writer, seq, expires_at, data: to_json(&notices) }
+}
+
+/// A row that cannot be read is reported and skipped.
+pub(super) fn read_rows(rows: &[Row]) -> Contents {
+    let mut contents = Contents::default();
+    for Row { counter, writer, seq, data, .. } in rows {
+        if counter.rule == NOTICES {
+            contents.notices.extend(parse::<Vec<Notice>>(data, *writer).into_iter().flatten());
+        } else if let Ok(rule) = counter.rule.parse() {
+            let (key, writer, seq) = (counter.partition.as_str().into(), *writer, *seq);
+            contents.rows.extend(parse(data, writer).map(|data| SavedRow {
+                rule,
+                key,
+                writer,
+                seq,
+                data,
+            }));
+        } else {
+            tracing::warn!(writer, seq, "skipped a stored row that names no rule");
+        }
+    }
+    contents
+}
+
+pub(super) fn writer_record(sighting: &Sighting, expires_at: u64) -> WriterRecord {
+    WriterRecord {
+        writer: sighting.writer,
+        beat: sighting.beat,
+        expires_at,
+        data: to_json(&sighting.said),
+    }
+}
+
+/// A writer whose record cannot be read still counts as there, and its rows are still loaded.
+pub(super) fn sighting(WriterRecord { writer, beat, data, .. }: &WriterRecord) -> Sighting {
+    Sighting { writer: *writer, beat: *beat, said: parse(data, *writer).unwrap_or_default() }
+}
+
+fn parse<T: DeserializeOwned>(data: &str, writer: u64) -> Option<T> {
+    let report =
+        |error: &_| tracing::warn!(writer, %error, "skipped a stored record that cannot be read");
+    serde_json::from_str(data).inspect_err(report).ok()
+}
