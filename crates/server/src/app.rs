@@ -1,0 +1,103 @@
+//! The state that all requests share.
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use tokenweir::Service;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::auth::Tokens;
+use crate::config::Config;
+use crate::pricing::Pricing;
+use crate::proxy::Proxy;
+
+/// The limiter, the settings in force, and the work in flight.
+#[derive(Debug)]
+pub struct App {
+    pub service: Service,
+    settings: ArcSwap<Settings>,
+    /// Cancelled when the server stops taking requests.
+    pub(crate) stopping: CancellationToken,
+    /// Cancelled when the time for finishing has run out.
+    pub(crate) aborting: CancellationToken,
+    pub(crate) tasks: TaskTracker,
+}
+
+/// What a config sets. A request keeps the settings that it began with.
+#[derive(Debug)]
+pub struct Settings {
+    pub config: Config,
+    pub(crate) tokens: Tokens,
+    pub(crate) proxy: Proxy,
+}
+
+impl Settings {
+    fn new(config: Config) -> anyhow::Result<Self> {
+        Ok(Self { tokens: Tokens::new(&config.server), proxy: Proxy::new(&config)?, config })
+    }
+}
+
+impl App {
+    /// Gives the service the config's rules and policy. The service is not started.
+    pub async fn new(service: Service, config: Config) -> anyhow::Result<Arc<Self>> {
+        let settings = Settings::new(config)?;
+        apply(&service, &settings.config).await?;
+        Ok(Arc::new(Self {
+            service,
+            settings: ArcSwap::from_pointee(settings),
+            stopping: CancellationToken::new(),
+            aborting: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }))
+    }
+
+    /// Puts another config in force. Its address, store and flush interval need a restart.
+    pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
+        let settings = Settings::new(config)?;
+        apply(&self.service, &settings.config).await?;
+        self.settings.store(Arc::new(settings));
+        Ok(())
+    }
+
+    /// The settings in force, to keep across awaits.
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.load_full()
+    }
+
+    /// The settings in force, for a quick look that shares no reference count with other threads.
+    pub(crate) fn peek_settings(&self) -> Guard<Arc<Settings>> {
+        self.settings.load()
+    }
+
+    /// Prices calls that are made now. It does no work unless a rule caps cost.
+    pub(crate) fn pricing<'a>(&self, settings: &'a Settings) -> Pricing<'a> {
+        if self.service.has_cost_rules() {
+            settings.config.prices.at(self.service.now())
+        } else {
+            Pricing::OFF
+        }
+    }
+
+    /// Runs work that a stop must wait for, such as a connection or a WebSocket session. Work that
+    /// outlasts `drain_timeout` is dropped before the service closes, so it can settle in `Drop`.
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.aborting.child_token().run_until_cancelled_owned(work));
+    }
+}
+
+async fn apply(service: &Service, config: &Config) -> anyhow::Result<()> {
+    let specs = config.rules.iter().map(|rule| rule.spec().clone());
+    for rule in service.replace_config_rules(specs).await? {
+        tracing::warn!(
+            "the manual rule for {rule} wins over the config file; \
+             DELETE /api/v1/rules/{} to go back to the file's",
+            rule.id()
+        );
+    }
+    service.set_policy(config.options.policy);
+    if service.has_cost_rules() {
+        config.prices.warm_up();
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! The config file, read and checked as a whole.
+
+mod error;
+pub mod proxy;
+mod values;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokenweir::{
+    CallerLimits, OnStoreOutage, Options, Policy, Rule, RuleSpec, Tolerance, Unmatched,
+};
+use tokenweir_usage::{Price, PriceError, Prices};
+
+pub use error::{ConfigError, Invalid, Place};
+pub use proxy::ProxyConfig;
+pub use values::{Listen, Secret, byte_size, duration};
+
+use crate::pricing::PriceList;
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+/// Everything that the config file says, checked.
+#[derive(Debug)]
+pub struct Config {
+    pub server: ServerConfig,
+    pub proxy: ProxyConfig,
+    pub options: Options,
+    /// The `rules` in their order, then those that `ratelimit` stands for.
+    pub rules: Vec<Rule>,
+    pub prices: Arc<PriceList>,
+}
+
+/// The settings of the process itself.
+#[derive(Debug, Deserialize)]
+#[serde(default)]
+pub struct ServerConfig {
+    pub listen: Listen,
+    /// A URL, which may hold a password.
+    pub store: Secret,
+    pub admin_token: Option<Secret>,
+    pub service_token: Option<Secret>,
+    /// How long a stop waits for requests in flight.
+    #[serde(deserialize_with = "duration")]
+    pub drain_timeout: Duration,
+    /// How long a client may take over a request's headers, or over the body of an API call.
+    #[serde(deserialize_with = "duration")]
+    pub read_timeout: Duration,
+    pub max_connections: NonZeroUsize,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            listen: Listen::default(),
+            store: Secret::new("sqlite://tokenweir.db"),
+            admin_token: None,
+            service_token: None,
+            drain_timeout: Duration::from_secs(600),
+            read_timeout: Duration::from_secs(30),
+            max_connections: const { NonZeroUsize::new(65_536).unwrap() },
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LimitsSection {
+    rules: Vec<RuleSpec>,
+    ratelimit: Option<CallerLimits>,
+    #[serde(deserialize_with = "values::some_duration")]
+    flush_interval: Option<Duration>,
+    tolerance: Option<Tolerance>,
+    on_store_outage: Option<OnStoreOutage>,
+    unmatched: Option<Unmatched>,
+    max_keys: Option<NonZeroUsize>,
+    max_queue: Option<usize>,
+    max_leases: Option<NonZeroUsize>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PricesSection {
+    prices: BTreeMap<String, Price>,
+    prices_file: Option<PathBuf>,
+    fallback_price: Option<Price>,
+}
+
+impl Config {
+    /// Reads a file, with `${VAR}` taken from the environment.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        let text = read_text(path).map_err(|error| ConfigError::unreadable(path, &error))?;
+        Self::parse(&text, path, &|name| std::env::var(name).ok())
+    }
+
+    /// The config of an empty file.
+    pub fn empty() -> Result<Self, ConfigError> {
+        Self::parse("", Path::new(""), &|_| None)
+    }
+
+    /// Reads `text` as the content of `path`.
+    pub fn parse(text: &str, path: &Path, env: yaml::Env) -> Result<Self, ConfigError> {
+        let in_file = |invalid| ConfigError::new(path, invalid);
+        let root = yaml::parse(text, env).map_err(in_file)?;
+        let folder = path.parent().unwrap_or(path);
+        Self::from_tree(&root, folder).map_err(|invalid| in_file(root.locate(invalid)))
+    }
+
+    fn from_tree(root: &yaml::Node, folder: &Path) -> Result<Self, Invalid> {
+        let mut sections = yaml::Sections::new(root);
+        let (server, proxy) = (sections.take::<ServerConfig>(), sections.take::<ProxyConfig>());
+        let (limits, prices) = (sections.take::<LimitsSection>(), sections.take::<PricesSection>());
+        sections.finish()?;
+        let (server, proxy, limits, prices) = (server?, proxy?, limits?, prices?);
+
+        server.validate()?;
+        let (options, rules) = (limits.options(), limits.into_rules()?);
+        proxy.validate(&rules)?;
+        let prices = Arc::new(PriceList::new(prices.load(folder)?, proxy.provider_urls()));
+        Ok(Self { server, proxy, options, rules, prices })
+    }
+}
+
+impl ServerConfig {
+    fn validate(&self) -> Result<(), Invalid> {
+        for (field, token) in
+            [("admin_token", &self.admin_token), ("service_token", &self.service_token)]
+        {
+            if token.as_ref().is_some_and(|token| !token.expose().is_ascii()) {
+                return Err(Invalid::at([field.into()], "must be ASCII, to fit in a header"));
+            }
+        }
+        if self.service_token.is_some() && self.service_token == self.admin_token {
+            let problem = "is the same as admin_token, so it could change rules";
+            return Err(Invalid::at(["service_token".into()], problem));
+        }
+        if self.read_timeout.is_zero() {
+            return Err(Invalid::at(["read_timeout".into()], "must be more than zero"));
+        }
+        Ok(())
+    }
+}
+
+impl LimitsSection {
+    fn options(&self) -> Options {
+        let default = Options::default();
+        let policy = Policy {
+            tolerance: self.tolerance.unwrap_or(default.policy.tolerance),
+            on_store_outage: self.on_store_outage.unwrap_or(default.policy.on_store_outage),
+            unmatched: self.unmatched.unwrap_or(default.policy.unmatched),
+            max_keys: self.max_keys.map_or(default.policy.max_keys, NonZeroUsize::get),
+            max_queue: self.max_queue.unwrap_or(default.policy.max_queue),
+        };
+        Options {
+            policy,
+            flush_interval: self.flush_interval.unwrap_or(default.flush_interval),
+            max_leases: self.max_leases.map_or(default.max_leases, NonZeroUsize::get),
+            ..default
+        }
+    }
+
+    fn into_rules(self) -> Result<Vec<Rule>, Invalid> {
+        let listed = self.rules.len();
+        let at = |index: usize, field: &str, problem: String| {
+            Invalid::at(["rules".into(), index.into(), field.into()], problem)
+        };
+        if let Some(index) = self.rules.iter().position(|rule| rule.expires_at.is_some()) {
+            return Err(at(index, "expires_at", "is only for rules set through the API".into()));
+        }
+        let shorthand = self.ratelimit.iter().flat_map(CallerLimits::rules);
+        let specs = self.rules.into_iter().chain(shorthand);
+        tokenweir::check_rules(specs).map_err(|error| match error {
+            tokenweir::Error::Invalid { index, source } if index < listed => {
+                at(index, source.field, source.problem)
+            }
+            tokenweir::Error::Invalid { source, .. } => {
+                Invalid::at(["ratelimit".into()], format!("stands for a rule whose {source}"))
+            }
+            other => Invalid::at(["rules".into()], other),
+        })
+    }
+}
+
+impl PricesSection {
+    fn load(self, folder: &Path) -> Result<Prices, Invalid> {
+        let at = |mut place: Vec<Place>, error: PriceError| {
+            if let PriceError::Amount(field) = error {
+                place.push(field.into());
+            }
+            Invalid::at(place, error)
+        };
+        let mut prices = Prices::default();
+        if let Some(file) = self.prices_file {
+            let file = folder.join(file);
+            let in_file = |cause: String| {
+                Invalid::at(["prices_file".into()], format!("{}: {cause}", file.display()))
+            };
+            let table = read_text(&file).map_err(|error| in_file(error.to_string()))?;
+            prices.load_table(&table).map_err(|error| in_file(error.to_string()))?;
+        }
+        for (model, price) in self.prices {
+            let added = prices.add_override(&model, price);
+            added.map_err(|error| at(vec!["prices".into(), model.as_str().into()], error))?;
+        }
+        if let Some(price) = self.fallback_price {
+            prices.set_fallback(price).map_err(|error| at(vec!["fallback_price".into()], error))?;
+        }
+        Ok(prices)
+    }
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    let text = io::read_to_string(&mut file);
+    if file.limit() == 0 {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    text
+}

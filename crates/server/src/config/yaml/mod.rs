@@ -1,0 +1,70 @@
+//! YAML as a tree that remembers its lines.
+//!
+//! Variables are filled in after parsing, so their content is never read as YAML. Scalars stay
+//! text until a field says what type it wants, so `"${LIMIT}"` can be a number and `123` a token.
+
+mod de;
+mod parse;
+mod variables;
+
+use std::rc::Rc;
+
+pub(super) use de::Sections;
+pub(super) use parse::parse;
+pub(super) use variables::Env;
+
+use super::{Invalid, Place};
+
+#[derive(Debug)]
+pub(super) struct Node {
+    line: usize,
+    value: Value,
+}
+
+#[derive(Debug)]
+enum Value {
+    Null,
+    Scalar(Scalar),
+    List(Vec<Rc<Node>>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Debug)]
+struct Scalar {
+    text: String,
+    /// What the file says, if variables were filled in.
+    template: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    key: String,
+    line: usize,
+    value: Rc<Node>,
+}
+
+impl Node {
+    /// Gives an error the line of its place, or of as much of that place as the file has.
+    pub(super) fn locate(&self, mut invalid: Invalid) -> Invalid {
+        let (mut node, mut line) = (self, self.line);
+        for step in &invalid.place {
+            let inner = match (&node.value, step) {
+                (Value::List(items), Place::Index(index)) => {
+                    items.get(*index).map(|item| (item, item.line))
+                }
+                (Value::Map(entries), Place::Key(key)) => {
+                    let entry = entries.iter().find(|entry| entry.key == *key);
+                    entry.map(|entry| (&entry.value, entry.line))
+                }
+                _ => None,
+            };
+            let Some((inner, inner_line)) = inner else { break };
+            (node, line) = (inner, inner_line);
+        }
+        if let Value::Scalar(Scalar { text, template: Some(template) }) = &node.value {
+            invalid.problem = variables::conceal(&invalid.problem, text, template);
+        }
+        invalid.line.get_or_insert(line);
+        invalid
+    }
+}

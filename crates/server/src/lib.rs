@@ -1,0 +1,15 @@
+//! The `tokenweir` program: config, decision API, proxy and commands.
+//!
+//! It is a library only so that its tests can run it on a clock of their own. To embed the limiter,
+//! use the `tokenweir` crate.
+
+mod api;
+pub mod app;
+mod auth;
+pub mod commands;
+pub mod config;
+mod limit_headers;
+pub mod pricing;
+mod proxy;
+pub mod server;
+mod spelling;
