@@ -7,7 +7,6 @@ use tokenweir::Service;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::auth::Tokens;
 use crate::config::Config;
 use crate::pricing::Pricing;
 use crate::proxy::Proxy;
@@ -28,13 +27,12 @@ pub struct App {
 #[derive(Debug)]
 pub struct Settings {
     pub config: Config,
-    pub(crate) tokens: Tokens,
     pub(crate) proxy: Proxy,
 }
 
 impl Settings {
     fn new(config: Config) -> anyhow::Result<Self> {
-        Ok(Self { tokens: Tokens::new(&config.server), proxy: Proxy::new(&config)?, config })
+        Ok(Self { proxy: Proxy::new(&config)?, config })
     }
 }
 
@@ -58,6 +56,11 @@ impl App {
         apply(&self.service, &settings.config).await?;
         self.settings.store(Arc::new(settings));
         Ok(())
+    }
+
+    /// Has the server take no more requests, and end once those in flight have.
+    pub fn stop(&self) {
+        self.stopping.cancel();
     }
 
     /// The settings in force, to keep across awaits.

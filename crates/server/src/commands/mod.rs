@@ -2,6 +2,7 @@
 
 mod check;
 mod serve;
+mod signals;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;

@@ -46,6 +46,8 @@ pub struct ServerConfig {
     /// A URL, which may hold a password.
     pub store: Secret,
     pub admin_token: Option<Secret>,
+    /// Where the admin token is kept when nothing else sets it.
+    pub admin_token_file: PathBuf,
     pub service_token: Option<Secret>,
     /// How long a stop waits for requests in flight.
     #[serde(deserialize_with = "duration")]
@@ -62,6 +64,7 @@ impl Default for ServerConfig {
             listen: Listen::default(),
             store: Secret::new("sqlite://tokenweir.db"),
             admin_token: None,
+            admin_token_file: "tokenweir.token".into(),
             service_token: None,
             drain_timeout: Duration::from_secs(600),
             read_timeout: Duration::from_secs(30),
@@ -130,7 +133,7 @@ impl Config {
 }
 
 impl ServerConfig {
-    fn validate(&self) -> Result<(), Invalid> {
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
         for (field, token) in
             [("admin_token", &self.admin_token), ("service_token", &self.service_token)]
         {

@@ -1,0 +1,89 @@
+//! The decision, status and rule calls, and the health checks.
+
+mod body;
+mod decisions;
+mod error;
+mod fields;
+mod paging;
+mod reply;
+mod route;
+mod rules;
+mod settling;
+mod status;
+
+use std::sync::Arc;
+
+use http::Request;
+use hyper::body::Incoming;
+use tokenweir::{Health, OnStoreOutage};
+
+use crate::app::App;
+use crate::auth::Role;
+use error::ApiError;
+pub use reply::Body;
+use reply::Reply;
+use route::Route;
+pub use route::owns;
+
+type Answer = Result<Reply, ApiError>;
+
+pub async fn handle(app: &Arc<App>, request: Request<Incoming>) -> Reply {
+    answer(app, request).await.unwrap_or_else(ApiError::into_reply)
+}
+
+async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
+    let (head, body) = request.into_parts();
+    let (role, read_timeout) = {
+        let server = &app.peek_settings().config.server;
+        (Role::of(&head.headers, server), server.read_timeout)
+    };
+    let route = match Route::find(&head.method, head.uri.path()) {
+        Ok(route) if role >= route.role() => route,
+        _ if role == Role::Anyone => return Err(ApiError::unauthenticated()),
+        Ok(_) => return Err(ApiError::needs_admin()),
+        Err(error) => return Err(error),
+    };
+    let query = head.uri.query().unwrap_or_default();
+    if !query.is_empty() && !route.takes_query() {
+        return Err(ApiError::invalid(None, "this call takes no query; send fields as JSON"));
+    }
+    let body = body::read(body, route.max_body_bytes(), read_timeout).await?;
+
+    // The rarer calls are boxed, to keep this future small for the decisions.
+    match route {
+        Route::Acquire => decisions::acquire(app, &body).await,
+        Route::Check => decisions::check(app, &body),
+        Route::Settle => Box::pin(settling::settle(app, &body)).await,
+        Route::Renew => Box::pin(settling::renew(app, &body)).await,
+        Route::Record => Box::pin(settling::record(app, &body)).await,
+        Route::Status => Box::pin(status::list(app, query)).await,
+        Route::ListRules => Box::pin(rules::list(app, query)).await,
+        Route::PutRules => Box::pin(rules::put(app, body)).await,
+        Route::GetRule(id) => rules::get(app, id),
+        Route::DeleteRule(id) => Box::pin(rules::delete(app, id)).await,
+        Route::ResetRule(id) => Box::pin(rules::reset(app, id, &body)).await,
+        Route::ResetAll => Box::pin(rules::reset_all(app, &body)).await,
+        Route::Alive => Ok(reply::json_text(r#"{"status":"ok"}"#)),
+        Route::Ready => readiness(app),
+    }
+}
+
+/// A degraded instance still answers, so it stays in rotation unless it is set to refuse.
+fn readiness(app: &App) -> Answer {
+    let on_outage = app.peek_settings().config.options.policy.on_store_outage;
+    match app.service.cluster().health {
+        Health::Healthy => Ok(reply::json_text(r#"{"status":"ok"}"#)),
+        Health::Degraded | Health::Recovering if on_outage == OnStoreOutage::Degrade => {
+            Ok(reply::json_text(r#"{"status":"degraded"}"#))
+        }
+        Health::Degraded | Health::Recovering => Err(tokenweir::Refusal::StoreOutage.into()),
+        _ => Err(ApiError::unavailable("not_ready", "this instance is starting or stopping")),
+    }
+}
+
+/// Runs work that grows with the number of rules where it holds up no other request.
+async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}

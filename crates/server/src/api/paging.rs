@@ -1,0 +1,44 @@
+//! Pages through the rules in their order.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use tokenweir::{Rule, RuleSpec, Service};
+
+use super::ApiError;
+
+pub struct Page {
+    pub rules: Vec<Arc<Rule>>,
+    /// The `after` of the next page, if there is one.
+    pub next: Option<String>,
+}
+
+/// All the rules, unless `limit` or `after` narrows them.
+pub fn page(
+    service: &Service,
+    after: Option<&str>,
+    limit: Option<NonZeroUsize>,
+) -> Result<Page, ApiError> {
+    let not_ours = || ApiError::invalid(Some("after"), "must be the next of an earlier page");
+    let after = after.map(|cursor| decode(cursor).ok_or_else(not_ours)).transpose()?;
+    let limit = limit.map_or(usize::MAX, NonZeroUsize::get);
+    let mut rules = service.rules_page(after.as_ref(), limit.saturating_add(1));
+    let has_more = rules.len() > limit;
+    rules.truncate(limit);
+    let next = rules.last().filter(|_| has_more).and_then(|last| encode(last));
+    Ok(Page { rules, next })
+}
+
+/// A cursor spells out a rule's identity, so it still marks a place once that rule is deleted.
+fn encode(rule: &Rule) -> Option<String> {
+    let identity = (rule.scope(), rule.subject(), rule.period(), &rule.spec().name);
+    Some(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&identity).ok()?))
+}
+
+fn decode(cursor: &str) -> Option<Rule> {
+    let identity = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
+    let (scope, subject, period, name) = serde_json::from_slice(&identity).ok()?;
+    let spec = RuleSpec { scope, subject, period, name, ..RuleSpec::default() };
+    Rule::new(if period.is_some() { spec.max_requests(1) } else { RuleSpec { deny: true, ..spec } }).ok()
+}

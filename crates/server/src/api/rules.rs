@@ -1,0 +1,116 @@
+//! Listing, writing, deleting and resetting rules.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use tokenweir::{Error, Rule, RuleId, RuleSpec};
+use tracing::info;
+
+use super::{Answer, ApiError, body, in_background, paging, reply};
+use crate::app::App;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RuleQuery {
+    /// The most rules to answer with.
+    limit: Option<NonZeroUsize>,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+#[derive(Serialize)]
+struct RuleList {
+    rules: Vec<Arc<Rule>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reset {
+    /// Resets only this child's path or caller's key.
+    child: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoFields {}
+
+pub async fn list(app: &App, query: &str) -> Answer {
+    let (RuleQuery { limit, after }, service) = (body::query(query)?, app.service.clone());
+    in_background(move || {
+        let paging::Page { rules, next } = paging::page(&service, after.as_deref(), limit)?;
+        reply::json(&RuleList { rules, next })
+    })
+    .await
+}
+
+pub fn get(app: &App, id: &str) -> Answer {
+    reply::json(&app.service.rule(rule_id(id)?).ok_or(Error::NotFound)?)
+}
+
+pub async fn put(app: &App, body: Bytes) -> Answer {
+    let (specs, list) = in_background(move || read_rules(&body)).await?;
+    let rules = app.service.upsert_rules(specs).await.map_err(|error| match (error, list) {
+        (Error::Invalid { index, source }, Some(list)) => {
+            ApiError::invalid(Some(&format!("{list}[{index}].{}", source.field)), source.problem)
+        }
+        (error, _) => error.into(),
+    })?;
+    match rules.as_slice() {
+        [rule] => info!("saved the rule for {rule}"),
+        rules => info!("saved {} rules", rules.len()),
+    }
+    in_background(|| reply::json(&RuleList { rules, next: None })).await
+}
+
+/// Reads one rule, a list, or `{"rules": […]}` as a listing gives it. Also returns the list's name.
+fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiError> {
+    #[derive(Deserialize)]
+    struct Shape {
+        rules: Option<IgnoredAny>,
+    }
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Listing {
+        rules: Vec<RuleSpec>,
+    }
+
+    if body.trim_ascii_start().starts_with(b"[") {
+        Ok((body::json(body)?, Some("")))
+    } else if body::object::<Shape>(body)?.rules.is_some() {
+        Ok((body::json::<Listing>(body)?.rules, Some("rules")))
+    } else {
+        Ok((vec![body::json(body)?], None))
+    }
+}
+
+pub async fn delete(app: &App, id: &str) -> Answer {
+    app.service.delete_rule(rule_id(id)?).await?;
+    info!("deleted the rule {id}");
+    Ok(reply::no_content())
+}
+
+pub async fn reset(app: &App, id: &str, body: &[u8]) -> Answer {
+    let id = rule_id(id)?;
+    match body::optional_object::<Reset>(body)?.child {
+        Some(child) => app.service.reset_child(id, &child).await?,
+        None => app.service.reset_rule(id).await?,
+    }
+    info!("reset counts of the rule {id}");
+    Ok(reply::done())
+}
+
+pub async fn reset_all(app: &App, body: &[u8]) -> Answer {
+    body::optional_object::<NoFields>(body)?;
+    app.service.reset_all().await?;
+    info!("reset the counts of every rule");
+    Ok(reply::done())
+}
+
+fn rule_id(text: &str) -> Result<RuleId, Error> {
+    text.parse().map_err(|_| Error::NotFound)
+}

@@ -1,0 +1,181 @@
+//! Telling what a call used: `settle`, `renew` and `record`.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokenweir::{Dimension, Lease, Status, Subjects, Usage};
+use tokenweir_usage::Report;
+
+use super::fields::{self, Text, text, with_subjects};
+use super::{Answer, ApiError, body, reply};
+use crate::app::App;
+use crate::pricing;
+
+const MAX_IDEMPOTENCY_KEY_BYTES: usize = 256;
+
+/// Adds the fields of usage to a struct, and passes it to the macro that defines it.
+macro_rules! with_usage {
+    ($define:ident! { $(#[$meta:meta])* struct $name:ident<$life:lifetime> { $($own:tt)* } }) => {
+        $define! {
+            $(#[$meta])*
+            struct $name<$life> {
+                $($own)*
+                /// All input, cache reads and writes included.
+                #[serde(default, deserialize_with = "fields::count")]
+                input_tokens: u64,
+                /// All output, reasoning included.
+                #[serde(default, deserialize_with = "fields::count")]
+                output_tokens: u64,
+                /// The part of the input that was read from a cache.
+                #[serde(default, deserialize_with = "fields::count", alias = "cached_tokens")]
+                cache_read_tokens: u64,
+                /// The part of the input that was written to a cache.
+                #[serde(default, deserialize_with = "fields::count")]
+                cache_write_tokens: u64,
+                /// The part of the cache writes that lasts an hour.
+                #[serde(default, deserialize_with = "fields::count")]
+                cache_write_1h_tokens: u64,
+                /// The tier that served the call, such as `flex`.
+                service_tier: Option<String>,
+                /// US dollars, in place of the price of the tokens.
+                #[serde(default, deserialize_with = "fields::dollars")]
+                cost: Option<u64>,
+            }
+        }
+
+        impl $name<'_> {
+            fn usage(&self, app: &App, subjects: Subjects) -> Result<Usage, ApiError> {
+                let usage = tokenweir_usage::Usage {
+                    cache_read_tokens: self.cache_read_tokens,
+                    cache_write_tokens: self.cache_write_tokens,
+                    cache_write_1h_tokens: self.cache_write_1h_tokens,
+                    ..tokenweir_usage::Usage::new(self.input_tokens, self.output_tokens)
+                };
+                let report = Report { service_tier: self.service_tier.clone(), ..usage.into() };
+                priced(app, subjects, &report, self.cost)
+            }
+        }
+    };
+}
+
+macro_rules! strict {
+    ($item:item) => {
+        #[derive(Debug, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        $item
+    };
+}
+
+with_usage!(strict! {
+    /// What a reserved call used. With no counts it releases the reservation.
+    struct Settlement<'a> {
+        /// What `acquire` answered, even if that was null.
+        #[serde(borrow, deserialize_with = "Option::deserialize")]
+        reservation: Option<Text<'a>>,
+        /// The model to price by, if `acquire` named none.
+        #[serde(borrow)]
+        model: Option<Text<'a>>,
+    }
+});
+
+with_usage!(with_subjects! {
+    /// What a call used that had no reservation.
+    struct Record<'a> {
+        /// Requests to count, which is none by default.
+        #[serde(default, deserialize_with = "fields::count")]
+        requests: u64,
+        /// A record is charged once, however often it is sent with the same key.
+        idempotency_key: Option<Text<'a>>,
+    }
+});
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Renewal<'a> {
+    /// What `acquire` answered, even if that was null.
+    #[serde(borrow, deserialize_with = "Option::deserialize")]
+    reservation: Option<Text<'a>>,
+    /// How long the reservation lasts from now.
+    #[serde(default = "fields::default_lease", deserialize_with = "fields::lease")]
+    lease_seconds: Duration,
+}
+
+pub async fn settle(app: &App, body: &[u8]) -> Answer {
+    let settlement: Settlement = body::object(body)?;
+    if let Some(lease) = find_lease(app, &settlement.reservation)? {
+        let mut subjects = lease.subjects();
+        if subjects.model.is_empty() {
+            subjects.model = text(&settlement.model);
+        }
+        app.service.settle_lease(&lease, settlement.usage(app, subjects)?).await?;
+    }
+    Ok(reply::done())
+}
+
+pub async fn renew(app: &App, body: &[u8]) -> Answer {
+    let renewal: Renewal = body::object(body)?;
+    if let Some(lease) = find_lease(app, &renewal.reservation)?
+        && !app.service.renew_lease(&lease, renewal.lease_seconds).await?
+    {
+        return Err(ApiError::not_found("reservation_ended", "this reservation has ended"));
+    }
+    Ok(reply::done())
+}
+
+pub async fn record(app: &App, body: &[u8]) -> Answer {
+    let record: Record = body::object(body)?;
+    let subjects = record.subjects();
+    let usage = Usage { requests: record.requests, ..record.usage(app, subjects)? };
+    match &record.idempotency_key {
+        None => app.service.record(subjects, usage)?,
+        Some(Text(key)) if (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()) => {
+            app.service.record_once(key, subjects, usage).await?;
+        }
+        Some(_) => {
+            let problem = format!("must be from 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes long");
+            return Err(ApiError::invalid(Some("idempotency_key"), problem));
+        }
+    }
+    Ok(reply::done())
+}
+
+fn find_lease(app: &App, reservation: &Option<Text>) -> Result<Option<Lease>, ApiError> {
+    let unknown = || ApiError::not_found("reservation_not_found", "no such reservation was issued");
+    reservation.as_ref().map(|Text(id)| app.service.find_lease(id).ok_or_else(unknown)).transpose()
+}
+
+/// Tokens that a cost rule counts are never free: with no price, the caller must give the cost.
+fn priced(
+    app: &App,
+    subjects: Subjects,
+    report: &Report,
+    cost: Option<u64>,
+) -> Result<Usage, ApiError> {
+    check_cache_counts(&report.usage)?;
+    let tokens = pricing::tokens(report);
+    if cost.is_some() || report.usage.total_tokens() == 0 {
+        return Ok(tokens.costing(cost.unwrap_or(0)));
+    }
+    let no_price = match app.pricing(&app.peek_settings()).cost(&subjects, report) {
+        Ok(cost) => return Ok(tokens.costing(cost)),
+        Err(no_price) => no_price,
+    };
+    let caps_cost = |status: &Status| status.limit(Dimension::Cost).is_some() && !status.rule.spec().shadow;
+    if !app.service.statuses_matching(subjects)?.iter().any(caps_cost) {
+        return Ok(tokens);
+    }
+    let cause = if subjects.model.is_empty() { "no model is named".into() } else { no_price.to_string() };
+    Err(ApiError::invalid(Some("cost"), format!("is needed, since a cost limit applies and {cause}")))
+}
+
+fn check_cache_counts(usage: &tokenweir_usage::Usage) -> Result<(), ApiError> {
+    if usage.cache_read_tokens + usage.cache_write_tokens > usage.input_tokens {
+        let problem = "must include cache_read_tokens and cache_write_tokens, but is less than they";
+        return Err(ApiError::invalid(Some("input_tokens"), problem));
+    }
+    if usage.cache_write_1h_tokens > usage.cache_write_tokens {
+        let problem = "must include cache_write_1h_tokens, but is less than that";
+        return Err(ApiError::invalid(Some("cache_write_tokens"), problem));
+    }
+    Ok(())
+}

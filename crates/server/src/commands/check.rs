@@ -1,0 +1,106 @@
+//! `tokenweir check`.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokenweir::store::MemoryStore;
+use tokenweir::{Dimension, Rule, Scope, Service, Subjects};
+
+use crate::app::App;
+use crate::config::Config;
+
+/// Stands for any child of a path, and for any caller.
+const SOMEONE: &str = "someone";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The config file, in YAML or JSON.
+    file: PathBuf,
+}
+
+/// Builds all that `serve` would, on a store in memory, and asks the limiter itself what matches.
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(args: &Args) -> anyhow::Result<()> {
+    let config = Config::load(&args.file)?;
+    let service = Service::new(Arc::new(MemoryStore::new()), config.options.clone()).await?;
+    let app = App::new(service, config).await?;
+    let (service, config) = (&app.service, &app.settings().config);
+
+    let mut out = std::io::stdout().lock();
+    for warning in uncovered_keys(service, config).chain(unpriced_models(service, config)) {
+        writeln!(out, "warning: {warning}")?;
+    }
+    let counts = [
+        (config.rules.len(), "rule"),
+        (config.proxy.providers.len(), "provider"),
+        (config.proxy.routes.len(), "route"),
+        (config.proxy.keys.len(), "key"),
+    ];
+    let counts = counts.map(|(n, noun)| format!("{n} {noun}{}", if n == 1 { "" } else { "s" }));
+    Ok(writeln!(out, "{} is valid: {}", args.file.display(), counts.join(", "))?)
+}
+
+fn uncovered_keys(service: &Service, config: &Config) -> impl Iterator<Item = String> {
+    config.proxy.keys.iter().enumerate().filter_map(|(index, key)| {
+        let path = &key.user_path.0;
+        let calls_as = if key.delegate { format!("{path}/{SOMEONE}") } else { path.clone() };
+        let subjects = Subjects::user_path(&calls_as).category("ai", SOMEONE);
+        let statuses = service.statuses_for(subjects).ok()?;
+        let limits = |rule: &Rule| {
+            let spec = rule.spec();
+            let is_narrowed = !(spec.only_model.is_empty() && spec.only_provider.is_empty());
+            !(spec.shadow || spec.deny && is_narrowed)
+        };
+        let is_covered = statuses.iter().any(|status| limits(&status.rule));
+        (!is_covered).then(|| {
+            format!("keys[{index}]: no rule covers {path}, so this key has no limit of its own")
+        })
+    })
+}
+
+fn unpriced_models(service: &Service, config: &Config) -> impl Iterator<Item = String> {
+    let cost_rules: Vec<_> = config.rules.iter().filter(|rule| rule.caps(Dimension::Cost)).collect();
+    let pricing = config.prices.at(service.now());
+    named_models(config).into_iter().filter_map(move |model| {
+        let providers = config.proxy.providers.iter().map(|provider| provider.name.as_str());
+        let has_price = |provider| {
+            let subjects = Subjects { provider, model, ..Subjects::default() };
+            pricing.estimate(&subjects, 1, 1).input_cost.is_some()
+        };
+        if cost_rules.is_empty() || providers.filter(|_| !model.contains('/')).chain([""]).any(has_price) {
+            return None;
+        }
+        let rule = cost_rules.iter().find(|rule| can_match(service, rule, model))?;
+        Some(format!(
+            "the model {model} has no price, so the cost rule for {rule} refuses it; \
+             add it under prices, or set fallback_price"
+        ))
+    })
+}
+
+/// The models that routes and rules name in full.
+fn named_models(config: &Config) -> BTreeSet<&str> {
+    let routes = config.proxy.routes.values().flat_map(|route| route.0.iter().flatten());
+    let allowed = config.rules.iter().map(Rule::spec).filter(|spec| !spec.deny);
+    let in_rules = allowed.flat_map(|spec| {
+        let subject = spec.subject.iter().filter(|_| spec.scope == Some(Scope::Model));
+        subject.chain(&spec.only_model)
+    });
+    let models = routes.map(|(target, _)| target).chain(in_rules).map(String::as_str);
+    models.filter(|model| !model.ends_with('*')).collect()
+}
+
+/// Whether some caller's request for `model` matches `rule`.
+fn can_match(service: &Service, rule: &Rule, model: &str) -> bool {
+    let path = format!("{}/{SOMEONE}", rule.subject().replace('*', SOMEONE));
+    let subjects = match rule.scope() {
+        Scope::UserPath => Subjects::user_path(&path),
+        Scope::Category => Subjects::default().category(rule.subject(), SOMEONE),
+        Scope::Provider | Scope::Model => Subjects::default(),
+    };
+    let provider = model.split_once('/').map_or("", |(provider, _)| provider);
+    let statuses = service.statuses_matching(subjects.provider(provider).model(model));
+    statuses.is_ok_and(|statuses| statuses.iter().any(|status| status.rule.id() == rule.id()))
+}

@@ -1,0 +1,147 @@
+//! `tokenweir serve`.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use tokenweir::{Service, store};
+use tracing::{error, info, warn};
+
+use super::signals::{Signal, Signals};
+use crate::app::App;
+use crate::config::{Config, Listen, Secret};
+use crate::{auth, server};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The config file, in YAML or JSON.
+    #[arg(long, short, value_name = "FILE", env = "TOKENWEIR_CONFIG")]
+    config: Option<PathBuf>,
+    /// The address and port, in place of the file's. Port 0 picks a free one. [default: 127.0.0.1:8787]
+    #[arg(long, value_name = "ADDR", env = "TOKENWEIR_LISTEN")]
+    listen: Option<Listen>,
+    /// The store, in place of the file's: memory, sqlite://FILE, postgres://…, mongodb://… or
+    /// redis://… [default: sqlite://tokenweir.db]
+    #[arg(long, value_name = "URL", env = "TOKENWEIR_STORE", hide_env_values = true)]
+    store: Option<String>,
+}
+
+impl Args {
+    /// The config file under the flags, with tokens from the environment where it has none.
+    fn load(&self) -> anyhow::Result<Config> {
+        let mut config = self.config.as_ref().map_or_else(Config::empty, Config::load)?;
+        let server = &mut config.server;
+        if let Some(listen) = &self.listen {
+            server.listen = listen.clone();
+        }
+        if let Some(store) = &self.store {
+            server.store = Secret::new(store);
+        }
+        for (token, variable) in [
+            (&mut server.admin_token, "TOKENWEIR_ADMIN_TOKEN"),
+            (&mut server.service_token, "TOKENWEIR_SERVICE_TOKEN"),
+        ] {
+            if let (None, Ok(text)) = (&token, std::env::var(variable)) {
+                *token = Some(text.try_into().map_err(|why| anyhow!("{variable} {why}"))?);
+            }
+        }
+        server.validate()?;
+        Ok(config)
+    }
+}
+
+/// Takes the admin token from its file if nothing else sets it, and then returns that file.
+fn fill_admin_token(config: &mut Config) -> anyhow::Result<Option<PathBuf>> {
+    let server = &mut config.server;
+    if server.admin_token.is_some() {
+        return Ok(None);
+    }
+    let file = std::path::absolute(&server.admin_token_file)?;
+    server.admin_token = Some(auth::token_from_file(&file)?);
+    Ok(Some(file))
+}
+
+#[tokio::main]
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut config = args.load()?;
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+    // First, so that a second server that is started by mistake leaves the store's rules alone.
+    let listen = &config.server.listen;
+    let listener = server::bind(listen).await;
+    let listener = listener.with_context(|| format!("cannot listen on {}", listen.as_str()))?;
+    let address = listener.local_addr()?;
+    let token_file = fill_admin_token(&mut config)?;
+
+    let app = start(config).await?;
+    tokio::spawn(obey(Signals::new()?, args, app.clone()));
+    greet(&app, address, token_file.as_deref());
+    server::serve(app.clone(), listener).await;
+
+    app.service.close().await.context("cannot save the last counts")?;
+    info!("stopped");
+    Ok(())
+}
+
+async fn start(config: Config) -> anyhow::Result<Arc<App>> {
+    let shown = store::redact_url(config.server.store.expose());
+    let cannot_open = || format!("cannot open the store {shown}");
+    let store = store::open(config.server.store.expose()).await.with_context(cannot_open)?;
+    let service = Service::new(store, config.options.clone()).await.with_context(cannot_open)?;
+    let app = App::new(service, config).await?;
+    app.service.start().await.with_context(cannot_open)?;
+    info!(store = %shown, rules = app.service.rule_count(), "ready");
+    Ok(app)
+}
+
+async fn obey(mut signals: Signals, args: Args, app: Arc<App>) {
+    let args = Arc::new(args);
+    loop {
+        match signals.next().await {
+            Signal::Stop if app.stopping.is_cancelled() => app.aborting.cancel(),
+            Signal::Stop => app.stop(),
+            Signal::Reload => match reload(args.clone(), &app).await {
+                Ok(()) => info!("reloaded the config"),
+                Err(error) => error!("the config was not reloaded: {error:#}"),
+            },
+        }
+    }
+}
+
+async fn reload(args: Arc<Args>, app: &App) -> anyhow::Result<()> {
+    let mut config = tokio::task::spawn_blocking(move || args.load()).await??;
+    fill_admin_token(&mut config)?;
+    app.reload(config).await
+}
+
+/// Tells where the server is and, if it has no rules yet, what to try.
+fn greet(app: &App, mut address: SocketAddr, token_file: Option<&Path>) {
+    let mut text = format!("tokenweir is listening on http://{address}\n");
+    let mut token = "$TOKENWEIR_ADMIN_TOKEN".to_owned();
+    if let Some(file) = token_file {
+        text += &format!("The admin token is in {}\n", file.display());
+        token = format!("$(cat '{}')", file.display().to_string().replace('\'', r"'\''"));
+    }
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    if app.service.rule_count() == 0 {
+        text += &format!(
+            r#"
+There are no rules yet. Allow /demo two requests a minute, and ask three times:
+
+  AUTH="Authorization: Bearer {token}"
+  curl -X PUT http://{address}/api/v1/rules -H "$AUTH" -d '{{"user_path": "/demo", "period": "minute", "max_requests": 2}}'
+  for n in 1 2 3; do curl -i http://{address}/api/v1/acquire -H "$AUTH" -d '{{"user_path": "/demo/me"}}'; done
+  curl http://{address}/api/v1/status -H "$AUTH"
+
+To limit calls to an AI provider, list providers, keys and rules in a file, and pass it with --config.
+"#
+        );
+    }
+    // Nobody may be reading, which is no reason to stop.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}

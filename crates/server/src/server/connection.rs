@@ -1,0 +1,56 @@
+//! One client's connection.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::dispatch::dispatch;
+use crate::app::App;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const LINGER_QUIET: Duration = Duration::from_millis(500);
+const LINGER_MAX: Duration = Duration::from_secs(5);
+
+pub async fn serve(app: Arc<App>, stream: TcpStream, peer: SocketAddr) {
+    // It fails only if the client has gone, which the first read finds too.
+    let _ = stream.set_nodelay(true);
+    let service = service_fn(|request| dispatch(&app, request, peer).map(Ok::<_, Infallible>));
+    let mut connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(app.settings().config.server.read_timeout)
+        .max_header_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
+
+    // A token of its own, since polling one takes its lock.
+    let stopping = app.stopping.child_token();
+    let outcome = match stopping.run_until_cancelled(&mut connection).await {
+        Some(outcome) => outcome,
+        None => {
+            Pin::new(&mut connection).graceful_shutdown();
+            (&mut connection).await
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!("the connection from {peer} ended: {error}");
+    } else if let Some(stream) = connection.into_parts().map(|parts| parts.io.into_inner()) {
+        stopping.run_until_cancelled(timeout(LINGER_MAX, discard_input(stream))).await;
+    }
+}
+
+/// Closing a socket with unread input resets it, and a client that is still sending a body that we
+/// refused would never see why.
+async fn discard_input(mut stream: TcpStream) {
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(Ok(1..)) = timeout(LINGER_QUIET, stream.read(&mut buffer)).await {}
+}

@@ -1,0 +1,76 @@
+//! Accepts connections, and lets them finish when it is time to stop.
+
+mod connection;
+mod dispatch;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::app::App;
+use crate::config::Listen;
+
+/// Deep enough for a fleet of clients that connect at once.
+const BACKLOG: u32 = 4096;
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// Takes the port. Clients that connect wait until [`serve`] runs.
+pub async fn bind(listen: &Listen) -> io::Result<TcpListener> {
+    let addresses = lookup_host(listen.as_str()).await?;
+    let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would let two servers share the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+/// Answers requests until [`App::stop`], and then until those in flight have ended.
+pub async fn serve(app: Arc<App>, listener: TcpListener) {
+    app.stopping.run_until_cancelled(accept_all(&app, listener)).await;
+
+    let patience = app.settings().config.server.drain_timeout;
+    info!("stopping; requests in flight have {patience:?} to finish");
+    app.tasks.close();
+    if timeout(patience, app.tasks.wait()).await.is_err() {
+        warn!("drain_timeout has passed; closing {} connections", app.tasks.len());
+        app.aborting.cancel();
+        app.tasks.wait().await;
+    }
+}
+
+async fn accept_all(app: &Arc<App>, listener: TcpListener) {
+    let max_connections = app.settings().config.server.max_connections.get();
+    let room = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let (stream, peer) = accept(&listener).await;
+        let connection = connection::serve(app.clone(), stream, peer);
+        app.spawn(async move {
+            connection.await;
+            drop(place);
+        });
+    }
+}
+
+/// Waits out errors, such as a lack of file descriptors, which pass as connections close.
+async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    let mut has_warned = false;
+    loop {
+        match listener.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    warn!("cannot accept connections for now: {error}");
+                }
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
