@@ -31,7 +31,8 @@ impl PriceList {
     }
 
     fn cost(&self, subjects: &Subjects, report: &Report, at: SystemTime) -> Result<u64, NoPrice> {
-        let (name, model) = match (subjects.provider.trim(), subjects.model.trim().split_once('/')) {
+        let (name, model) = match (subjects.provider.trim(), subjects.model.trim().split_once('/'))
+        {
             ("", Some(prefixed)) => prefixed,
             (name, Some((prefix, model))) if prefix.eq_ignore_ascii_case(name) => (name, model),
             (name, _) => (name, subjects.model.trim()),
@@ -54,12 +55,18 @@ impl Pricing<'_> {
 
     /// What to hold for one request. A model with no price is marked so, for cost rules to refuse.
     /// A request that names no model holds no money, as its cost may be reported when it settles.
-    pub fn estimate(self, subjects: &Subjects, input_tokens: u64, max_output_tokens: u64) -> Estimate {
+    pub fn estimate(
+        self,
+        subjects: &Subjects,
+        input_tokens: u64,
+        max_output_tokens: u64,
+    ) -> Estimate {
         let free = Estimate { input_tokens, max_output_tokens, ..Estimate::default() };
         if self.list.is_none() {
             return free;
         }
-        let cost = |output| self.cost(subjects, &tokenweir_usage::Usage::new(input_tokens, output).into());
+        let cost =
+            |output| self.cost(subjects, &tokenweir_usage::Usage::new(input_tokens, output).into());
         match (cost(0), cost(max_output_tokens)) {
             (Ok(input), Ok(most)) => Estimate {
                 input_cost: Some(input),

@@ -14,10 +14,11 @@ use super::ApiError;
 
 /// Reads a body of up to `max_bytes`, without the byte order mark that some editors add.
 pub async fn read(body: Incoming, max_bytes: usize, patience: Duration) -> Result<Bytes, ApiError> {
-    let bytes = tokio::time::timeout(patience, collect(body, max_bytes)).await.map_err(|_| {
-        let message = format!("the body did not arrive within {patience:?}");
-        ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message)
-    })??;
+    let bytes =
+        tokio::time::timeout(patience, collect(body, max_bytes)).await.map_err(|_| {
+            let message = format!("the body did not arrive within {patience:?}");
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", message)
+        })??;
     Ok(if bytes.starts_with("\u{FEFF}".as_bytes()) { bytes.slice(3..) } else { bytes })
 }
 

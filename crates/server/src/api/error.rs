@@ -84,7 +84,8 @@ impl ApiError {
 
     pub fn unauthenticated() -> Self {
         let message = "send the admin token or the service token as Authorization: Bearer TOKEN";
-        Self::new(StatusCode::UNAUTHORIZED, "invalid_token", message).with(WWW_AUTHENTICATE, "Bearer")
+        Self::new(StatusCode::UNAUTHORIZED, "invalid_token", message)
+            .with(WWW_AUTHENTICATE, "Bearer")
     }
 
     pub fn needs_admin() -> Self {
@@ -98,7 +99,8 @@ impl ApiError {
     pub fn wrong_method<'a>(allowed: impl Iterator<Item = &'a str>) -> Self {
         let allowed = allowed.collect::<Vec<_>>().join(", ");
         let message = format!("this path takes only {allowed}");
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message).with(ALLOW, &allowed)
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+            .with(ALLOW, &allowed)
     }
 
     pub fn unavailable(code: &'static str, message: impl Display) -> Self {
@@ -150,7 +152,7 @@ impl From<Refusal> for ApiError {
             Refusal::Denied(rule) => (StatusCode::FORBIDDEN, "denied", Some(rule)),
             Refusal::Unpriced(rule) => (StatusCode::FORBIDDEN, "model_not_priced", Some(rule)),
             Refusal::Unmatched => (StatusCode::FORBIDDEN, "unmatched", None),
-            Refusal::StoreOutage => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", None),
+            Refusal::StoreOutage => (StatusCode::SERVICE_UNAVAILABLE, "store_outage", None),
             Refusal::Overloaded(_) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded", None),
         };
         let mut error = Self::new(status, code, &refusal);
@@ -185,7 +187,7 @@ impl From<tokenweir::Error> for ApiError {
             Error::NotFound => Self::not_found("rule_not_found", "there is no rule with this id"),
             Error::ConfigRule => Self::new(StatusCode::CONFLICT, "config_rule", error),
             Error::TemplatesDisabled => Self::invalid(Some("per_child"), error),
-            Error::Store(_) => Self::unavailable("store_unavailable", error),
+            Error::Store(_) => Self::unavailable("store_outage", error),
             Error::Closed => Self::unavailable("not_ready", error),
         }
     }

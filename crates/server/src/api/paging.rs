@@ -40,5 +40,6 @@ fn decode(cursor: &str) -> Option<Rule> {
     let identity = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
     let (scope, subject, period, name) = serde_json::from_slice(&identity).ok()?;
     let spec = RuleSpec { scope, subject, period, name, ..RuleSpec::default() };
-    Rule::new(if period.is_some() { spec.max_requests(1) } else { RuleSpec { deny: true, ..spec } }).ok()
+    Rule::new(if period.is_some() { spec.max_requests(1) } else { RuleSpec { deny: true, ..spec } })
+        .ok()
 }

@@ -21,7 +21,9 @@ pub fn json(value: &impl Serialize) -> Answer {
 pub fn json_text(text: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(text.into()));
     *reply.headers_mut() = HeaderMap::with_capacity(MOST_HEADERS);
-    reply.headers_mut().insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+    reply
+        .headers_mut()
+        .insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
     reply
 }
 

@@ -62,9 +62,13 @@ impl<'a> Route<'a> {
     pub fn role(self) -> Role {
         match self {
             Self::Alive | Self::Ready => Role::Anyone,
-            Self::Acquire | Self::Check | Self::Settle | Self::Renew | Self::Record => Role::Service,
+            Self::Acquire | Self::Check | Self::Settle | Self::Renew | Self::Record => {
+                Role::Service
+            }
             Self::Status | Self::ListRules | Self::GetRule(_) => Role::Service,
-            Self::PutRules | Self::DeleteRule(_) | Self::ResetRule(_) | Self::ResetAll => Role::Admin,
+            Self::PutRules | Self::DeleteRule(_) | Self::ResetRule(_) | Self::ResetAll => {
+                Role::Admin
+            }
         }
     }
 

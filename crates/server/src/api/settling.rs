@@ -160,17 +160,23 @@ fn priced(
         Ok(cost) => return Ok(tokens.costing(cost)),
         Err(no_price) => no_price,
     };
-    let caps_cost = |status: &Status| status.limit(Dimension::Cost).is_some() && !status.rule.spec().shadow;
+    let caps_cost =
+        |status: &Status| status.limit(Dimension::Cost).is_some() && !status.rule.spec().shadow;
     if !app.service.statuses_matching(subjects)?.iter().any(caps_cost) {
         return Ok(tokens);
     }
-    let cause = if subjects.model.is_empty() { "no model is named".into() } else { no_price.to_string() };
-    Err(ApiError::invalid(Some("cost"), format!("is needed, since a cost limit applies and {cause}")))
+    let cause =
+        if subjects.model.is_empty() { "no model is named".into() } else { no_price.to_string() };
+    Err(ApiError::invalid(
+        Some("cost"),
+        format!("is needed, since a cost limit applies and {cause}"),
+    ))
 }
 
 fn check_cache_counts(usage: &tokenweir_usage::Usage) -> Result<(), ApiError> {
     if usage.cache_read_tokens + usage.cache_write_tokens > usage.input_tokens {
-        let problem = "must include cache_read_tokens and cache_write_tokens, but is less than they";
+        let problem =
+            "must include cache_read_tokens and cache_write_tokens, but is less than they";
         return Err(ApiError::invalid(Some("input_tokens"), problem));
     }
     if usage.cache_write_1h_tokens > usage.cache_write_tokens {

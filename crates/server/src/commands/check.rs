@@ -61,7 +61,8 @@ fn uncovered_keys(service: &Service, config: &Config) -> impl Iterator<Item = St
 }
 
 fn unpriced_models(service: &Service, config: &Config) -> impl Iterator<Item = String> {
-    let cost_rules: Vec<_> = config.rules.iter().filter(|rule| rule.caps(Dimension::Cost)).collect();
+    let cost_rules: Vec<_> =
+        config.rules.iter().filter(|rule| rule.caps(Dimension::Cost)).collect();
     let pricing = config.prices.at(service.now());
     named_models(config).into_iter().filter_map(move |model| {
         let providers = config.proxy.providers.iter().map(|provider| provider.name.as_str());
@@ -69,7 +70,9 @@ fn unpriced_models(service: &Service, config: &Config) -> impl Iterator<Item = S
             let subjects = Subjects { provider, model, ..Subjects::default() };
             pricing.estimate(&subjects, 1, 1).input_cost.is_some()
         };
-        if cost_rules.is_empty() || providers.filter(|_| !model.contains('/')).chain([""]).any(has_price) {
+        if cost_rules.is_empty()
+            || providers.filter(|_| !model.contains('/')).chain([""]).any(has_price)
+        {
             return None;
         }
         let rule = cost_rules.iter().find(|rule| can_match(service, rule, model))?;

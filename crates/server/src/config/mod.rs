@@ -44,6 +44,7 @@ pub struct Config {
 pub struct ServerConfig {
     pub listen: Listen,
     /// A URL, which may hold a password.
+    #[serde(deserialize_with = "values::store_url")]
     pub store: Secret,
     pub admin_token: Option<Secret>,
     /// Where the admin token is kept when nothing else sets it.

@@ -65,11 +65,14 @@ impl FromStr for Listen {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let is_name = |host: &str| {
-            !host.is_empty() && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
+            !host.is_empty()
+                && host.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
         };
         let text = text.trim();
         let is_valid = text.parse::<std::net::SocketAddr>().is_ok()
-            || text.split_once(':').is_some_and(|(h, port)| is_name(h) && port.parse::<u16>().is_ok());
+            || text
+                .split_once(':')
+                .is_some_and(|(h, port)| is_name(h) && port.parse::<u16>().is_ok());
         is_valid.then(|| Self(text.to_owned())).ok_or(
             "expected an address and a port, such as 127.0.0.1:8787, or 0.0.0.0:8787 for every interface",
         )
@@ -82,6 +85,19 @@ impl TryFrom<String> for Listen {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         text.parse()
     }
+}
+
+/// Checks only the kind of store, so that a typo gets a line. Opening it checks the rest.
+pub(super) fn store_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Secret, D::Error> {
+    const KINDS: [&str; 5] = ["sqlite", "postgres", "mongodb", "redis", "valkey"];
+    let url = Secret::deserialize(deserializer)?;
+    let folded = url.expose().to_ascii_lowercase();
+    let is_known = folded.split_once("://").map_or(folded == "memory", |(scheme, rest)| {
+        !rest.is_empty() && KINDS.iter().any(|kind| scheme.starts_with(kind))
+    });
+    is_known.then_some(url).ok_or_else(|| {
+        Error::custom("expected memory, sqlite://FILE, postgres://…, mongodb://… or redis://…")
+    })
 }
 
 /// Reads a number of seconds, or a duration such as `250ms` or `1h 30m`.

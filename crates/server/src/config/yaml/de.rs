@@ -13,6 +13,7 @@ use crate::spelling::nearest;
 type Names = &'static [&'static str];
 
 /// Reads several structs whose fields share one mapping.
+#[derive(Debug)]
 pub struct Sections<'a> {
     root: &'a Node,
     known: Vec<&'static str>,

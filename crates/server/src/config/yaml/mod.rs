@@ -16,7 +16,7 @@ pub(super) use variables::Env;
 use super::{Invalid, Place};
 
 #[derive(Debug)]
-pub(super) struct Node {
+pub struct Node {
     line: usize,
     value: Value,
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
+use super::de::is_plain_name;
 use super::variables::{self, Env};
 use super::{Entry, Node, Scalar, Value};
 use crate::config::Invalid;
@@ -28,7 +29,9 @@ pub fn parse(text: &str, env: Env) -> Result<Rc<Node>, Invalid> {
                 match (&root.value, &document.value) {
                     (_, Value::Null) => {}
                     (Value::Null, _) => root = document,
-                    _ => return Err(Invalid::on_line(line, "a config is one document; remove ---")),
+                    _ => {
+                        return Err(Invalid::on_line(line, "a config is one document; remove ---"));
+                    }
                 }
             }
             _ => {}
@@ -105,7 +108,8 @@ impl<'a> Builder<'a> {
     }
 
     fn scalar(&mut self, text: &str, style: ScalarStyle, line: usize) -> Result<Value, Invalid> {
-        if style == ScalarStyle::Plain && matches!(text, "" | "~" | "null" | "Null" | "NULL") {
+        let is_plain = matches!(style, ScalarStyle::Plain { .. });
+        if is_plain && matches!(text, "" | "~" | "null" | "Null" | "NULL") {
             return Ok(Value::Null);
         }
         let template = text.contains("${").then(|| text.to_owned());
@@ -119,7 +123,10 @@ impl<'a> Builder<'a> {
         loop {
             match self.next()? {
                 (Event::SequenceEnd { .. }, _) => return Ok(Value::List(items)),
-                (event, line) => items.push(self.node(event, line, depth + 1)?),
+                (event, line) => {
+                    let item = self.node(event, line, depth + 1);
+                    items.push(item.map_err(|invalid| invalid.within(items.len()))?);
+                }
             }
         }
     }
@@ -131,13 +138,16 @@ impl<'a> Builder<'a> {
             let (key, line) = match self.next()? {
                 (Event::MappingEnd { .. }, _) => break,
                 (Event::Scalar { value, .. }, line) => (value.into_owned(), line),
-                (_, line) => return Err(Invalid::on_line(line, "expected a name before the colon")),
+                (_, line) => {
+                    return Err(Invalid::on_line(line, "expected a name before the colon"));
+                }
             };
             self.grow(key.len(), line)?;
             let (event, value_line) = self.next()?;
-            let value = self.node(event, value_line, depth + 1)?;
+            let name = if is_plain_name(&key) { &key } else { "(a key)" };
+            let value = self.node(event, value_line, depth + 1);
+            let value = value.map_err(|invalid| invalid.within(name))?;
             if let Some(first) = lines.insert(key.clone(), line) {
-                let name = if super::de::is_plain_name(&key) { &key } else { "this key" };
                 let problem = format!("{name} is a duplicate; it is on line {first} too");
                 return Err(Invalid::on_line(line, problem));
             }

@@ -12,7 +12,8 @@ pub(super) fn expand(template: &str, env: Env) -> Result<String, String> {
             rest = after;
             continue;
         }
-        let malformed = "a variable is written ${NAME} or ${NAME:-default}; write $${ for a plain ${";
+        let malformed =
+            "a variable is written ${NAME} or ${NAME:-default}; write $${ for a plain ${";
         let (reference, after) = after.split_once('}').ok_or(malformed)?;
         let (name, default) = match reference.split_once(":-") {
             Some((name, default)) => (name, Some(default)),

@@ -1,0 +1,405 @@
+//! The config fields that the proxy uses, and their checks.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::{HeaderName, HeaderValue, Uri};
+use ipnet::IpNet;
+use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use tokenweir::{Rule, Scope, normalize_subject};
+use tokenweir_usage::{Api, Endpoint};
+
+use super::{Invalid, byte_size, duration};
+
+/// The settings of the proxy.
+#[derive(Debug, Deserialize)]
+#[serde(default)]
+pub struct ProxyConfig {
+    pub providers: Vec<Provider>,
+    pub routes: BTreeMap<String, Route>,
+    pub keys: Vec<Key>,
+    pub anonymous: Option<Anonymous>,
+    /// Whose `X-Forwarded-For` is believed.
+    pub trusted_proxies: Vec<Network>,
+    /// The largest request body, also once it is decompressed.
+    #[serde(deserialize_with = "byte_size")]
+    pub max_body: usize,
+    /// The most that all request bodies may take together.
+    #[serde(deserialize_with = "byte_size")]
+    pub max_body_memory: usize,
+    pub timeouts: Timeouts,
+    /// The most output tokens that are held for a call, whatever bound it declares.
+    pub max_output_hold: u64,
+    /// How long a call may wait for room instead of being refused.
+    #[serde(deserialize_with = "duration")]
+    pub max_wait: Duration,
+    /// How long it may wait when only the holds of other calls are in its way.
+    #[serde(deserialize_with = "duration")]
+    pub max_wait_for_holds: Duration,
+}
+
+impl Default for ProxyConfig {
+    fn default() -> Self {
+        Self {
+            providers: Vec::new(),
+            routes: BTreeMap::new(),
+            keys: Vec::new(),
+            anonymous: None,
+            trusted_proxies: Vec::new(),
+            max_body: 64 << 20,
+            max_body_memory: 512 << 20,
+            timeouts: Timeouts::default(),
+            max_output_hold: 131_072,
+            max_wait: Duration::ZERO,
+            max_wait_for_holds: Duration::from_secs(30),
+        }
+    }
+}
+
+/// A server that the proxy forwards to.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Provider {
+    pub name: String,
+    #[serde(with = "ApiName")]
+    pub api: Api,
+    pub url: BaseUrl,
+    pub key: Option<Credential>,
+    /// The header that carries the key, where it is not the API's usual one.
+    pub key_header: Option<Header>,
+    /// Sent with every call, such as `OpenAI-Project`.
+    #[serde(default)]
+    pub headers: HashMap<Header, Credential>,
+    /// Endpoints that cannot be metered and may be called all the same.
+    #[serde(default)]
+    pub unmetered: Vec<Unmetered>,
+    /// PEM certificates to trust beside the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Whether to add `stream_options.include_usage`, which some servers refuse. On by default.
+    pub ask_for_usage: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(remote = "Api", rename_all = "lowercase")]
+enum ApiName {
+    OpenAi,
+    Anthropic,
+    Gemini,
+}
+
+/// What a vendor's SDK takes as its base URL.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct BaseUrl(pub Uri);
+
+impl TryFrom<String> for BaseUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        const FORM: &str = "url must start with http:// or https:// and name a host";
+        let url: Uri = text.trim().parse().map_err(|_| FORM)?;
+        match (url.scheme_str(), url.authority()) {
+            (_, Some(host)) if host.as_str().contains('@') => {
+                Err("url cannot hold a user or password; use key or headers")
+            }
+            (_, Some(host)) if host.port().is_none() && host.as_str() != host.host() => {
+                Err("url has a port that is not a number up to 65535")
+            }
+            (Some("http" | "https"), Some(host)) if !host.host().is_empty() => Ok(Self(url)),
+            _ => Err(FORM),
+        }
+    }
+}
+
+/// A key, or another value that is sent in a header and never shown.
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Credential(String);
+
+impl Credential {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Credential {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.trim() {
+            "" => Err("a key or header value cannot be empty"),
+            text if text.is_ascii() && HeaderValue::from_str(text).is_ok() => Ok(Self(text.into())),
+            _ => Err("a key or header value may hold only printable ASCII characters"),
+        }
+    }
+}
+
+impl fmt::Debug for Credential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[hidden]")
+    }
+}
+
+/// The name of a header.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Header(pub HeaderName);
+
+impl TryFrom<String> for Header {
+    type Error = http::header::InvalidHeaderName;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.trim().parse().map(Self)
+    }
+}
+
+/// A path as clients call it, such as `/v1/files` or `GET /v1/batches`, and all below it.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Unmetered {
+    method: Option<String>,
+    path: String,
+}
+
+impl Unmetered {
+    pub fn covers(&self, method: &str, path: &str) -> bool {
+        let is_below = |rest: &str| rest.is_empty() || rest.starts_with(['/', ':']);
+        self.method.as_deref().is_none_or(|listed| listed == method)
+            && path.strip_prefix(&self.path).is_some_and(is_below)
+    }
+}
+
+impl TryFrom<String> for Unmetered {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let (method, path) = match text.trim().split_once(' ') {
+            Some((method, path)) => (Some(method.to_ascii_uppercase()), path.trim()),
+            None => (None, text.trim()),
+        };
+        let path = path.trim_end_matches('*').trim_end_matches('/');
+        match Endpoint::classify("GET", path) {
+            Ok(_) if !path.contains('?') => Ok(Self { method, path: path.to_owned() }),
+            _ => Err(format!("{text:?} is not a path such as /v1/files or GET /v1/batches")),
+        }
+    }
+}
+
+/// A route's targets, as `provider/model` with a weight. Tiers are tried in order, and the targets
+/// of one tier share its calls.
+#[derive(Debug)]
+pub struct Route(pub Vec<Vec<(String, u32)>>);
+
+impl<'de> Deserialize<'de> for Route {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RouteVisitor)
+    }
+}
+
+struct RouteVisitor;
+
+impl<'de> Visitor<'de> for RouteVisitor {
+    type Value = Route;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            "targets in order, as [a/model, b/model], or weights, as {a/model: 3, b/model: 1}",
+        )
+    }
+
+    fn visit_str<E>(self, target: &str) -> Result<Route, E> {
+        Ok(Route(vec![vec![(target.trim().to_owned(), 1)]]))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Route, A::Error> {
+        let mut tiers = Vec::new();
+        while let Some(Route(more)) = list.next_element()? {
+            tiers.extend(more);
+        }
+        Ok(Route(tiers))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut weights: A) -> Result<Route, A::Error> {
+        let mut tier = Vec::new();
+        while let Some((target, weight)) = weights.next_entry::<String, u32>()? {
+            if weight == 0 {
+                return Err(de::Error::custom("a weight is a whole number, 1 or more"));
+            }
+            tier.push((target.trim().to_owned(), weight));
+        }
+        Ok(Route(vec![tier]))
+    }
+}
+
+/// A caller of the proxy.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Key {
+    pub key: Credential,
+    pub user_path: UserPath,
+    pub plan: Option<String>,
+    /// The key belongs to an application, which names its user in `X-User-Path`.
+    #[serde(default)]
+    pub delegate: bool,
+}
+
+/// Lets callers with no key in, each counted as a child of `user_path` by its address.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Anonymous {
+    pub user_path: UserPath,
+    pub plan: Option<String>,
+}
+
+/// A user path in its normal form.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UserPath(pub String);
+
+impl TryFrom<String> for UserPath {
+    type Error = tokenweir::InputError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Ok(Self(tokenweir::normalize_user_path(&text)?.into_owned()))
+    }
+}
+
+/// An address, or a range such as `10.0.0.0/8`.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Network(IpNet);
+
+impl Network {
+    pub fn contains(self, address: IpAddr) -> bool {
+        self.0.contains(&address.to_canonical())
+    }
+}
+
+impl TryFrom<String> for Network {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let text = text.trim();
+        let single = || text.parse().map(|address: IpAddr| address.to_canonical().into());
+        let network = text.parse().or_else(|_| single());
+        network
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not an address or a range such as 10.0.0.0/8"))
+    }
+}
+
+/// How long the proxy waits for the two sides.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// For a connection to a provider, TLS included.
+    #[serde(deserialize_with = "duration")]
+    pub connect: Duration,
+    /// For a provider's next byte, which takes as long as a model thinks.
+    #[serde(deserialize_with = "duration")]
+    pub provider: Duration,
+    /// For a client to send or take its next byte.
+    #[serde(deserialize_with = "duration")]
+    pub client: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [connect, provider, client] = [10, 3_600, 60].map(Duration::from_secs);
+        Self { connect, provider, client }
+    }
+}
+
+impl ProxyConfig {
+    /// Each provider's name and URL.
+    pub(super) fn provider_urls(&self) -> impl Iterator<Item = (String, String)> {
+        let providers = self.providers.iter();
+        providers.map(|provider| (provider.name.trim().to_owned(), provider.url.0.to_string()))
+    }
+
+    /// Checks what one field says of another.
+    pub(super) fn validate(&self, rules: &[Rule]) -> Result<(), Invalid> {
+        self.validate_targets()?;
+        self.validate_callers(rules)?;
+        if !(1..=self.max_body_memory).contains(&self.max_body) {
+            let problem = "must be more than zero, and at most max_body_memory";
+            return Err(Invalid::at(["max_body".into()], problem));
+        }
+        let Timeouts { connect, provider, client } = self.timeouts;
+        if [connect, provider, client].contains(&Duration::ZERO) {
+            return Err(Invalid::at(["timeouts".into()], "each must be more than zero"));
+        }
+        Ok(())
+    }
+
+    fn validate_targets(&self) -> Result<(), Invalid> {
+        let mut apis = HashMap::new();
+        for (index, Provider { name, api, .. }) in self.providers.iter().enumerate() {
+            let at =
+                |problem| Invalid::at(["providers".into(), index.into(), "name".into()], problem);
+            let name =
+                normalize_subject(Scope::Provider, name).map_err(|error| at(error.problem))?;
+            if apis.insert(name, *api).is_some() {
+                return Err(at("is the name of an earlier provider".to_owned()));
+            }
+        }
+        let mut names = HashSet::new();
+        for (name, route) in &self.routes {
+            let at = |problem| Invalid::at(["routes".into(), name.as_str().into()], problem);
+            if !names.insert(name.trim().to_lowercase()) {
+                return Err(at("is given twice; letter case does not tell names apart".to_owned()));
+            }
+            check_route(route, &apis).map_err(at)?;
+        }
+        Ok(())
+    }
+
+    fn validate_callers(&self, rules: &[Rule]) -> Result<(), Invalid> {
+        const UNKNOWN_PLAN: &str = "is not one of the plans of any rule";
+        let plans: HashSet<_> =
+            rules.iter().flat_map(|rule| rule.spec().plans.keys()).map(|name| fold(name)).collect();
+        let is_unknown =
+            |plan: &Option<String>| plan.as_ref().is_some_and(|name| !plans.contains(&fold(name)));
+        let mut seen = HashSet::new();
+        for (index, Key { key, plan, .. }) in self.keys.iter().enumerate() {
+            let at = |field: &str, problem| {
+                Invalid::at(["keys".into(), index.into(), field.into()], problem)
+            };
+            if !seen.insert(key) {
+                return Err(at("key", "is the same as an earlier key"));
+            }
+            if is_unknown(plan) {
+                return Err(at("plan", UNKNOWN_PLAN));
+            }
+        }
+        if self.anonymous.as_ref().is_some_and(|anonymous| is_unknown(&anonymous.plan)) {
+            return Err(Invalid::at(["anonymous".into(), "plan".into()], UNKNOWN_PLAN));
+        }
+        Ok(())
+    }
+}
+
+fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+fn check_route(route: &Route, apis: &HashMap<String, Api>) -> Result<(), String> {
+    let mut spoken = None;
+    for (target, _) in route.0.iter().flatten() {
+        let Some((provider, _)) = target.split_once('/').filter(|(_, model)| !model.is_empty())
+        else {
+            return Err(format!("has the target {target:?}; write it as PROVIDER/MODEL"));
+        };
+        let Some(api) = apis.get(&provider.to_lowercase()) else {
+            return Err(format!("names {provider:?}, which is not one of the providers"));
+        };
+        if spoken.get_or_insert(api) != &api {
+            return Err("mixes providers of different APIs, and calls are not translated".into());
+        }
+    }
+    spoken.map(drop).ok_or_else(|| "has no targets".to_owned())
+}

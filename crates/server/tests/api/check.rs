@@ -1,0 +1,77 @@
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::common::tokenweir;
+
+/// Whether the config passes, and all that `check` says. It must leave no file behind.
+fn check(config: impl AsRef<[u8]>) -> (bool, String) {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("limits.yaml"), config).unwrap();
+    let output = tokenweir(folder.path()).args(["check", "limits.yaml"]).output().unwrap();
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn warnings(config: &str) -> Vec<String> {
+    let (passes, said) = check(config);
+    assert!(passes, "{said}");
+    said.lines().filter_map(|line| line.strip_prefix("warning: ")).map(str::to_owned).collect()
+}
+
+#[test]
+fn a_sound_config_is_summed_up() {
+    let said = "limits.yaml is valid: 1 rule, 0 providers, 0 routes, 0 keys\n";
+    assert_eq!(check("rules: [{ model: x, deny: true }]"), (true, said.to_owned()));
+}
+
+#[test]
+fn a_wrong_config_fails_with_its_file_and_line() {
+    let said = "error: limits.yaml, line 2: unknown key \"rule\"; did you mean rules?\n";
+    assert_eq!(check("store: memory\nrule: []"), (false, said.to_owned()));
+    let (passes, said) = check(b"\xFF\xFEa\0");
+    assert!(!passes && said.contains("limits.yaml") && said.contains("UTF-8"), "{said}");
+}
+
+#[test]
+fn keys_that_no_rule_covers_are_pointed_out_by_path() {
+    let warnings = warnings(
+        "
+keys:
+  - { key: secret-0, user_path: /team/ann }
+  - { key: secret-1, user_path: /Team/bob }
+  - { key: secret-2, user_path: /app, delegate: true }
+  - { key: secret-3, user_path: /app }
+  - { key: secret-4, user_path: /trial }
+rules:
+  - { user_path: /team, period: day, max_requests: 1 }
+  - { user_path: /app, per_child: true, period: day, max_requests: 1 }
+  - { user_path: /trial, period: day, max_requests: 1, shadow: true }
+",
+    );
+    let starts: Vec<_> =
+        warnings.iter().map(|warning| warning.split(',').next().unwrap()).collect();
+    let expected = [(1, "/Team/bob"), (3, "/app"), (4, "/trial")];
+    assert_eq!(
+        starts,
+        expected.map(|(index, path)| format!("keys[{index}]: no rule covers {path}"))
+    );
+}
+
+#[test]
+fn cost_rules_over_models_with_no_price_are_pointed_out() {
+    let config = "
+providers: [{ name: local, api: openai, url: 'http://127.0.0.1:1/v1' }]
+routes: { smart: [local/house-a, local/house-b] }
+prices: { house-b: { input: 1, output: 1 } }
+rules:
+  - { user_path: '/eng/*', per_child: true, period: day, max_cost: 5 }
+  - { model: house-c, period: day, max_cost: 5 }
+  - { model: gpt-4o, period: day, max_cost: 5 }
+";
+    let found = warnings(config);
+    assert_eq!(found.len(), 2, "{found:?}");
+    assert!(found[0].contains("house-c") && found[1].contains("local/house-a"), "{found:?}");
+    assert_eq!(warnings(&format!("{config}fallback_price: {{ input: 9, output: 9 }}")), [""; 0]);
+}

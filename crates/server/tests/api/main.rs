@@ -1,0 +1,16 @@
+//! The config, the commands `serve` and `check`, and the HTTP API.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod access;
+mod bad_requests;
+mod check;
+mod config;
+mod connections;
+mod decisions;
+mod docs;
+mod lifecycle;
+mod money;
+mod rules;
+mod timed;
