@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
-use tokenweir::{MAX_COUNT, nano_dollars};
+use tokenweir::{MAX_COUNT, MAX_LEASE, nano_dollars};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(600);
-const MAX_SECONDS: f64 = 7.0 * 24.0 * 3600.0;
 
 /// Text that is borrowed from the body unless it has escapes. Serde copies an `Option<Cow>`.
 #[derive(Debug, Deserialize)]
@@ -85,12 +84,12 @@ pub fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>
 }
 
 pub fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    number(deserializer, "seconds, from 0 to a week", seconds).map(Option::unwrap_or_default)
+    number(deserializer, "seconds, from 0 to a day", seconds).map(Option::unwrap_or_default)
 }
 
 pub fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let positive = |number| seconds(number).filter(|lease| !lease.is_zero());
-    let lease = number(deserializer, "seconds, more than 0 and up to a week", positive)?;
+    let lease = number(deserializer, "seconds, more than 0 and up to a day", positive)?;
     Ok(lease.unwrap_or(DEFAULT_LEASE))
 }
 
@@ -99,5 +98,5 @@ pub fn default_lease() -> Duration {
 }
 
 fn seconds(number: serde_json::Number) -> Option<Duration> {
-    Duration::try_from_secs_f64(number.as_f64().filter(|seconds| *seconds <= MAX_SECONDS)?).ok()
+    Duration::try_from_secs_f64(number.as_f64()?).ok().filter(|duration| *duration <= MAX_LEASE)
 }

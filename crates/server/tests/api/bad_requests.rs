@@ -26,6 +26,7 @@ async fn a_wrong_field_is_named_and_nothing_is_charged() {
         .collect();
     cases.extend([
         ("acquire", json!({"lease_seconds": 0}), "lease_seconds"),
+        ("acquire", json!({"lease_seconds": 86_401}), "lease_seconds"),
         ("acquire", json!({"max_wait_seconds": -1}), "max_wait_seconds"),
         ("acquire", json!({"output_tokens": 1}), "output_tokens"),
         ("record", json!({"cost": -0.1}), "cost"),

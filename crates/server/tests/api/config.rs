@@ -120,7 +120,7 @@ fn a_mistake_is_reported_with_its_line_field_and_cause() {
         (rule("max_cost: 1\n    plans: { pro: { max_cots: 2 } }"), 5, "plans.pro: unknown key"),
         (rule("max_cost: 1\n  - { user_path: /a, period: daily, max_cost: 2 }"), 5, "rules[1]"),
         ("keys:\n  - { key: k, user_path: /a, plan: gold }".into(), 2, "keys[0].plan: "),
-        ("prices:\n  m:\n    input: 1\n    output: -1".into(), 4, "prices.m.output: "),
+        ("prices:\n  m: { input: 1, output: -1 }".into(), 2, "`output` must be from 0"),
         ("prices:\n  m: { input: 1 }".into(), 2, "prices.m.output: is missing"),
         ("\nprices_file: absent.json".into(), 2, "prices_file: absent.json: "),
     ];
