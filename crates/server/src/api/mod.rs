@@ -72,11 +72,11 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
 fn readiness(app: &App) -> Answer {
     let on_outage = app.peek_settings().config.options.policy.on_store_outage;
     match app.service.cluster().health {
-        Health::Healthy => Ok(reply::json_text(r#"{"status":"ok"}"#)),
-        Health::Degraded | Health::Recovering if on_outage == OnStoreOutage::Degrade => {
+        health if health.is_connected() => Ok(reply::json_text(r#"{"status":"ok"}"#)),
+        Health::Degraded if on_outage == OnStoreOutage::Degrade => {
             Ok(reply::json_text(r#"{"status":"degraded"}"#))
         }
-        Health::Degraded | Health::Recovering => Err(tokenweir::Refusal::StoreOutage.into()),
+        Health::Degraded => Err(tokenweir::Refusal::StoreOutage.into()),
         _ => Err(ApiError::unavailable("not_ready", "this instance is starting or stopping")),
     }
 }

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use tokenweir::{
     CallerLimits, OnStoreOutage, Options, Policy, Rule, RuleSpec, Tolerance, Unmatched,
 };
-use tokenweir_usage::{Price, PriceError, Prices};
+use tokenweir_usage::{Price, Prices};
 
 pub use error::{ConfigError, Invalid, Place};
 pub use proxy::ProxyConfig;
@@ -195,12 +195,6 @@ impl LimitsSection {
 
 impl PricesSection {
     fn load(self, folder: &Path) -> Result<Prices, Invalid> {
-        let at = |mut place: Vec<Place>, error: PriceError| {
-            if let PriceError::Amount(field) = error {
-                place.push(field.into());
-            }
-            Invalid::at(place, error)
-        };
         let mut prices = Prices::default();
         if let Some(file) = self.prices_file {
             let file = folder.join(file);
@@ -212,10 +206,10 @@ impl PricesSection {
         }
         for (model, price) in self.prices {
             let added = prices.add_override(&model, price);
-            added.map_err(|error| at(vec!["prices".into(), model.as_str().into()], error))?;
+            added.map_err(|error| Invalid::at(["prices".into(), model.as_str().into()], error))?;
         }
         if let Some(price) = self.fallback_price {
-            prices.set_fallback(price).map_err(|error| at(vec!["fallback_price".into()], error))?;
+            prices.set_fallback(price).map_err(|error| Invalid::at(["fallback_price".into()], error))?;
         }
         Ok(prices)
     }
