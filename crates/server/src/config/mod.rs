@@ -123,7 +123,10 @@ impl Config {
         let (server, proxy) = (sections.take::<ServerConfig>(), sections.take::<ProxyConfig>());
         let (limits, prices) = (sections.take::<LimitsSection>(), sections.take::<PricesSection>());
         sections.finish()?;
-        let (server, proxy, limits, prices) = (server?, proxy?, limits?, prices?);
+        let (server, mut proxy, limits, prices) = (server?, proxy?, limits?, prices?);
+        for file in proxy.providers.iter_mut().filter_map(|provider| provider.ca_file.as_mut()) {
+            *file = folder.join(&file);
+        }
 
         server.validate()?;
         let (options, rules) = (limits.options(), limits.into_rules()?);
@@ -209,7 +212,9 @@ impl PricesSection {
             added.map_err(|error| Invalid::at(["prices".into(), model.as_str().into()], error))?;
         }
         if let Some(price) = self.fallback_price {
-            prices.set_fallback(price).map_err(|error| Invalid::at(["fallback_price".into()], error))?;
+            prices
+                .set_fallback(price)
+                .map_err(|error| Invalid::at(["fallback_price".into()], error))?;
         }
         Ok(prices)
     }

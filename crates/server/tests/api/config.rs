@@ -105,6 +105,7 @@ fn a_mistake_is_reported_with_its_line_field_and_cause() {
         ("rules: []\n---\nkeys: []".into(), 3, "one document"),
         ("rules:\n  user_path: /a".into(), 1, "rules: expected a list, not a mapping"),
         ("rules:\n\t- x".into(), 2, "not valid YAML"),
+        ("store:\u{A0}memory\nrules: []".into(), 2, "no-break space"),
         ("rules: [{ max_tokens: 50,000 }]".into(), 1, "a comma ends the value"),
         ("ratelimit:\n  ai_per_min: 1".into(), 2, "did you mean ai_per_minute?"),
         (

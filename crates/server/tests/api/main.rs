@@ -13,4 +13,5 @@ mod docs;
 mod lifecycle;
 mod money;
 mod rules;
+mod sharing;
 mod timed;

@@ -14,6 +14,13 @@ const MAX_DEPTH: usize = 32;
 /// Bounds the tree, with each alias counted as a copy of what it names.
 const MAX_TREE_BYTES: usize = 512 << 20;
 const NODE_BYTES: usize = 100;
+/// What to add to a syntax error, by what is near it.
+const HINTS: [(&str, &str); 4] = [
+    ("\u{A0}", "; this line or the one before has a no-break space, as pasted text often does"),
+    ("\t", "; indent with spaces, not tabs"),
+    (" // ", "; a comment starts with #"),
+    (" ${", "; inside { } or [ ], put quotes around \"${VAR}\""),
+];
 
 /// Reads the one document of `text`. A file with none is null.
 pub fn parse(text: &str, env: Env) -> Result<Rc<Node>, Invalid> {
@@ -59,14 +66,10 @@ impl<'a> Builder<'a> {
 
     fn syntax_error(&self, error: &ScanError) -> Invalid {
         let line = error.marker().line();
-        let source = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let hint = if source.contains(" ${") {
-            "; inside { } or [ ], put quotes around \"${VAR}\""
-        } else if source.starts_with('\t') {
-            "; indent with spaces, not tabs"
-        } else {
-            ""
-        };
+        // A line that has lost its colon runs on into the next, where the parser then stops.
+        let nearby = || self.text.lines().take(line).skip(line.saturating_sub(2));
+        let hint = HINTS.iter().find(|(sign, _)| nearby().any(|source| source.contains(sign)));
+        let hint = hint.map_or("", |(_, hint)| hint);
         Invalid::on_line(line, format!("not valid YAML: {}{hint}", error.info()))
     }
 

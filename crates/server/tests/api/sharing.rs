@@ -1,0 +1,57 @@
+use serde_json::json;
+use tempfile::TempDir;
+use tokenweir_testkit::Kind;
+
+use crate::common::{Server, eventually};
+
+#[tokio::test]
+async fn a_reservation_is_settled_once_through_whichever_instance() {
+    let folder = TempDir::new().unwrap();
+    let config = format!(
+        "store: sqlite://{}/shared.db\nrules: [{{ user_path: /, period: month, max_tokens: 1000 }}]",
+        folder.path().display()
+    );
+    let (first, second) = (Server::start(&config), Server::start(&config));
+    let reservation =
+        first.admin.post("acquire", json!({"input_tokens": 50})).await.ok()["reservation"].take();
+    second.admin.post("renew", json!({"reservation": reservation})).await.ok();
+    for server in [&second, &first, &second] {
+        let usage = json!({"reservation": reservation, "input_tokens": 70});
+        server.admin.post("settle", usage).await.ok();
+    }
+    for server in [&first, &second] {
+        eventually("the hold has become one charge", async || {
+            let status = server.admin.status("").await;
+            [&status["tokens_used"], &status["tokens_held"]] == [70, 0]
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_store_outage_is_ridden_out_or_refused_as_configured() {
+    let Some(mut redis) = tokenweir_testkit::Server::start(Kind::Redis) else { return };
+    let [degrading, refusing] = ["degrade", "refuse"].map(|choice| {
+        let config = format!(
+            "store: ${{URL}}\non_store_outage: {choice}\n\
+             rules: [{{ user_path: /, period: month, max_requests: 100 }}]"
+        );
+        Server::start_with_env(&config, &[("URL", &redis.fresh_url())])
+    });
+    let readiness = async |server: &Server| server.admin.send("GET", "/readyz", "").await;
+
+    redis.kill();
+    eventually("both notice", async || {
+        readiness(&degrading).await.json["status"] == "degraded"
+            && readiness(&refusing).await.status == 503
+    })
+    .await;
+    degrading.admin.post("acquire", json!({})).await.ok();
+    assert_eq!(refusing.admin.post("acquire", json!({})).await.error(503)["code"], "store_outage");
+    refusing.admin.send("GET", "/healthz", "").await.ok();
+    degrading.admin.put_rules(json!({"model": "x", "deny": true})).await.error(503);
+
+    redis.restart();
+    eventually("it is ready again", async || readiness(&refusing).await.status == 200).await;
+    refusing.admin.post("acquire", json!({})).await.ok();
+}
