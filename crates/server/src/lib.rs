@@ -11,5 +11,6 @@ pub mod config;
 mod limit_headers;
 pub mod pricing;
 mod proxy;
+mod replay;
 pub mod server;
 mod spelling;

@@ -24,6 +24,8 @@ enum Command {
     Serve(serve::Args),
     /// Check a config file without starting anything.
     Check(check::Args),
+    /// Show what a config would have done to a log of requests.
+    Replay(crate::replay::Args),
 }
 
 /// Runs the command that the process's arguments name.
@@ -33,6 +35,7 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Check(args) => check::run(&args),
+        Command::Replay(args) => crate::replay::run(args),
     };
     outcome.map_or_else(
         |error| {

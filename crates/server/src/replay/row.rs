@@ -1,0 +1,175 @@
+//! One request of a log, and the batches in which requests travel.
+
+use tokenweir::{Nanos, SECOND, Subjects};
+
+use super::field::{Field, Fields};
+use super::number::{self, Comma};
+use super::time;
+
+/// The longest line or record.
+pub const MAX_ROW_BYTES: usize = 16 << 20;
+
+/// What is wrong with the row that starts at `offset`. Its line is counted only when it is shown.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem}")]
+pub struct BadRow {
+    pub offset: u64,
+    pub problem: String,
+}
+
+impl BadRow {
+    #[cold]
+    pub fn at(offset: u64, problem: impl ToString) -> anyhow::Error {
+        Self { offset, problem: problem.to_string() }.into()
+    }
+}
+
+/// The start of a log's text, made safe for a terminal.
+pub fn quoted(text: &[u8]) -> String {
+    let start = String::from_utf8_lossy(&text[..text.len().min(60)]);
+    format!("{start:?}{}", if text.len() > 60 { "…" } else { "" })
+}
+
+/// What a log's values cannot tell by themselves.
+#[derive(Clone, Copy, Debug)]
+pub struct Notation<'a> {
+    pub comma: Comma,
+    pub time_format: Option<&'a str>,
+    pub in_milliseconds: Fields,
+}
+
+/// Rows, with the text that they point into.
+#[derive(Debug)]
+pub struct Batch {
+    pub rows: Vec<Row>,
+    pub text: String,
+}
+
+impl Batch {
+    /// The time of the first row, once they are sorted.
+    pub fn earliest(&self) -> Nanos {
+        self.rows.first().map_or(Nanos::MAX, |row| row.time)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Row {
+    /// How many rows come before it in the log.
+    pub number: u64,
+    /// Where it starts in the log's text.
+    pub offset: u64,
+    /// The fields that have a value.
+    pub given: Fields,
+    texts: [(u32, u32); Field::TEXTS],
+    pub time: Nanos,
+    pub duration: Nanos,
+    pub lease: Nanos,
+    pub max_wait: Nanos,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub max_output_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub cache_write_1h_tokens: u64,
+    pub cost: u64,
+}
+
+impl Row {
+    /// A row with the defaults of the decision API.
+    pub fn new() -> Self {
+        Self { lease: 600 * SECOND, ..Self::default() }
+    }
+
+    /// Reads a field's value. An empty one leaves the default.
+    #[inline]
+    pub fn set(
+        &mut self,
+        field: Field,
+        value: &[u8],
+        text: &mut String,
+        notation: Notation,
+    ) -> anyhow::Result<()> {
+        let value = value.trim_ascii();
+        if value.is_empty() {
+            return Ok(());
+        }
+        self.parse(field, value, text, notation).map_err(|problem| {
+            BadRow::at(self.offset, format!("{field}: {} {problem}", quoted(value)))
+        })
+    }
+
+    #[inline]
+    fn parse(
+        &mut self,
+        field: Field,
+        value: &[u8],
+        text: &mut String,
+        notation: Notation,
+    ) -> Result<(), &'static str> {
+        if self.given.has(field) {
+            return Err("is the second value for this field; remove one, or pick with --column");
+        }
+        self.given |= field.into();
+        let per_second = if notation.in_milliseconds.has(field) { 1_000 } else { 1 };
+        let seconds = || number::seconds(value, notation.comma, per_second);
+        match field {
+            Field::Time => self.time = time::moment(value, notation, per_second)?,
+            Field::Duration => self.duration = seconds()?,
+            Field::LeaseSeconds => self.lease = seconds()?,
+            Field::MaxWaitSeconds => self.max_wait = seconds()?,
+            Field::InputTokens => self.input_tokens = number::count(value)?,
+            Field::OutputTokens => self.output_tokens = number::count(value)?,
+            Field::MaxOutputTokens => self.max_output_tokens = number::count(value)?,
+            Field::CacheReadTokens => self.cache_read_tokens = number::count(value)?,
+            Field::CacheWriteTokens => self.cache_write_tokens = number::count(value)?,
+            Field::CacheWrite1hTokens => self.cache_write_1h_tokens = number::count(value)?,
+            Field::Cost => self.cost = number::dollars(value, notation.comma)?,
+            _ => {
+                let start = text.len() as u32;
+                text.push_str(
+                    str::from_utf8(value).map_err(|_| "is not UTF-8; save the log as that")?,
+                );
+                self.texts[field as usize] = (start, text.len() as u32);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a row whose values do not go together.
+    #[inline]
+    pub fn check(&self) -> anyhow::Result<()> {
+        let problem = if !self.given.has(Field::Time) {
+            "time: is missing"
+        } else if self.lease == 0 {
+            "lease_seconds: must be more than 0"
+        } else if self.max_wait > 7 * 24 * 3600 * SECOND {
+            "max_wait_seconds: must be a week at most"
+        } else if self.cache_read_tokens + self.cache_write_tokens > self.input_tokens {
+            "input_tokens: must include cache_read_tokens and cache_write_tokens, but is less than they"
+        } else if self.cache_write_1h_tokens > self.cache_write_tokens {
+            "cache_write_tokens: must include cache_write_1h_tokens, but is less than that"
+        } else {
+            return Ok(());
+        };
+        Err(BadRow::at(self.offset, problem))
+    }
+
+    /// A text field, out of the text of the row's batch.
+    #[inline]
+    pub fn text<'a>(&self, field: Field, text: &'a str) -> &'a str {
+        let (start, end) = self.texts[field as usize];
+        &text[start as usize..end as usize]
+    }
+
+    #[inline]
+    pub fn subjects<'a>(&self, text: &'a str) -> Subjects<'a> {
+        Subjects {
+            user_path: self.text(Field::UserPath, text),
+            provider: self.text(Field::Provider, text),
+            model: self.text(Field::Model, text),
+            category: self.text(Field::Category, text),
+            caller: self.text(Field::Caller, text),
+            plan: self.text(Field::Plan, text),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Runs requests through the ledger on the log's clock.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slab::Slab;
+use tokenweir::{Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage};
+use tokenweir_core::{Admission, Grant, Ledger, Ticket};
+use tokenweir_usage::Report;
+
+use super::field::Field;
+use super::row::{BadRow, Row};
+use crate::config::Config;
+use crate::pricing::PriceList;
+
+/// How many requests pass between two sweeps for idle counters.
+const SWEEP_EVERY: u64 = 1024;
+
+/// What became of one row.
+#[derive(Debug)]
+pub struct Answer {
+    /// The row's place in the log.
+    pub number: u64,
+    pub refusal: Option<Refusal>,
+    pub waited: Nanos,
+}
+
+/// Takes the answers in the order in which they are decided, each with what its request used.
+pub trait Answers {
+    fn take(&mut self, answer: Answer, usage: &Usage) -> io::Result<()>;
+}
+
+pub struct Simulation<'a, A> {
+    pub ledger: Ledger,
+    pub answers: A,
+    /// The admitted requests that ran for longer than their lease.
+    pub outlasted_leases: u64,
+    /// Only if a rule caps cost.
+    prices: Option<&'a PriceList>,
+    holds: bool,
+    requests: u64,
+    waiting: BTreeMap<Ticket, Call>,
+    endings: Slab<Ending>,
+    /// When each ending is due, its row's number and its place in `endings`.
+    schedule: BinaryHeap<Reverse<(Nanos, u64, usize)>>,
+}
+
+/// What a request will do if it is admitted.
+struct Call {
+    number: u64,
+    arrived: Nanos,
+    duration: Nanos,
+    usage: Usage,
+    /// Its lease and its subjects, if it runs for longer than that lease.
+    overrun: Option<Box<(Nanos, OwnedSubjects)>>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost each request an allocation")]
+enum Ending {
+    Settle(Grant, Usage),
+    /// A settle after the lease has ended, with what that left uncharged.
+    Late(OwnedSubjects, Usage),
+}
+
+impl<'a, A: Answers> Simulation<'a, A> {
+    pub fn new(config: &'a Config, holds: bool, answers: A) -> Self {
+        let mut ledger = Ledger::new(config.options.policy);
+        for rule in &config.rules {
+            ledger.set_rule(Arc::new(rule.clone()), 0, 0);
+        }
+        Self {
+            prices: ledger.has_cost_rules().then_some(&config.prices),
+            ledger,
+            answers,
+            outlasted_leases: 0,
+            holds,
+            requests: 0,
+            waiting: BTreeMap::new(),
+            endings: Slab::new(),
+            schedule: BinaryHeap::new(),
+        }
+    }
+
+    /// Refuses a row that [`request`](Self::request) would find invalid. Nothing is charged.
+    pub fn check(&mut self, row: &Row, text: &str) -> anyhow::Result<()> {
+        match self.ledger.check(&Request::new(row.subjects(text)), 0) {
+            Err(Refusal::Invalid(error)) => Err(BadRow::at(row.offset, error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Lets the time pass until the row's, and asks for its admission.
+    pub fn request(&mut self, row: &Row, text: &str) -> anyhow::Result<()> {
+        self.run_until(row.time)?;
+        self.requests += 1;
+        while self.requests.is_multiple_of(SWEEP_EVERY) && self.ledger.sweep(row.time) {}
+
+        let subjects = row.subjects(text);
+        let (estimate, usage) = self.price(row, &subjects, text);
+        let max_wait = Duration::from_nanos(row.max_wait);
+        let request = Request { estimate, max_wait, ..Request::new(subjects) };
+        let overrun = (row.duration > row.lease).then(|| Box::new((row.lease, subjects.into())));
+        let call =
+            Call { number: row.number, arrived: row.time, duration: row.duration, usage, overrun };
+        match self.ledger.acquire(&request, row.time) {
+            Admission::Decided(Err(Refusal::Invalid(error))) => {
+                return Err(BadRow::at(row.offset, error));
+            }
+            Admission::Decided(decision) => self.decide(call, decision, row.time)?,
+            Admission::Waiting(ticket) => drop(self.waiting.insert(ticket, call)),
+        }
+        self.answer_waiters(row.time)
+    }
+
+    /// Runs on until every request has its answer and has ended.
+    pub fn finish(&mut self) -> anyhow::Result<()> {
+        self.run_until(Nanos::MAX)
+    }
+
+    /// What the row holds, and what it uses.
+    #[inline]
+    fn price(&self, row: &Row, subjects: &Subjects, text: &str) -> (Estimate, Usage) {
+        let (input_tokens, max_output_tokens) =
+            if self.holds { (row.input_tokens, row.max_output_tokens) } else { (0, 0) };
+        let usage = Usage::tokens(row.input_tokens, row.output_tokens).costing(row.cost);
+        let usage = Usage { cached_tokens: row.cache_read_tokens, ..usage };
+        let Some(pricing) = self.prices.map(|prices| prices.at(row.time)) else {
+            return (Estimate { input_tokens, max_output_tokens, ..Estimate::default() }, usage);
+        };
+        let estimate = pricing.estimate(subjects, input_tokens, max_output_tokens);
+        if row.given.has(Field::Cost) {
+            return (Estimate { input_cost: estimate.input_cost.or(Some(0)), ..estimate }, usage);
+        }
+        match pricing.cost(subjects, &report(row, text)) {
+            Ok(cost) => (estimate, usage.costing(cost)),
+            Err(_) if row.input_tokens + row.output_tokens == 0 => (estimate, usage),
+            // Tokens are never free, not even those of a row that names no model.
+            Err(_) => (Estimate { input_cost: None, ..estimate }, usage),
+        }
+    }
+
+    /// At one moment, requests end before those that wait give up.
+    #[inline]
+    fn run_until(&mut self, until: Nanos) -> anyhow::Result<()> {
+        loop {
+            let wake = self.ledger.next_wake().filter(|at| *at <= until);
+            let now = match (self.schedule.peek(), wake) {
+                (Some(&Reverse((at, _, ending))), _) if at <= wake.unwrap_or(until) => {
+                    self.schedule.pop();
+                    match self.endings.remove(ending) {
+                        Ending::Settle(grant, usage) => self.ledger.settle(grant, &usage, at),
+                        Ending::Late(who, usage) => {
+                            self.ledger.record(&who.get(), &usage, at, at)?
+                        }
+                    }
+                    at
+                }
+                (_, Some(at)) => {
+                    self.ledger.wake(at);
+                    at
+                }
+                _ => return Ok(()),
+            };
+            self.answer_waiters(now)?;
+        }
+    }
+
+    #[inline]
+    fn answer_waiters(&mut self, now: Nanos) -> anyhow::Result<()> {
+        while let Some((ticket, decision)) = self.ledger.poll_decided() {
+            if let Some(call) = self.waiting.remove(&ticket) {
+                self.decide(call, decision, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn decide(
+        &mut self,
+        call: Call,
+        decision: Result<Grant, Refusal>,
+        now: Nanos,
+    ) -> io::Result<()> {
+        let (number, usage, waited) = (call.number, call.usage, now - call.arrived);
+        let refusal = decision.map(|grant| self.start(call, grant, now)).err();
+        self.answers.take(Answer { number, refusal, waited }, &usage)
+    }
+
+    #[inline]
+    fn start(&mut self, call: Call, grant: Grant, now: Nanos) {
+        let Call { number, duration, usage, overrun, .. } = call;
+        if duration == 0 || !grant.needs_settling() {
+            return self.ledger.settle(grant, &usage, now);
+        }
+        let mut end_after = |delay: Nanos, ending| {
+            self.schedule.push(Reverse((now + delay, number, self.endings.insert(ending))));
+        };
+        match overrun.map(|overrun| *overrun) {
+            None => end_after(duration, Ending::Settle(grant, usage)),
+            Some((lease, subjects)) => {
+                let abandoned = grant.abandoned();
+                end_after(lease, Ending::Settle(grant, abandoned));
+                end_after(duration, Ending::Late(subjects, usage.beyond(abandoned)));
+                self.outlasted_leases += 1;
+            }
+        }
+    }
+}
+
+fn report(row: &Row, text: &str) -> Report {
+    let usage = tokenweir_usage::Usage {
+        cache_read_tokens: row.cache_read_tokens,
+        cache_write_tokens: row.cache_write_tokens,
+        cache_write_1h_tokens: row.cache_write_1h_tokens,
+        ..tokenweir_usage::Usage::new(row.input_tokens, row.output_tokens)
+    };
+    let tier = Some(row.text(Field::ServiceTier, text)).filter(|tier| !tier.is_empty());
+    Report { service_tier: tier.map(str::to_owned), ..usage.into() }
+}

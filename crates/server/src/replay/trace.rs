@@ -1,0 +1,207 @@
+//! A log that can be read more than once.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::ops::Range;
+use std::sync::mpsc::{self, SyncSender};
+use std::{panic, thread};
+
+use anyhow::{Context, anyhow, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokenweir::{Nanos, SECOND};
+
+use super::Args;
+use super::columns::Columns;
+use super::csv::Table;
+use super::jsonl::{self, Objects};
+use super::number::Comma;
+use super::row::{BadRow, Batch, Notation, Row};
+
+const BATCH_ROWS: usize = 2048;
+const BATCH_TEXT_BYTES: usize = 1 << 20;
+/// How much is looked at to tell the format and find the header.
+const HEAD_BYTES: u64 = 1 << 16;
+/// Anything shorter is done before a progress bar could be read.
+const LONG_BYTES: u64 = 4 << 20;
+/// The years 2009 to 2064 as a spreadsheet counts days, if they were read as seconds.
+const SERIAL_DAYS: Range<Nanos> = 40_000 * SECOND..60_000 * SECOND;
+
+/// A format of log.
+pub trait Rows {
+    /// Fills in the next row, whose text goes at the end of `text`. Returns false at the end.
+    fn read(
+        &mut self,
+        row: &mut Row,
+        text: &mut String,
+        columns: &mut Columns,
+    ) -> anyhow::Result<bool>;
+}
+
+pub struct Trace<'a> {
+    name: String,
+    file: File,
+    /// Rows that are added meanwhile are left out, so that each reading sees the same.
+    len: u64,
+    columns: Columns<'a>,
+    notation: Notation<'a>,
+    /// What each row starts from, and its text.
+    template: (Row, String),
+}
+
+/// What one reading found out.
+pub struct Survey<'a> {
+    pub rows: u64,
+    /// The earliest time of each batch.
+    pub earliest: Vec<Nanos>,
+    pub latest: Nanos,
+    pub columns: Columns<'a>,
+}
+
+impl<'a> Trace<'a> {
+    pub fn open(args: &'a Args) -> anyhow::Result<Self> {
+        let columns = Columns::new(args)?;
+        let notation = Notation {
+            comma: Comma::Unknown,
+            time_format: args.time_format.as_deref(),
+            in_milliseconds: columns.in_milliseconds(),
+        };
+        let (mut row, mut text) = (Row::new(), String::new());
+        for (field, value) in &args.set {
+            let set = row.set(*field, value.as_bytes(), &mut text, notation);
+            set.map_err(|problem| anyhow!("--set {problem}"))?;
+        }
+        let (name, file) = match args.trace.to_str() {
+            Some("-") => ("standard input".to_owned(), copy(io::stdin().lock())),
+            _ => (args.trace.display().to_string(), File::open(&args.trace).and_then(rereadable)),
+        };
+        let file = file.with_context(|| format!("cannot read {name}"))?;
+        Ok(Self {
+            len: file.metadata()?.len(),
+            name,
+            file,
+            columns,
+            notation,
+            template: (row, text),
+        })
+    }
+
+    /// Hands over the rows in batches, each sorted by time, while another thread reads on.
+    pub fn read(
+        &self,
+        show_progress: bool,
+        take: impl FnMut(Batch) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Survey<'a>> {
+        let progress = match show_progress && self.len > LONG_BYTES {
+            true => ProgressBar::new(self.len).with_finish(ProgressFinish::AndClear),
+            false => ProgressBar::hidden(),
+        };
+        progress.set_style(ProgressStyle::with_template("{wide_bar} {percent}%, {eta} left")?);
+        thread::scope(|scope| {
+            let (sender, batches) = mpsc::sync_channel(4);
+            let reader = scope.spawn(move || self.parse(&progress, &sender));
+            batches.into_iter().try_for_each(take)?;
+            reader.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+        })
+    }
+
+    /// Gives an error the log's name, and its line if it is about a row.
+    pub fn locate(&self, error: anyhow::Error) -> anyhow::Error {
+        match error.downcast_ref().and_then(|row: &BadRow| self.line_at(row.offset).ok()) {
+            Some(line) => error.context(format!("{}, line {line}", self.name)),
+            None => error.context(self.name.clone()),
+        }
+    }
+
+    fn text(&self, progress: &ProgressBar) -> io::Result<impl BufRead> {
+        (&self.file).rewind()?;
+        let bytes = progress.wrap_read((&self.file).take(self.len));
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+        Ok(BufReader::with_capacity(1 << 16, text))
+    }
+
+    fn parse(
+        &self,
+        progress: &ProgressBar,
+        sender: &SyncSender<Batch>,
+    ) -> anyhow::Result<Survey<'a>> {
+        let mut head = Vec::new();
+        self.text(&ProgressBar::hidden())?.take(HEAD_BYTES).read_to_end(&mut head)?;
+        let (text, mut columns) = (self.text(progress)?, self.columns.clone());
+        if head.trim_ascii().is_empty() || jsonl::is_json(&head) {
+            self.send(Objects::new(text, self.notation), columns, sender)
+        } else {
+            self.send(Table::new(&head, text, &mut columns, self.notation)?, columns, sender)
+        }
+    }
+
+    fn send(
+        &self,
+        mut rows: impl Rows,
+        columns: Columns<'a>,
+        sender: &SyncSender<Batch>,
+    ) -> anyhow::Result<Survey<'a>> {
+        let mut survey = Survey { rows: 0, earliest: Vec::new(), latest: 0, columns };
+        let (mut may_be_days, mut is_finer_than_ms) = (true, false);
+        loop {
+            let (template, text) = self.template.clone();
+            let mut batch = Batch { rows: Vec::with_capacity(BATCH_ROWS), text };
+            while batch.rows.len() < BATCH_ROWS && batch.text.len() < BATCH_TEXT_BYTES {
+                let mut row = template;
+                if !rows.read(&mut row, &mut batch.text, &mut survey.columns)? {
+                    break;
+                }
+                row.check()?;
+                row.number = survey.rows;
+                survey.rows += 1;
+                survey.latest = survey.latest.max(row.time);
+                may_be_days &= SERIAL_DAYS.contains(&row.time);
+                is_finer_than_ms |= may_be_days && row.time % 1_000_000 != 0;
+                batch.rows.push(row);
+            }
+            if batch.rows.is_empty() {
+                break;
+            }
+            if !batch.rows.is_sorted_by_key(|row| row.time) {
+                batch.rows.sort_by_cached_key(|row| row.time);
+            }
+            survey.earliest.push(batch.earliest());
+            sender.send(batch).map_err(|_| anyhow!("the replay has stopped"))?;
+        }
+        ensure!(
+            !(may_be_days && is_finer_than_ms),
+            "time: every value lies between 40000 and 60000, as a spreadsheet's day numbers do; \
+             format the column as dates and times, and save it again"
+        );
+        if survey.rows > 0 {
+            survey.columns.check()?;
+        }
+        Ok(survey)
+    }
+
+    /// The number of the first line from `offset` on that is not empty.
+    fn line_at(&self, offset: u64) -> io::Result<u64> {
+        let (mut line, mut before) = (1, 0);
+        let hidden = ProgressBar::hidden();
+        for (place, byte) in (0..).zip(self.text(&hidden)?.bytes()) {
+            match byte? {
+                b'\n' if before == b'\r' => before = b'\n',
+                end @ (b'\n' | b'\r') => (line, before) = (line + 1, end),
+                _ if place >= offset => break,
+                other => before = other,
+            }
+        }
+        Ok(line)
+    }
+}
+
+fn rereadable(file: File) -> io::Result<File> {
+    if file.metadata()?.is_file() { Ok(file) } else { copy(file) }
+}
+
+/// Keeps a stream in a file that has no name, and so goes when the process does.
+fn copy(mut stream: impl Read) -> io::Result<File> {
+    let mut file = tempfile::tempfile()?;
+    io::copy(&mut stream, &mut file)?;
+    Ok(file)
+}
