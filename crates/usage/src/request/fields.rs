@@ -12,6 +12,7 @@ pub(super) enum Field {
     IncludeUsage,
     Background,
     ServiceTier,
+    PreviousResponse,
     MessageType,
     /// A bound on one choice's output.
     Bound,
@@ -60,6 +61,7 @@ pub(super) const BODY: Fields = &[
     (&["n_predict"], Field::Bound),
     (&["background"], Field::Background),
     (&["service_tier"], Field::ServiceTier),
+    (&["previous_response_id"], Field::PreviousResponse),
 ];
 
 pub(super) const STREAM_OPTIONS: Fields = &[(&["include_usage"], Field::IncludeUsage)];
@@ -78,6 +80,7 @@ pub(super) const MESSAGE: Fields = &[
     (&["tools"], Field::Tools),
     (&["max_output_tokens"], Field::Bound),
     (&["service_tier"], Field::ServiceTier),
+    (&["previous_response_id"], Field::PreviousResponse),
     (&["response"], Field::Nested(BODY)),
     (&["session"], Field::Nested(BODY)),
 ];

@@ -96,6 +96,9 @@ impl Reading {
             Field::ServiceTier => {
                 self.request.service_tier = Some(text(cursor, name)?.into_owned())
             }
+            Field::PreviousResponse => {
+                self.request.previous_response_id = Some(text(cursor, name)?.into_owned())
+            }
             Field::MessageType => {
                 self.request.creates_response = text(cursor, name)? == "response.create"
             }

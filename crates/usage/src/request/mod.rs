@@ -29,6 +29,8 @@ pub struct Request {
     pub background: bool,
     /// The tier asked for, such as `priority`.
     pub service_tier: Option<String>,
+    /// The stored response that this one continues.
+    pub previous_response_id: Option<String>,
     /// A guess at the input tokens. It counts text, and a flat amount for each image or file.
     pub input_estimate: u64,
     /// The most output that the request allows, over all its choices, if it sets a bound.
@@ -143,6 +145,11 @@ impl Request {
     /// Whether the answer will report no usage unless [`Rewrite::ask_for_usage`] asks for it.
     pub fn lacks_usage(&self) -> bool {
         self.usage_edit.is_some()
+    }
+
+    /// Whether the body is a multipart form, and not JSON.
+    pub fn is_form(&self) -> bool {
+        self.model_syntax == ModelSyntax::FormField
     }
 
     /// Where the body names its model, with the quotes if it is JSON.
