@@ -31,6 +31,8 @@ mod caller;
 mod clock;
 mod limiter;
 #[cfg(feature = "service")]
+pub mod route;
+#[cfg(feature = "service")]
 mod service;
 mod sharded;
 #[cfg(feature = "service")]
