@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use crate::pricing::Pricing;
-use crate::proxy::Proxy;
+use crate::proxy::{self, Proxy};
 
 /// The limiter, the settings in force, and the work in flight.
 #[derive(Debug)]
@@ -21,6 +21,7 @@ pub struct App {
     /// Cancelled when the time for finishing has run out.
     pub(crate) aborting: CancellationToken,
     pub(crate) tasks: TaskTracker,
+    pub(crate) lasting: proxy::Lasting,
 }
 
 /// What a config sets. A request keeps the settings that it began with.
@@ -47,6 +48,7 @@ impl App {
             stopping: CancellationToken::new(),
             aborting: CancellationToken::new(),
             tasks: TaskTracker::new(),
+            lasting: proxy::Lasting::default(),
         }))
     }
 

@@ -24,6 +24,7 @@ pub use reply::Body;
 use reply::Reply;
 use route::Route;
 pub use route::owns;
+pub use status::StatusObject;
 
 type Answer = Result<Reply, ApiError>;
 

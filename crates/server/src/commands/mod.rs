@@ -50,7 +50,9 @@ fn start_logging() {
     let filter = EnvFilter::builder()
         .with_default_directive(tracing::Level::INFO.into())
         .with_env_var("TOKENWEIR_LOG")
-        .from_env_lossy();
+        .from_env_lossy()
+        // It would log whole WebSocket messages, and so prompts.
+        .add_directive("tungstenite=off".parse().unwrap_or_default());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

@@ -384,7 +384,7 @@ impl ProxyConfig {
 }
 
 fn fold(name: &str) -> String {
-    name.trim().to_lowercase()
+    name.trim().to_ascii_lowercase()
 }
 
 fn check_route(route: &Route, apis: &HashMap<String, Api>) -> Result<(), String> {

@@ -29,6 +29,8 @@ pub async fn serve(app: Arc<App>, stream: TcpStream, peer: SocketAddr) {
         .timer(TokioTimer::new())
         .header_read_timeout(app.settings().config.server.read_timeout)
         .max_header_size(MAX_HEAD_BYTES)
+        // An open stream keeps the buffer that its prompt was read through.
+        .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
 

@@ -19,6 +19,6 @@ pub async fn dispatch(
         api::handle(app, request).await.map(Either::Left)
     } else {
         // Boxed, so that API calls do not carry the proxy's much larger future.
-        Box::pin(proxy::handle(app.clone(), request, peer)).await.map(Either::Right)
+        Box::pin(proxy::handle(app, request, peer)).await.map(Either::Right)
     }
 }

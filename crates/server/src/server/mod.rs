@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -15,6 +16,7 @@ use tracing::{info, warn};
 
 use crate::app::App;
 use crate::config::Listen;
+use crate::proxy;
 
 /// Deep enough for a fleet of clients that connect at once.
 const BACKLOG: u32 = 4096;
@@ -33,6 +35,8 @@ pub async fn bind(listen: &Listen) -> io::Result<TcpListener> {
 
 /// Answers requests until [`App::stop`], and then until those in flight have ended.
 pub async fn serve(app: Arc<App>, listener: TcpListener) {
+    let collecting = proxy::collect_background_usage(app.clone());
+    app.spawn(app.stopping.clone().run_until_cancelled_owned(collecting).map(drop));
     app.stopping.run_until_cancelled(accept_all(&app, listener)).await;
 
     let patience = app.settings().config.server.drain_timeout;

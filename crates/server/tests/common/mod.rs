@@ -4,6 +4,7 @@
 
 mod client;
 mod server;
+pub mod stand_in;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,6 @@ pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !is_so().await {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }

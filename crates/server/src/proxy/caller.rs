@@ -1,0 +1,190 @@
+//! Tells who a request is from.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, StatusCode};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokenweir::{Service, Subjects, address_key, normalize_user_path, user_key};
+
+use super::failure::Failure;
+use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, FORWARDED_FOR, GOOGLE_KEY, PLAN, USER_PATH};
+use crate::config::ProxyConfig;
+use crate::config::proxy::Network;
+
+/// Browsers cannot set headers on a WebSocket, so OpenAI's SDK puts the key in a subprotocol.
+pub const KEY_PROTOCOL: &str = "openai-insecure-api-key.";
+
+/// Whose limits a call counts against.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Caller {
+    pub user_path: String,
+    /// The caller key of category rules.
+    id: String,
+    /// Empty for none.
+    plan: String,
+}
+
+impl Caller {
+    fn at(user_path: String, plan: &str) -> Self {
+        Self { id: user_key(&user_path), user_path, plan: plan.trim().to_owned() }
+    }
+
+    pub fn subjects(&self) -> Subjects<'_> {
+        Subjects::user_path(&self.user_path).category("ai", &self.id).plan(&self.plan)
+    }
+}
+
+/// What a key stands for.
+#[derive(Debug, Clone)]
+struct Holder {
+    caller: Arc<Caller>,
+    is_delegate: bool,
+}
+
+#[derive(Debug)]
+pub struct Callers {
+    /// By SHA-256, so that the time of a look-up tells nothing about a key.
+    keys: HashMap<[u8; 32], Holder>,
+    /// The parent of all anonymous callers.
+    anonymous: Option<Caller>,
+    trusted_proxies: Vec<Network>,
+}
+
+impl Callers {
+    pub fn new(config: &ProxyConfig) -> Self {
+        let caller = |path: &str, plan: &Option<String>| {
+            Caller::at(path.to_owned(), plan.as_deref().unwrap_or_default())
+        };
+        let keys = config.keys.iter().map(|key| {
+            let caller = Arc::new(caller(&key.user_path.0, &key.plan));
+            (digest(key.key.expose()), Holder { caller, is_delegate: key.delegate })
+        });
+        Self {
+            keys: keys.collect(),
+            anonymous: config.anonymous.as_ref().map(|all| caller(&all.user_path.0, &all.plan)),
+            trusted_proxies: config.trusted_proxies.clone(),
+        }
+    }
+
+    /// The caller, and the key that proved it.
+    pub fn identify(
+        &self,
+        service: &Service,
+        head: &Parts,
+        peer: IpAddr,
+    ) -> Result<(Arc<Caller>, Option<String>), Failure> {
+        let known = offered_keys(head).find_map(|key| Some((self.holder(&key)?, key.into_owned())));
+        let (holder, key) = match (known, &self.anonymous) {
+            (Some((holder, key)), _) => (holder, Some(key)),
+            _ if offered_keys(head).next().is_some() => {
+                return Err(unauthorized("this key is not one of tokenweir's keys"));
+            }
+            (None, Some(parent)) => {
+                let id = address_key(client_address(&head.headers, peer, &self.trusted_proxies));
+                let user_path = format!("{}/{id}", parent.user_path.trim_end_matches('/'));
+                let caller = Arc::new(Caller { user_path, id, plan: parent.plan.clone() });
+                (Holder { caller, is_delegate: false }, None)
+            }
+            (None, None) => {
+                return Err(unauthorized("no key was sent; send it as Authorization: Bearer KEY"));
+            }
+        };
+        if holder.is_delegate {
+            return Ok((Arc::new(delegated(service, &holder.caller, &head.headers)?), key));
+        }
+        if head.headers.contains_key(&USER_PATH) || head.headers.contains_key(&PLAN) {
+            return Err(forbidden("only a delegate key may send X-User-Path or X-Plan"));
+        }
+        Ok((holder.caller, key))
+    }
+
+    /// The one place where keys are looked up.
+    fn holder(&self, key: &str) -> Option<Holder> {
+        self.keys.get(&digest(key)).cloned()
+    }
+}
+
+fn digest(key: &str) -> [u8; 32] {
+    Sha256::digest(key).into()
+}
+
+/// Some clients fill more than one of these places, and not all with our key.
+fn offered_keys(head: &Parts) -> impl Iterator<Item = Cow<'_, str>> {
+    let value = |name| headers::text(&head.headers, name);
+    let bearer = value(&AUTHORIZATION).split_once(' ');
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let plain = [&ANTHROPIC_KEY, &AZURE_KEY, &GOOGLE_KEY].into_iter().map(value);
+    let protocols = std::iter::once_with(|| head.headers.get_all(SEC_WEBSOCKET_PROTOCOL))
+        .flat_map(headers::list)
+        .filter_map(|protocol| protocol.strip_prefix(KEY_PROTOCOL));
+    let in_headers = bearer.map(|(_, key)| key).into_iter().chain(plain).chain(protocols);
+    let in_query = std::iter::once_with(|| query_key(head)).flatten();
+    in_headers.map(|key| key.trim().into()).chain(in_query).filter(|key| !key.is_empty())
+}
+
+pub fn query_key(head: &Parts) -> Option<Cow<'_, str>> {
+    let mut pairs = form_urlencoded::parse(head.uri.query()?.as_bytes());
+    pairs.find(|(name, _)| name == "key" || name == "api-key").map(|(_, key)| key)
+}
+
+/// The user for whom an application calls.
+fn delegated(service: &Service, own: &Caller, map: &HeaderMap) -> Result<Caller, Failure> {
+    let own_path = &own.user_path;
+    let Some(path) = only_value(map, &USER_PATH)? else {
+        let message = format!("this key must name its user in X-User-Path, below {own_path}");
+        return Err(Failure::invalid(message));
+    };
+    let path = normalize_user_path(path)
+        .map_err(|error| Failure::invalid(format!("X-User-Path {}", error.problem)))?;
+    let rest = path.strip_prefix(own_path.trim_end_matches('/'));
+    if !rest.is_some_and(|rest| rest.starts_with('/') && rest.len() > 1) {
+        return Err(forbidden(format!("X-User-Path must be a path below {own_path}")));
+    }
+    let plan = match only_value(map, &PLAN)? {
+        Some(plan) if !service.has_plan(plan) => {
+            return Err(Failure::invalid(format!("X-Plan: no rule names the plan {plan:.64?}")));
+        }
+        Some(plan) => plan,
+        None => &own.plan,
+    };
+    Ok(Caller::at(path.into_owned(), plan))
+}
+
+fn only_value<'a>(map: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, Failure> {
+    let mut values = map.get_all(name).iter().map(|value| str::from_utf8(value.as_bytes()));
+    match (values.next().transpose(), values.next()) {
+        (Ok(value), None) => Ok(value.filter(|value| !value.is_empty())),
+        _ => Err(Failure::invalid(format!("{name} must be sent once, in UTF-8"))),
+    }
+}
+
+/// The nearest address that is not a trusted proxy's. Whatever lies beyond it could be forged.
+fn client_address(map: &HeaderMap, peer: IpAddr, trusted: &[Network]) -> IpAddr {
+    let lines = map.get_all(&FORWARDED_FOR).iter().rev();
+    let hops = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
+    let mut hops = hops.map_while(|hop| {
+        let hop = str::from_utf8(hop).ok()?.trim();
+        hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
+    });
+    let mut address = peer;
+    while trusted.iter().any(|network| network.contains(address))
+        && let Some(hop) = hops.next()
+    {
+        address = hop;
+    }
+    address
+}
+
+fn unauthorized(message: &'static str) -> Failure {
+    Failure::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
+}
+
+fn forbidden(message: impl Into<String>) -> Failure {
+    Failure::new(StatusCode::FORBIDDEN, "user_path_not_allowed", message)
+}

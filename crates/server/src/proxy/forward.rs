@@ -1,0 +1,122 @@
+//! Admits a call, and sends it along its route until a target answers.
+
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, HeaderName, Response, StatusCode};
+use tokenweir::route::{Route, Target};
+use tokenweir::{Dimension, Nanos, Scope, Status, Window, from_timestamp};
+
+use super::call::{Call, Demand, Visit};
+use super::failure::Failure;
+use super::headers;
+use super::upstream::{Outgoing, Reply, UpstreamError};
+
+const DEFAULT_REST: Duration = Duration::from_secs(1);
+/// Daily quotas are the longest that providers ask a client to wait for.
+const REST_MAX: Duration = Duration::from_secs(24 * 3600);
+/// How much the time that a call takes to reach a provider is taken to vary.
+const JITTER: Duration = Duration::from_millis(50);
+const LAG_MAX: Duration = Duration::from_secs(1);
+
+/// Sends a call over HTTP. The answer is the first good one, or else the last target's.
+pub async fn forward(
+    visit: &Visit,
+    route: &Route,
+    outgoing: &Outgoing,
+) -> Result<(Call, Response<Reply>), Failure> {
+    let demand = visit.demand(outgoing.endpoint.operation, &outgoing.request);
+    let service = &visit.app.service;
+    let mut choice = route.choose(service, |target| visit.request(target, demand));
+    let (target, reservation) = choice.acquire().await?;
+    let mut call = Call::new(visit, target, reservation, demand);
+    if let Some(lag) = lag_behind_bucket(&call) {
+        tokio::time::sleep(lag).await;
+    }
+    loop {
+        let outcome = send(visit, &call.target, outgoing).await;
+        let is_good = outcome.as_ref().is_ok_and(|answer| !is_worth_failing_over(answer.status()));
+        if !is_good && let Some(next) = choice.fail_over(&mut call.reservation).await {
+            call.target = next.clone();
+            continue;
+        }
+        return match outcome {
+            Ok(answer) => Ok((call, answer)),
+            Err(error) => Err(unanswered(call, &error)),
+        };
+    }
+}
+
+/// A batch that waits keeps a provider's bucket empty. Its first calls had to connect, so the
+/// provider began to refill later than we did, and calls that are sent on time would be early.
+fn lag_behind_bucket(call: &Call) -> Option<Duration> {
+    let Call { visit, target, reservation, .. } = call;
+    if visit.config().max_wait.is_zero() || reservation.headers().requests?.remaining > 0 {
+        return None;
+    }
+    let statuses = visit.app.service.statuses_matching(visit.subjects(target)).ok()?;
+    let is_their_bucket = |status: &Status| {
+        matches!(status.rule.scope(), Scope::Provider | Scope::Model)
+            && status.rule.spec().window == Some(Window::Bucket)
+            && status.remaining(Dimension::Requests).is_some()
+            && !status.rule.spec().shadow
+    };
+    let provider = visit.settings.proxy.directory.provider(target.provider())?;
+    statuses.iter().any(is_their_bucket).then(|| provider.connect_time().min(LAG_MAX) + JITTER)
+}
+
+/// Admits a call that is not sent at once.
+pub async fn admit(visit: &Visit, route: &Route, demand: Demand) -> Result<Call, Failure> {
+    let mut choice = route.choose(&visit.app.service, |target| visit.request(target, demand));
+    let (target, reservation) = choice.acquire().await?;
+    Ok(Call::new(visit, target, reservation, demand))
+}
+
+/// Sends a call to one target, which rests if it answers 429.
+pub async fn send(
+    visit: &Visit,
+    target: &Target,
+    outgoing: &Outgoing,
+) -> Result<Response<Reply>, UpstreamError> {
+    let provider = visit.settings.proxy.directory.provider(target.provider());
+    let outcome = provider.ok_or(UpstreamError::Unknown)?.send(outgoing, target.model()).await;
+    match &outcome {
+        Ok(answer) if answer.status() == StatusCode::TOO_MANY_REQUESTS => {
+            let service = &visit.app.service;
+            let rest = retry_after(answer.headers(), service.now()).unwrap_or(DEFAULT_REST);
+            target.rest(service, rest.min(REST_MAX));
+        }
+        Ok(_) => {}
+        Err(error) => error.log(target.provider()),
+    }
+    outcome
+}
+
+/// Ends a call that got no answer.
+pub fn unanswered(mut call: Call, error: &UpstreamError) -> Failure {
+    if !error.may_have_been_served() {
+        call.release();
+    }
+    let (status, code) = match error {
+        UpstreamError::Stalled(_) => (StatusCode::GATEWAY_TIMEOUT, "provider_timeout"),
+        _ => (StatusCode::BAD_GATEWAY, "provider_unreachable"),
+    };
+    Failure::new(status, code, format!("the provider {} {error}", call.target.provider()))
+}
+
+fn is_worth_failing_over(status: StatusCode) -> bool {
+    status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error()
+}
+
+fn retry_after(map: &HeaderMap, now: Nanos) -> Option<Duration> {
+    let seconds = |text: &str, unit: f64| {
+        Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * unit).ok()
+    };
+    let hint = headers::text(map, &RETRY_AFTER);
+    seconds(headers::text(map, &HeaderName::from_static("retry-after-ms")), 0.001)
+        .or_else(|| seconds(hint, 1.0))
+        .or_else(|| {
+            let date = jiff::fmt::rfc2822::parse(hint).ok()?.timestamp();
+            Some(Duration::from_nanos(from_timestamp(date).saturating_sub(now)))
+        })
+}

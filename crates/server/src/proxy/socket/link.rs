@@ -1,0 +1,131 @@
+//! The two sockets of a session.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use hyper::upgrade::Upgraded;
+use tokenweir::Refusal;
+use tokio::time::timeout;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use super::wire::Wire;
+use crate::config::proxy::Timeouts;
+use crate::proxy::call::Visit;
+use crate::proxy::failure::Failure;
+use crate::proxy::intake::Share;
+
+const READ_BUFFER_BYTES: usize = 8 * 1024;
+const CLOSING_TIME_MAX: Duration = Duration::from_secs(2);
+
+pub type Socket = WebSocketStream<Wire>;
+
+pub async fn socket(visit: &Visit, io: Upgraded, role: Role) -> Socket {
+    let mut config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
+    let bytes_max = match role {
+        Role::Server => Some(visit.config().max_body),
+        Role::Client => config.max_message_size,
+    };
+    config = config.max_message_size(bytes_max).max_frame_size(bytes_max);
+    WebSocketStream::from_raw_socket(Wire::new(io, Share::new(visit)), role, Some(config)).await
+}
+
+/// A text or binary message, by who sent it.
+pub enum Event {
+    Client(Message),
+    Provider(Message),
+}
+
+/// Why a session ends: the close frame for both sides.
+pub struct Ending(Option<CloseFrame>);
+
+impl Ending {
+    fn new(code: CloseCode, reason: &'static str) -> Self {
+        Self(Some(CloseFrame { code, reason: reason.into() }))
+    }
+}
+
+pub struct Link {
+    pub client: Socket,
+    pub provider: Socket,
+    pub timeouts: Timeouts,
+}
+
+impl Link {
+    pub async fn next(&mut self) -> Result<Event, Ending> {
+        let either = async {
+            tokio::select! {
+                message = receive(&mut self.client) => message.map(Event::Client),
+                message = receive(&mut self.provider) => message.map(Event::Provider),
+            }
+        };
+        let next = timeout(self.timeouts.provider, either).await;
+        next.unwrap_or_else(|_| {
+            Err(Ending::new(CloseCode::Away, "the session was idle for too long"))
+        })
+    }
+
+    pub async fn tell_client(&mut self, message: Message) -> Result<(), Ending> {
+        send(&mut self.client, message, self.timeouts.client).await
+    }
+
+    pub async fn tell_provider(&mut self, message: Message) -> Result<(), Ending> {
+        send(&mut self.provider, message, self.timeouts.provider).await
+    }
+
+    pub async fn refuse(&mut self, failure: impl Into<Failure>) -> Result<(), Ending> {
+        self.tell_client(Message::text(failure.into().into_event().to_string())).await
+    }
+
+    pub async fn end_if_spent(&mut self, verdict: Result<(), Refusal>) -> Result<(), Ending> {
+        let Err(refusal) = verdict else { return Ok(()) };
+        self.refuse(refusal).await?;
+        Err(Ending::new(CloseCode::Policy, "rate limit exceeded"))
+    }
+
+    pub async fn close(self, Ending(frame): Ending) {
+        // Reading on to the other side's close frame keeps a reset from overtaking our last words.
+        let close = async |mut socket: Socket| {
+            let _ = socket.close(frame.clone()).await;
+            while let Some(Ok(_)) = socket.next().await {}
+        };
+        let both = async { tokio::join!(close(self.client), close(self.provider)) };
+        let _ = timeout(CLOSING_TIME_MAX, both).await;
+    }
+}
+
+async fn receive(socket: &mut Socket) -> Result<Message, Ending> {
+    loop {
+        let next = socket.next().await;
+        socket.get_mut().memory.clear();
+        return match next {
+            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => Ok(message),
+            Some(Ok(Message::Close(frame))) => Err(Ending(frame)),
+            // Pings are answered by the socket itself.
+            Some(Ok(_)) => continue,
+            Some(Err(tungstenite::Error::Capacity(_))) => {
+                Err(Ending::new(CloseCode::Size, "a message is too large"))
+            }
+            Some(Err(tungstenite::Error::Io(error))) if error.kind() == ErrorKind::OutOfMemory => {
+                Err(Ending::new(CloseCode::Again, "max_body_memory is full"))
+            }
+            Some(Err(_)) | None => Err(lost()),
+        };
+    }
+}
+
+async fn send(socket: &mut Socket, message: Message, patience: Duration) -> Result<(), Ending> {
+    timeout(patience, socket.send(message)).await.ok().and_then(Result::ok).ok_or_else(lost)
+}
+
+fn lost() -> Ending {
+    Ending::new(CloseCode::Error, "the other side's connection was lost")
+}
+
+pub fn bytes_of(message: &Message) -> Bytes {
+    message.clone().into_data()
+}

@@ -1,0 +1,51 @@
+//! A Realtime session: one request and one slot, and tokens for each response.
+
+use tokenweir::Usage;
+use tokenweir_usage::SessionMeter;
+
+use super::link::{Ending, Event, Link, bytes_of};
+use crate::proxy::call::Call;
+
+struct Session {
+    call: Call,
+    meter: SessionMeter,
+}
+
+pub(super) async fn run(link: &mut Link, call: Call) -> Ending {
+    let mut session = Session { call, meter: SessionMeter::default() };
+    loop {
+        if let Err(ending) = session.step(link).await {
+            return ending;
+        }
+    }
+}
+
+impl Session {
+    async fn step(&mut self, link: &mut Link) -> Result<(), Ending> {
+        match link.next().await? {
+            Event::Client(message) => {
+                // Other calls may have spent the cap, and audio alone can start a response.
+                link.end_if_spent(self.call.reservation.record(Usage::default())).await?;
+                match self.meter.client_message(&bytes_of(&message)) {
+                    Ok(_) => link.tell_provider(message).await,
+                    Err(error) => link.refuse(error).await,
+                }
+            }
+            Event::Provider(message) => {
+                let report = self.meter.server_message(&bytes_of(&message));
+                let verdict = report.map_or(Ok(()), |report| self.call.charge(&report));
+                link.tell_client(message).await?;
+                link.end_if_spent(verdict).await
+            }
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        for report in self.meter.unfinished() {
+            let _ = self.call.charge(&report);
+        }
+        self.call.release();
+    }
+}

@@ -1,0 +1,218 @@
+//! The Responses API over a WebSocket. Each `response.create` names its own model, so each is
+//! admitted and settled as a call. They run one at a time, which tells whose usage an event is.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde::Deserialize;
+use tokenweir::route::Target;
+use tokenweir::{Refusal, Usage};
+use tokenweir_usage::{Operation, Report, Request, Rewrite, SessionMeter};
+use tokio_tungstenite::tungstenite::Message;
+
+use super::link::{Ending, Event, Link, bytes_of};
+use super::upgrade;
+use crate::proxy::call::{Call, Visit};
+use crate::proxy::failure::Failure;
+use crate::proxy::intake::Share;
+use crate::proxy::stored::{self, Creation};
+use crate::proxy::upstream::Outgoing;
+use crate::proxy::{directory, forward};
+
+const WAITING_MAX: usize = 64;
+
+struct Session {
+    visit: Visit,
+    handshake: Outgoing,
+    /// Where the provider's socket leads.
+    connected: Target,
+    /// The model, as the client spelled it, that `connected` was chosen for.
+    chosen_for: Option<String>,
+    /// The latest response, kept after its end, as steering makes the provider start another.
+    turn: Option<Turn>,
+    waiting: VecDeque<Create>,
+}
+
+struct Create {
+    message: Bytes,
+    request: Request,
+    meter: SessionMeter,
+    _memory: Share,
+}
+
+struct Turn {
+    call: Call,
+    meter: SessionMeter,
+    /// Other messages that the client has sent meanwhile. An error may be about one of those.
+    other_messages: usize,
+}
+
+pub(super) async fn run(
+    link: &mut Link,
+    visit: Visit,
+    connected: Target,
+    handshake: Outgoing,
+) -> Ending {
+    let waiting = VecDeque::new();
+    let mut session =
+        Session { visit, handshake, connected, chosen_for: None, turn: None, waiting };
+    loop {
+        if let Err(ending) = session.step(link).await {
+            return ending;
+        }
+    }
+}
+
+impl Session {
+    async fn step(&mut self, link: &mut Link) -> Result<(), Ending> {
+        if !self.waiting.is_empty()
+            && self.turn.as_ref().is_none_or(Turn::is_over)
+            && let Some(create) = self.waiting.pop_front()
+        {
+            let message = create.message.clone();
+            return match self.begin(link, create).await {
+                Ok(message) => link.tell_provider(message).await,
+                Err(failure) => link.tell_client(error_event(failure, &message)).await,
+            };
+        }
+        match link.next().await? {
+            Event::Client(message) => match self.take(message) {
+                Ok(Some(message)) => link.tell_provider(message).await,
+                Ok(None) => Ok(()),
+                Err(failure) => link.refuse(failure).await,
+            },
+            Event::Provider(message) => {
+                let verdict = self.turn.as_mut().map(|turn| turn.observe(&bytes_of(&message)));
+                link.tell_client(message).await?;
+                link.end_if_spent(verdict.unwrap_or(Ok(()))).await
+            }
+        }
+    }
+
+    /// Queues a `response.create`, and returns any other message for the provider.
+    fn take(&mut self, original: Message) -> Result<Option<Message>, Failure> {
+        let (message, mut meter) = (bytes_of(&original), SessionMeter::default());
+        let Some(request) = meter.client_message(&message)? else {
+            if let Some(turn) = &mut self.turn {
+                turn.other_messages += 1;
+            }
+            return Ok(Some(original));
+        };
+        if self.waiting.len() == WAITING_MAX {
+            return Err(Failure::overloaded("too many responses are waiting on this socket"));
+        }
+        let mut memory = Share::new(&self.visit);
+        memory.grow(message.len())?;
+        self.waiting.push_back(Create { message, request, meter, _memory: memory });
+        Ok(None)
+    }
+
+    /// Admits a response, connects to its provider, and returns the message to send there.
+    async fn begin(&mut self, link: &mut Link, create: Create) -> Result<Message, Failure> {
+        let Create { message, request, meter, .. } = create;
+        // Each message is a new call, so it follows a reloaded config.
+        self.visit.settings = self.visit.app.settings();
+        let visit = &self.visit;
+        // A conversation lives at one provider, so a route is left only when its target is full.
+        let route = match self.chosen_for.take() {
+            Some(model) if request.model.as_ref() == Some(&model) => {
+                directory::only(self.connected.provider(), self.connected.model())
+            }
+            _ => visit
+                .settings
+                .proxy
+                .directory
+                .route(&self.handshake.endpoint, request.model.as_deref())?,
+        };
+        let route = stored::continuing(visit, route, &request)?;
+        let mut call =
+            forward::admit(visit, &route, visit.demand(Operation::Responses, &request)).await?;
+        if call.target.provider() != self.connected.provider() {
+            let connecting = async {
+                let answer = forward::send(visit, &call.target, &self.handshake).await.ok()?;
+                let is_open = answer.status() == StatusCode::SWITCHING_PROTOCOLS;
+                upgrade(visit, is_open.then_some(answer)?).await.ok()
+            };
+            let Some((_, socket)) = connecting.await else {
+                call.release();
+                let message = format!("the provider {} opens no WebSocket", call.target.provider());
+                return Err(Failure::new(StatusCode::BAD_GATEWAY, "provider_unreachable", message));
+            };
+            link.provider = socket;
+        }
+        let text = Rewrite::new(&request).set_model(call.target.model()).apply(&message).concat();
+        let Ok(text) = String::from_utf8(text) else {
+            call.release();
+            return Err(Failure::invalid("the message is not UTF-8"));
+        };
+        (self.connected, self.chosen_for) = (call.target.clone(), request.model);
+        self.turn = Some(Turn { call, meter, other_messages: 0 });
+        Ok(Message::text(text))
+    }
+}
+
+impl Turn {
+    fn is_over(&self) -> bool {
+        self.call.is_settled() && self.meter.unfinished().is_empty()
+    }
+
+    /// Fails if a response that was not admitted by itself has spent a cap.
+    fn observe(&mut self, message: &[u8]) -> Result<(), Refusal> {
+        if let Some(report) = self.meter.server_message(message) {
+            Creation::default().finish(&self.call, &report, Usage::default());
+            return self.pay(&report);
+        } else if Envelope::of(message).r#type == "error" {
+            match self.other_messages.checked_sub(1) {
+                Some(fewer) => self.other_messages = fewer,
+                None => self.cut(),
+            }
+        } else if let Some(so_far) = self.meter.unfinished().first() {
+            self.call.keep_up_with(so_far.usage);
+        }
+        Ok(())
+    }
+
+    fn pay(&mut self, report: &Report) -> Result<(), Refusal> {
+        if self.call.is_settled() {
+            return self.call.charge(report);
+        }
+        self.call.settle(report);
+        Ok(())
+    }
+
+    /// Charges the estimate of what will not finish.
+    fn cut(&mut self) {
+        for report in std::mem::take(&mut self.meter).unfinished() {
+            let _ = self.pay(&report);
+        }
+        self.call.release();
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.cut();
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Envelope {
+    r#type: String,
+    /// The lane of a socket that carries several conversations.
+    stream_id: Option<String>,
+}
+
+impl Envelope {
+    fn of(message: &[u8]) -> Self {
+        serde_json::from_slice(message).unwrap_or_default()
+    }
+}
+
+fn error_event(failure: Failure, refused: &[u8]) -> Message {
+    let mut event = failure.into_event();
+    if let Some(lane) = Envelope::of(refused).stream_id {
+        event["stream_id"] = lane.into();
+    }
+    Message::text(event.to_string())
+}

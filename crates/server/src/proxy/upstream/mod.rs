@@ -1,0 +1,173 @@
+//! Calls a provider, with its own key and at its own URL.
+
+mod connection;
+mod path;
+mod pool;
+mod trust;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Method, Response, Uri};
+use tokenweir_usage::{Api, Endpoint, Request, Rewrite};
+
+use connection::Pieces;
+pub use connection::UpstreamError;
+pub use path::forwarded_query;
+use pool::Pool;
+pub use pool::Reply;
+pub use trust::Trust;
+
+use super::headers::{ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY};
+use crate::config::proxy::{self as config, Credential, Timeouts, Unmetered};
+
+/// A shorter key is a placeholder, which may well be a word of the text around it.
+const SECRET_BYTES_MIN: usize = 8;
+
+/// A client's call, read whole and fit for any provider of its API.
+pub struct Outgoing {
+    pub endpoint: Endpoint,
+    pub head: Parts,
+    pub request: Request,
+    pub body: Bytes,
+}
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: String,
+    pub api: Api,
+    url: Uri,
+    /// The host, the key and the operator's own.
+    headers: HeaderMap,
+    /// The key again, for Azure's paths, unless the operator named its header.
+    azure_key: Option<HeaderValue>,
+    key: Option<Credential>,
+    unmetered: Vec<Unmetered>,
+    asks_for_usage: bool,
+    pool: Arc<Pool>,
+}
+
+impl Provider {
+    pub fn new(
+        config: &config::Provider,
+        timeouts: Timeouts,
+        trust: &mut Trust,
+    ) -> anyhow::Result<Self> {
+        let url = config.url.0.clone();
+        let mut headers = HeaderMap::new();
+        headers.insert(HOST, url.authority().map_or("", |host| host.as_str()).try_into()?);
+        let mut azure_key = None;
+        if let Some(key) = config.key.as_ref().map(Credential::expose) {
+            let name = match (&config.key_header, config.api) {
+                (Some(name), _) => &name.0,
+                (None, Api::Anthropic) => &ANTHROPIC_KEY,
+                (None, Api::Gemini) => &GOOGLE_KEY,
+                (None, Api::OpenAi) => {
+                    azure_key = Some(sensitive(key)?);
+                    &AUTHORIZATION
+                }
+            };
+            let scheme = if name == AUTHORIZATION { "Bearer " } else { "" };
+            headers.insert(name, sensitive(&format!("{scheme}{key}"))?);
+        }
+        for (name, value) in &config.headers {
+            headers.insert(&name.0, sensitive(value.expose())?);
+        }
+        let tls = trust.config_for(&url, config.ca_file.as_deref())?;
+        Ok(Self {
+            name: config.name.trim().to_owned(),
+            api: config.api,
+            pool: Arc::new(Pool::new(url.clone(), tls, timeouts)),
+            url,
+            headers,
+            azure_key,
+            key: config.key.clone(),
+            unmetered: config.unmetered.clone(),
+            asks_for_usage: config.ask_for_usage.unwrap_or(true),
+        })
+    }
+
+    /// Whether the operator allows this endpoint, metered or not.
+    pub fn lists(&self, method: &str, path: &str) -> bool {
+        self.unmetered.iter().any(|listed| listed.covers(method, path))
+    }
+
+    /// Whether the answer will have a usage chunk that the client did not ask for.
+    pub fn adds_usage_chunk(&self, request: &Request) -> bool {
+        self.asks_for_usage && request.lacks_usage()
+    }
+
+    /// How long the latest connection took to open.
+    pub fn connect_time(&self) -> Duration {
+        *self.pool.connect_time.lock()
+    }
+
+    pub fn conceal_key(&self, text: String) -> String {
+        match self.key.as_ref().map(Credential::expose) {
+            Some(key) if key.len() >= SECRET_BYTES_MIN => text.replace(key, "***"),
+            _ => text,
+        }
+    }
+
+    /// Sends a call for `model`, which may be empty, and returns when the answer's head is in.
+    pub async fn send(
+        &self,
+        outgoing: &Outgoing,
+        model: &str,
+    ) -> Result<Response<Reply>, UpstreamError> {
+        let place = path::at_provider(&self.url, self.api, outgoing, model);
+        let is_azure = place.path_and_query.starts_with("/openai/");
+        let uri = Uri::try_from(place.path_and_query).map_err(|_| UpstreamError::PathTooLong)?;
+        let body = self.body(outgoing, model, place.lost_model);
+        let request = || {
+            let mut request = http::Request::new(Pieces::new(body.clone()));
+            *request.method_mut() = outgoing.head.method.clone();
+            *request.uri_mut() = uri.clone();
+            let map = request.headers_mut();
+            map.clone_from(&outgoing.head.headers);
+            if let Some(key) = self.azure_key.as_ref().filter(|_| is_azure) {
+                map.insert(&AZURE_KEY, key.clone());
+            }
+            for (name, value) in &self.headers {
+                map.insert(name, value.clone());
+            }
+            if outgoing.body.is_empty() && outgoing.head.method == Method::POST {
+                map.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+            }
+            request
+        };
+        self.pool.send(request).await
+    }
+
+    fn body(&self, outgoing: &Outgoing, model: &str, path_lost_model: bool) -> Vec<Bytes> {
+        let Outgoing { request, body, endpoint, .. } = outgoing;
+        let mut rewrite = Rewrite::new(request);
+        // With a model in the path too, the body's may be another, and must not be obeyed.
+        if !model.is_empty()
+            && (endpoint.model.is_some() || request.model.as_deref() != Some(model))
+        {
+            rewrite = rewrite.set_model(model);
+        }
+        if self.asks_for_usage {
+            rewrite = rewrite.ask_for_usage();
+        }
+        let mut pieces = rewrite.apply(body);
+        if path_lost_model
+            && request.model_span().is_none()
+            && let Some(rest) = pieces[0].trim_ascii_start().strip_prefix(b"{")
+        {
+            pieces[0] = pieces[0].slice_ref(rest);
+            pieces.insert(0, format!("{{\"model\":{},", serde_json::Value::from(model)).into());
+        }
+        pieces
+    }
+}
+
+fn sensitive(text: &str) -> anyhow::Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(text)?;
+    value.set_sensitive(true);
+    Ok(value)
+}
