@@ -1,0 +1,48 @@
+//! The stand-in's side of a Realtime or Responses WebSocket.
+
+use std::sync::Arc;
+
+use futures_util::{SinkExt, StreamExt};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::protocol::Role;
+
+use super::{Seen, State, vendor};
+
+/// Answers each `response.create`. With `"instructions": "hang"` the response never ends, with
+/// `"fail"` it never starts, and with `"twice"` a second one follows it.
+pub(super) async fn converse(state: Arc<State>, handshake: Seen, upgrade: OnUpgrade) {
+    let Ok(io) = upgrade.await else { return };
+    let mut socket = WebSocketStream::from_raw_socket(TokioIo::new(io), Role::Server, None).await;
+    let is_realtime = handshake.target.contains("/realtime");
+    while let Some(Ok(message)) = socket.next().await {
+        let Message::Text(text) = message else { continue };
+        let seen = Seen { body: text.into(), ..handshake.clone() };
+        let asked = seen.json();
+        state.seen.lock().unwrap().push(seen);
+        if asked["type"] != "response.create" {
+            continue;
+        }
+        let mut events = response_events(is_realtime);
+        match asked["instructions"].as_str() {
+            Some("hang") => events.truncate(2),
+            Some("fail") => events = vec![json!({"type": "error", "error": {"message": "no"}})],
+            Some("twice") => events.extend(response_events(is_realtime)),
+            _ => {}
+        }
+        for event in events {
+            let _ = socket.send(Message::text(event.to_string())).await;
+        }
+    }
+}
+
+fn response_events(is_realtime: bool) -> Vec<Value> {
+    let mut events = vendor::response_events(&json!("gpt-realtime"));
+    if is_realtime {
+        events.last_mut().unwrap()["type"] = "response.done".into();
+    }
+    events
+}

@@ -1,0 +1,103 @@
+//! Responses that are fetched later.
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::common::eventually;
+use crate::common::stand_in::{Script, Step, vendor};
+use crate::gateway::{ALICE, Answer, BOB, Gateway, RESPONSES, call, post, prompt};
+
+const FETCH: &str = "/v1/responses/resp_1";
+
+fn set_status(gateway: &Gateway, status: &str) {
+    gateway.provider.always(Script::json(200, &vendor::response(&json!("gpt-4o"), status)));
+}
+
+async fn fetch(gateway: &Gateway, key: &str) -> Answer {
+    gateway.send(call("GET", FETCH, key), "").await
+}
+
+async fn queue(gateway: &Gateway, model: &str) {
+    set_status(gateway, "queued");
+    gateway.ask(RESPONSES, json!({"model": model, "background": true})).await.expect(200);
+}
+
+#[tokio::test]
+async fn a_background_response_is_charged_once_however_often_it_is_fetched() {
+    let gateway = Gateway::start(
+        "providers: [{ name: a, api: openai, url: $URL/a }, { name: b, api: openai, url: $URL/b }]",
+    );
+    queue(&gateway, "b/gpt-4o").await;
+    let estimate = gateway.tokens().await;
+    assert!((1..20).contains(&estimate));
+    fetch(&gateway, ALICE).await.expect(200);
+    assert_eq!(gateway.provider.last().target, "/b/responses/resp_1");
+    assert_eq!(gateway.tokens().await, estimate);
+
+    set_status(&gateway, "completed");
+    join_all((0..10).map(|_| fetch(&gateway, ALICE))).await;
+    gateway.send(post(&format!("{FETCH}/cancel")), "").await.expect(200);
+    assert_eq!(gateway.used("all").await, (13, 150));
+}
+
+#[tokio::test]
+async fn a_background_response_that_nobody_fetches_is_charged_too() {
+    let gateway = Gateway::start("");
+    queue(&gateway, "gpt-4o").await;
+    set_status(&gateway, "completed");
+    eventually("it is charged", async || {
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        gateway.tokens().await == 150
+    })
+    .await;
+    fetch(&gateway, ALICE).await.expect(200);
+    assert_eq!(gateway.used("all").await, (2, 150));
+}
+
+#[tokio::test]
+async fn a_background_stream_that_is_left_and_resumed_is_charged_once() {
+    let gateway = Gateway::start("");
+    gateway.provider.behave(|seen| vendor::answer(seen).interrupted(2, Step::hang()));
+    let body = prompt(json!({"background": true, "stream": true})).to_string();
+    let mut open = gateway.open(post(RESPONSES), body).await;
+    open.read_past("Hello").await;
+    set_status(&gateway, "in_progress");
+    fetch(&gateway, ALICE).await.expect(200);
+    drop(open);
+    assert!(gateway.tokens().await < 30);
+
+    gateway.provider.always(vendor::events(vendor::response_events(&json!("gpt-4o"))));
+    for _ in 0..2 {
+        gateway.send(call("GET", &format!("{FETCH}?stream=true"), ALICE), "").await.expect(200);
+    }
+    assert_eq!(gateway.tokens().await, 150);
+}
+
+#[tokio::test]
+async fn a_response_is_shown_only_to_whom_it_belongs() {
+    for background in [false, true] {
+        let gateway = Gateway::start("");
+        fetch(&gateway, ALICE).await.expect(404);
+        set_status(&gateway, "completed");
+        gateway.ask(RESPONSES, json!({"background": background})).await.expect(200);
+        fetch(&gateway, BOB).await.expect(404);
+        gateway.send(call("POST", &format!("{FETCH}/cancel"), BOB), "").await.expect(404);
+        assert_eq!(gateway.provider.calls(), 1);
+        fetch(&gateway, ALICE).await.expect(200);
+        assert_eq!(gateway.used("all").await, (2, 150));
+    }
+}
+
+#[tokio::test]
+async fn owner_and_debt_survive_a_restart() {
+    let mut gateway = Gateway::start("");
+    queue(&gateway, "gpt-4o").await;
+    set_status(&gateway, "completed");
+    for _ in 0..2 {
+        gateway.server.stop();
+        gateway.server.start_again();
+        fetch(&gateway, BOB).await.expect(404);
+        fetch(&gateway, ALICE).await.expect(200);
+        assert_eq!(gateway.tokens().await, 150);
+    }
+}

@@ -1,0 +1,17 @@
+//! The proxy, through the real binary and against a stand-in provider.
+
+mod background;
+mod callers;
+#[path = "../common/mod.rs"]
+mod common;
+mod examples;
+mod forwarding;
+mod gateway;
+mod holds;
+mod leaving;
+mod metering;
+mod refusals;
+mod routes;
+mod sdks;
+mod settings;
+mod sockets;

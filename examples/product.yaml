@@ -1,0 +1,24 @@
+# A product with free and paid users. Its back end holds the one key, and names the user of each
+# call in X-User-Path (/app/USER) and that user's plan in X-Plan.
+providers:
+  - { name: openai, api: openai, url: "https://api.openai.com/v1", key: "${OPENAI_API_KEY}" }
+
+routes:
+  assistant: [openai/gpt-4o-mini, openai/gpt-4.1-mini]
+
+keys:
+  - { key: "${BACKEND_KEY}", user_path: /app, delegate: true }
+
+rules:
+  # Each user has the free caps, unless the call names a plan.
+  - user_path: /app
+    per_child: true
+    period: day
+    time_zone: UTC
+    max_requests: 20
+    max_tokens: 50000
+    plans:
+      pro: { max_requests: 1000, max_tokens: 2000000 }
+  - { user_path: /app, per_child: true, period: concurrent, max_requests: 2 }
+  # US dollars for all users together.
+  - { user_path: /app, period: month, max_cost: 20000 }
