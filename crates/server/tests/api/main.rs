@@ -10,6 +10,7 @@ mod config;
 mod connections;
 mod decisions;
 mod docs;
+mod draining;
 mod lifecycle;
 mod money;
 mod rules;
