@@ -16,9 +16,16 @@ pub async fn the_store_tells_its_time(server: &Server) {
     assert!((before..=after + 1).contains(&survey.time_ms.unwrap()));
 }
 
+/// Waits until a filled store takes a write and returns all that it held.
+///
+/// One success is not enough, as a replica set may hold another election just after it returns.
 pub async fn wait_for_recovery(store: &Arc<dyn Store>) {
+    let probe = async || {
+        store.exchange(&[row("probe", 7, 1)], &[]).await?;
+        check_filled(store).await
+    };
     let since = Instant::now();
-    while let Err(error) = store.exchange(&[row("probe", 7, 1)], &[]).await {
+    while let Err(error) = probe().await {
         assert!(since.elapsed() < Duration::from_secs(60), "{error}");
         sleep(Duration::from_millis(50)).await;
     }
@@ -28,14 +35,14 @@ pub async fn wait_for_recovery(store: &Arc<dyn Store>) {
 pub async fn calls_work_again_after_each_outage(server: &mut Server) {
     type Step = fn(&mut Server);
     let outages: [(Step, Step); 3] = [
+        (Server::kill, Server::restart),
         (Server::stop, Server::restart),
         (Server::freeze, Server::thaw),
-        (Server::kill, Server::restart),
     ];
+    let url = server.fresh_url();
+    let store = open(&url).await;
+    fill(&store).await;
     for (begin, end) in outages {
-        let url = server.fresh_url();
-        let store = open(&url).await;
-        fill(&store).await;
         begin(server);
         // More calls than there are connections.
         for _ in 0..12 {
@@ -45,7 +52,6 @@ pub async fn calls_work_again_after_each_outage(server: &mut Server) {
         assert!(matches!(refusal(&url).await, StoreError::Unavailable(_)));
         end(server);
         wait_for_recovery(&store).await;
-        assert_filled(&store).await;
     }
 }
 

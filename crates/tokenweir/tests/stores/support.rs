@@ -84,10 +84,16 @@ pub async fn fill(store: &Arc<dyn Store>) {
 }
 
 pub async fn assert_filled(store: &Arc<dyn Store>) {
-    assert_eq!(read(store, &[counter("kept")]).await, [row("kept", 1, 1)]);
-    assert_eq!(store.survey().await.unwrap().writers, [record(1, 1)]);
-    assert_eq!(store.log_after(0).await.unwrap(), [entry(1, 9)]);
-    assert_eq!(store.mark("kept").await.unwrap(), Some(5));
+    check_filled(store).await.unwrap();
+}
+
+/// Fails if a call does, and panics if an answer is wrong.
+pub async fn check_filled(store: &Arc<dyn Store>) -> Result<(), StoreError> {
+    assert_eq!(store.exchange(&[], &[counter("kept")]).await?, [row("kept", 1, 1)]);
+    assert_eq!(store.survey().await?.writers, [record(1, 1)]);
+    assert_eq!(store.log_after(0).await?, [entry(1, 9)]);
+    assert_eq!(store.mark("kept").await?, Some(5));
+    Ok(())
 }
 
 pub async fn mongo_database(url: &str) -> Database {
