@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use mongodb::bson::raw::cstr;
-use mongodb::bson::{Document, RawDocument, RawDocumentBuf, doc, rawdoc};
+use mongodb::bson::{Document, RawDocument, RawDocumentBuf, doc, serialize_to_raw_document_buf};
 use mongodb::error::{Error, ErrorKind};
 use mongodb::options::{DatabaseOptions, FindOptions, ReadConcern, ReadPreference, WriteConcern};
 use mongodb::{Collection, Database};
@@ -33,14 +33,14 @@ pub(super) struct Db {
 
 impl Db {
     pub(super) async fn new(database: &Database) -> Result<Self, StoreError> {
+        let hello = database.run_command(doc! { "hello": 1 }).await?;
+        let is_replicated = hello.contains_key("setName") || hello.contains_key("msg");
         let options = DatabaseOptions::builder()
             .selection_criteria(Some(ReadPreference::Primary.into()))
             .read_concern(ReadConcern::local())
-            .write_concern(majority())
+            .write_concern(durable(is_replicated))
             .build();
         let database = database.client().database_with_options(database.name(), options);
-        let hello = database.run_command(doc! { "hello": 1 }).await?;
-        let is_replicated = hello.contains_key("setName") || hello.contains_key("msg");
         Ok(Self { database, is_replicated })
     }
 
@@ -84,12 +84,9 @@ impl Db {
         mut command: RawDocumentBuf,
     ) -> Result<Vec<usize>, StoreError> {
         const DUPLICATE_KEY: i32 = 11000;
-        let wait_ms = SERVER_WAIT.as_millis() as i32;
+        let concern = serialize_to_raw_document_buf(&durable(self.is_replicated));
         command.append(cstr!("ordered"), false);
-        command.append(
-            cstr!("writeConcern"),
-            rawdoc! { "w": "majority", "j": true, "wtimeout": wait_ms },
-        );
+        command.append(cstr!("writeConcern"), concern.map_err(Error::from)?);
         let reply = self.database.run_raw_command(command).as_raw().await?;
         let reply: WriteReply = decode(&reply).map_err(Error::from)?;
         let mut failures = reply.write_errors.iter().filter(|error| error.code != DUPLICATE_KEY);
@@ -100,9 +97,9 @@ impl Db {
     }
 }
 
-fn majority() -> WriteConcern {
-    let mut concern = WriteConcern::majority();
-    // A standalone server would acknowledge what a crash then loses.
+fn durable(is_replicated: bool) -> WriteConcern {
+    // Asked for a majority, a standalone server answers before its journal has the write.
+    let mut concern = if is_replicated { WriteConcern::majority() } else { WriteConcern::nodes(1) };
     concern.journal = Some(true);
     concern.w_timeout = Some(SERVER_WAIT);
     concern
