@@ -125,6 +125,21 @@ impl Books {
         }
     }
 
+    /// Has a counter follow the plan of a request that it did not admit. The request's wait was
+    /// reckoned at that plan's pace, so a bucket must refill at it.
+    pub fn adopt_plan(&mut self, place: &Place<'_>, plan: Option<&str>) {
+        if self.rule(place.slot).spec().plans.is_empty() {
+            return;
+        }
+        // Queueing may have added to the table since the place was found.
+        let place = self.locate(place.slot, place.key);
+        let mut open = self.look(&place);
+        let plan = open.terms.rule.plan_index(plan);
+        if place.exists() && std::mem::replace(&mut open.counter.plan, plan) != plan {
+            open.touch();
+        }
+    }
+
     pub fn stats(&self, slot: usize) -> RuleStats {
         RuleStats { tracked: self.slots[slot].table.len(), ..self.slots[slot].stats }
     }

@@ -234,6 +234,7 @@ impl Ledger {
         self.stats.admitted += 1;
         self.stats.unmatched += u64::from(!verdict.is_matched);
         for (place, dimension) in &verdict.skipped {
+            self.books.adopt_plan(&places[*place], query.plan);
             let rule = Arc::clone(self.books.rule(places[*place].slot));
             self.remember_refusal(rule, query, *dimension);
         }
@@ -274,6 +275,7 @@ impl Ledger {
         place: usize,
         block: Block,
     ) -> Refusal {
+        places.iter().for_each(|place| self.books.adopt_plan(place, attempt.query.plan));
         let refusal = self.exceeded(places, place, block, attempt.query.plan);
         self.refused(refusal, attempt.query)
     }

@@ -231,6 +231,7 @@ impl Ledger {
         match waiting {
             Err((place, block)) => Some(Err(self.refuse(attempt, places, place, block))),
             Ok(wake_at) => {
+                places.iter().for_each(|place| self.books.adopt_plan(place, attempt.query.plan));
                 waiter.wake_at = wake_at;
                 self.waiters.timers.insert((wake_at, ticket));
                 self.waiters.all.insert(ticket, waiter);
