@@ -51,13 +51,7 @@ impl Counter {
     #[inline]
     pub(super) fn advance(&mut self, key: &str, terms: &Terms, cluster: &Cluster) {
         if self.generation != terms.generation {
-            self.clear(key, terms);
-        }
-        if let (Some((rule, now)), Tally::Bucket { at, .. }) = (&terms.earlier, &self.tally)
-            && at < now
-        {
-            let per_period = &rule.limits(self.plan).per_period;
-            self.tally.advance(Moment { now: *now, per_period, ..terms.moment(0) });
+            self.catch_up(key, terms);
         }
         let moment = terms.moment(self.plan);
         if let Some(shared) = &mut self.shared {
@@ -66,10 +60,29 @@ impl Counter {
         self.tally.advance(moment);
     }
 
+    /// Goes through the edits that it has missed. A bucket refilled at each version's pace in turn,
+    /// and a plan's place among the others may have moved.
+    #[cold]
+    fn catch_up(&mut self, key: &str, terms: &Terms) {
+        let missed = terms.generation.wrapping_sub(self.generation);
+        for index in terms.earlier.len().saturating_sub(missed.into())..terms.earlier.len() {
+            let (rule, ended_at) = &terms.earlier[index];
+            if matches!(self.tally, Tally::Bucket { at, .. } if at <= *ended_at) {
+                let per_period = &rule.limits(self.plan).per_period;
+                self.tally.advance(Moment { now: *ended_at, per_period, ..terms.moment(0) });
+            }
+            let next = terms.earlier.get(index + 1).map_or(&terms.rule, |(next, _)| next);
+            self.plan = next.plan_index(rule.plan_name(self.plan));
+        }
+        self.generation = terms.generation;
+        if missed > terms.edits_in_epoch {
+            self.clear(key, terms);
+        }
+    }
+
     /// Starts a new epoch. Slots and holds belong to requests in flight, and stay.
     #[cold]
     fn clear(&mut self, key: &str, terms: &Terms) {
-        self.generation = terms.generation;
         self.tally = Tally::new(terms.moment(self.plan));
         if let Some(shared) = &mut self.shared {
             shared.begin_epoch(terms.epoch_of(key));

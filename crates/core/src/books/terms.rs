@@ -1,5 +1,6 @@
 //! What all the counters of one rule have in common.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -9,15 +10,20 @@ use crate::matching::Map;
 use crate::time::HOUR;
 use crate::{Nanos, Rule, SECOND};
 
+/// A counter that misses more edits than this takes the oldest kept version for those before it.
+const KEPT_EDITS: usize = 16;
+
 #[derive(Debug)]
 pub(crate) struct Terms {
     pub rule: Arc<Rule>,
     pub now: Nanos,
     pub span: Span,
-    /// Counts the epochs, so that a counter can tell when it has missed a reset.
+    /// Counts resets and edits of caps, so that a counter can tell how many it has missed.
     pub generation: u16,
-    /// The rule before its last edit, and until when a bucket refilled at that rule's pace.
-    pub earlier: Option<(Arc<Rule>, Nanos)>,
+    /// How many of those came after the last reset.
+    pub edits_in_epoch: u16,
+    /// The versions that they replaced, oldest first, and when each ended.
+    pub earlier: VecDeque<(Arc<Rule>, Nanos)>,
     epoch: u64,
     /// Gives each child that was reset by itself an epoch of its own.
     pub(super) child_salts: Map<CompactString, u64>,
@@ -25,20 +31,26 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub(super) fn new(rule: Arc<Rule>, epoch: u64) -> Self {
-        let (span, child_salts) = Default::default();
-        Self { rule, now: 0, span, generation: 0, earlier: None, epoch, child_salts }
+        let (span, earlier, child_salts) = Default::default();
+        Self { rule, now: 0, span, generation: 0, edits_in_epoch: 0, earlier, epoch, child_salts }
     }
 
     /// Returns whether the counts start afresh.
     pub(super) fn edit(&mut self, rule: Arc<Rule>, epoch: u64, now: Nanos) -> bool {
         let is_reset = epoch != self.epoch || rule.shape() != self.rule.shape();
+        let old = std::mem::replace(&mut self.rule, rule);
+        if !is_reset && old.has_caps_of(&self.rule) {
+            return false;
+        }
+        if self.earlier.len() == KEPT_EDITS {
+            self.earlier.pop_front();
+        }
+        self.earlier.push_back((old, now));
+        self.generation = self.generation.wrapping_add(1);
+        self.edits_in_epoch = self.edits_in_epoch.saturating_add(1);
         if is_reset {
-            let generation = self.generation.wrapping_add(1);
-            *self = Self { generation, ..Self::new(rule, epoch) };
-        } else {
-            let earlier = std::mem::replace(&mut self.rule, rule);
-            self.earlier =
-                matches!(earlier.schedule, Schedule::Bucket(_)).then_some((earlier, now));
+            (self.epoch, self.edits_in_epoch) = (epoch, 0);
+            (self.span, self.child_salts) = Default::default();
         }
         is_reset
     }

@@ -186,6 +186,14 @@ impl Rule {
         place.map_or(0, |place| place as u8 + 1)
     }
 
+    pub(crate) fn plan_name(&self, plan_index: u8) -> Option<&str> {
+        self.spec.plans.keys().nth(plan_index.checked_sub(1)?.into()).map(String::as_str)
+    }
+
+    pub(crate) fn has_caps_of(&self, other: &Self) -> bool {
+        self.spec.caps() == other.spec.caps() && self.spec.plans == other.spec.plans
+    }
+
     #[inline]
     pub(crate) fn limits(&self, plan_index: u8) -> &Limits {
         self.limits.get(usize::from(plan_index)).unwrap_or(&self.limits[0])
