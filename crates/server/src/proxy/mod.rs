@@ -54,7 +54,7 @@ impl Proxy {
 #[derive(Debug, Default)]
 pub struct Lasting {
     body_memory: intake::BodyMemory,
-    responses: stored::Recent,
+    responses: stored::Records,
 }
 
 /// Answers a request for any path that is not the server's own.

@@ -1,6 +1,7 @@
 //! Passes a provider's answer on as it arrives, meters it, and settles however it ends.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -17,6 +18,8 @@ use super::{Body, headers};
 
 /// How much of a provider's complaint about its key is passed on.
 const COMPLAINT_BYTES_MAX: usize = 64 * 1024;
+/// How long a slow store may hold up the end of an answer about a background response.
+const SAVING_WAIT_MAX: Duration = Duration::from_millis(500);
 
 /// What the usage in an answer is for.
 #[derive(Debug)]
@@ -122,7 +125,7 @@ impl Relay {
             }
         }
         if is_last && let Some(saving) = self.settle() {
-            let _ = saving.await;
+            let _ = tokio::time::timeout(SAVING_WAIT_MAX, saving).await;
         }
         data
     }

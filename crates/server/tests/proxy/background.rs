@@ -38,6 +38,7 @@ async fn a_background_response_is_charged_once_however_often_it_is_fetched() {
     join_all((0..10).map(|_| fetch(&gateway, ALICE))).await;
     gateway.send(post(&format!("{FETCH}/cancel")), "").await.expect(200);
     assert_eq!(gateway.used("all").await, (13, 150));
+    assert_eq!(gateway.server.output().matches("output_tokens=50").count(), 1);
 }
 
 #[tokio::test]
@@ -99,5 +100,29 @@ async fn owner_and_debt_survive_a_restart() {
         fetch(&gateway, BOB).await.expect(404);
         fetch(&gateway, ALICE).await.expect(200);
         assert_eq!(gateway.tokens().await, 150);
+    }
+}
+
+#[tokio::test]
+async fn instances_that_share_a_store_charge_it_once_between_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let config =
+        format!("store: sqlite://{}/shared.db\nflush_interval: 100ms", folder.path().display());
+    let instances = [Gateway::start(&config), Gateway::start(&config)];
+    queue(&instances[0], "gpt-4o").await;
+    set_status(&instances[1], "queued");
+    eventually("the other knows it", async || fetch(&instances[1], ALICE).await.status == 200)
+        .await;
+    fetch(&instances[1], BOB).await.expect(404);
+
+    instances.iter().for_each(|instance| set_status(instance, "completed"));
+    join_all(instances.iter().map(|instance| fetch(instance, ALICE))).await;
+    // Once each has seen the other's next call, it has seen all that came before.
+    for instance in &instances {
+        instance.provider.behave(vendor::answer);
+        instance.ask("/v1/embeddings", json!({})).await.expect(200);
+    }
+    for instance in &instances {
+        eventually("the total is known", async || instance.tokens().await == 150 + 200).await;
     }
 }

@@ -92,7 +92,7 @@ async fn usage_that_came_before_the_client_left_is_charged_exactly() {
 
 #[tokio::test]
 async fn a_stalled_provider_is_given_up_on() {
-    let gateway = Gateway::start("timeouts: { provider: 300ms }");
+    let gateway = Gateway::start("timeouts: { provider: 2s }");
     gateway.provider.behave(|seen| vendor::answer(seen).after(Step::hang()));
     gateway.send(post(CHAT), streamed()).await.expect(504);
     let input = gateway.tokens().await;
@@ -105,8 +105,8 @@ async fn a_stalled_provider_is_given_up_on() {
 
 #[tokio::test]
 async fn a_model_may_think_for_longer_than_a_client_may_dawdle() {
-    let gateway = Gateway::start("timeouts: { client: 300ms }\nread_timeout: 500ms");
-    let think = || Step::Sleep(Duration::from_millis(900));
+    let gateway = Gateway::start("timeouts: { client: 1s }\nread_timeout: 1s");
+    let think = || Step::Sleep(Duration::from_secs(2));
     gateway
         .provider
         .behave(move |seen| vendor::answer(seen).interrupted(1, think()).after(think()));
@@ -157,4 +157,24 @@ async fn an_open_stream_outlives_a_reload() {
     assert!(open.finish().await.text().ends_with("[DONE]\n\n"));
     assert_eq!(gateway.used("all").await, (1, 150));
     gateway.send(post(CHAT), hello()).await.expect(401);
+}
+
+#[tokio::test]
+async fn a_stop_lets_streams_finish_and_charges_those_that_it_must_cut() {
+    let mut gateway = Gateway::start("drain_timeout: 3s");
+    let gate = CancellationToken::new();
+    let mut streams = Vec::new();
+    for pause in [Step::Await(gate.clone()), Step::hang()] {
+        gateway.provider.behave(move |seen| vendor::answer(seen).interrupted(1, pause.clone()));
+        streams.push(gateway.open(post(MESSAGES), streamed()).await);
+        streams.last_mut().unwrap().read_past("message_start").await;
+    }
+    gateway.server.signal(rustix::process::Signal::TERM);
+    eventually("it is stopping", async || gateway.server.output().contains("stopping")).await;
+    gate.cancel();
+    assert!(streams.remove(0).finish().await.is_whole);
+    assert!(!streams.remove(0).finish().await.is_whole);
+
+    gateway.server.start_again();
+    assert_eq!(gateway.used("all").await, (2, 150 + 101));
 }

@@ -200,3 +200,13 @@ async fn messages_are_bounded_in_size_and_never_logged() {
     let log = gateway.server.output();
     assert!(log.contains("charged") && !log.contains("hush") && !log.contains("Hello"), "{log}");
 }
+
+#[tokio::test]
+async fn a_realtime_session_keeps_the_model_that_it_was_admitted_for() {
+    let gateway = Gateway::start("");
+    let mut socket = connect(&gateway, REALTIME).await.unwrap();
+    let update = json!({"type": "session.update", "session": {"model": "dearer"}});
+    socket.0.send(Message::text(update.to_string())).await.unwrap();
+    socket.respond(json!({})).await;
+    assert_eq!(gateway.provider.seen()[1].json()["session"]["model"], "gpt-realtime");
+}

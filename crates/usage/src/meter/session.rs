@@ -49,17 +49,17 @@ impl OpenResponse {
 }
 
 impl SessionMeter {
-    /// Reads a whole message from the client. If it is a `response.create`, returns what it asks
-    /// for; [`Rewrite`](crate::Rewrite) can change its model.
+    /// Reads a whole message from the client. Returns what it asks for;
+    /// [`Rewrite`](crate::Rewrite) can change any model that it names.
     ///
     /// # Errors
     ///
     /// As [`Request::inspect`]. Do not forward such a message.
-    pub fn client_message(&mut self, message: &[u8]) -> Result<Option<Request>, RequestError> {
+    pub fn client_message(&mut self, message: &[u8]) -> Result<Request, RequestError> {
         let request = Request::inspect_message(message)?;
         self.new_input_weight = self.new_input_weight.saturating_add(request.input_weight);
         self.is_requested |= request.creates_response;
-        Ok(request.creates_response.then_some(request))
+        Ok(request)
     }
 
     /// Reads a whole message from the provider. If it ends a response or a transcription, returns

@@ -40,7 +40,7 @@ pub struct Request {
     /// The edit that makes a stream report usage, if it would not otherwise.
     usage_edit: Option<(Range<usize>, &'static str)>,
     /// The body is a WebSocket message of type `response.create`.
-    pub(crate) creates_response: bool,
+    pub creates_response: bool,
     /// The input's weight, which adds up over small messages with no rounding.
     pub(crate) input_weight: u64,
 }

@@ -55,7 +55,7 @@ fn a_cut_off_response_is_estimated_from_its_context_and_audio() {
 fn a_response_that_fails_without_usage_is_estimated() {
     let mut session = SessionMeter::default();
     let create = br#"{"type":"response.create","model":"m","input":"one two three four five ","max_output_tokens":9}"#;
-    let request = session.client_message(create).unwrap().unwrap();
+    let request = session.client_message(create).unwrap();
     assert_eq!((request.model.as_deref(), request.output_bound), (Some("m"), Some(9)));
     assert_eq!(estimated(&session.unfinished()[0]), (5, 0));
     server(&mut session, created("a"));
@@ -73,7 +73,7 @@ fn audio_sent_in_small_pieces_is_not_rounded_up_each_time() {
     let append =
         json!({"type": "input_audio_buffer.append", "audio": "A".repeat(1280)}).to_string();
     for _ in 0..50 {
-        assert_eq!(session.client_message(append.as_bytes()), Ok(None));
+        assert!(!session.client_message(append.as_bytes()).unwrap().creates_response);
     }
     server(&mut session, created("a"));
     assert_eq!(estimated(&session.unfinished()[0]), (10, 0));

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use hyper::upgrade::Upgraded;
 use tokenweir::Refusal;
+use tokenweir_usage::{Request, Rewrite};
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
@@ -128,4 +129,10 @@ fn lost() -> Ending {
 
 pub fn bytes_of(message: &Message) -> Bytes {
     message.clone().into_data()
+}
+
+/// An inspected message, with `model` wherever it names one.
+pub fn with_model(message: &Bytes, request: &Request, model: &str) -> Message {
+    let text = Rewrite::new(request).set_model(model).apply(message).concat();
+    Message::text(String::from_utf8_lossy(&text).into_owned())
 }

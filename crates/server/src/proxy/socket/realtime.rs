@@ -3,8 +3,9 @@
 use tokenweir::Usage;
 use tokenweir_usage::SessionMeter;
 
-use super::link::{Ending, Event, Link, bytes_of};
+use super::link::{Ending, Event, Link, bytes_of, with_model};
 use crate::proxy::call::Call;
+use crate::proxy::failure::Failure;
 
 struct Session {
     call: Call,
@@ -26,7 +27,15 @@ impl Session {
             Event::Client(message) => {
                 // Other calls may have spent the cap, and audio alone can start a response.
                 link.end_if_spent(self.call.reservation.record(Usage::default())).await?;
-                match self.meter.client_message(&bytes_of(&message)) {
+                let (bytes, model) = (bytes_of(&message), self.call.target.model());
+                match self.meter.client_message(&bytes) {
+                    // The session was admitted for one model.
+                    Ok(request) if request.model.is_some() && !model.is_empty() => {
+                        link.tell_provider(with_model(&bytes, &request, model)).await
+                    }
+                    Ok(request) if request.model.is_some() => {
+                        link.refuse(Failure::invalid("name the session's model in its URL")).await
+                    }
                     Ok(_) => link.tell_provider(message).await,
                     Err(error) => link.refuse(error).await,
                 }

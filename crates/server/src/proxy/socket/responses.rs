@@ -8,10 +8,10 @@ use http::StatusCode;
 use serde::Deserialize;
 use tokenweir::route::Target;
 use tokenweir::{Refusal, Usage};
-use tokenweir_usage::{Operation, Report, Request, Rewrite, SessionMeter};
+use tokenweir_usage::{Operation, Report, Request, SessionMeter};
 use tokio_tungstenite::tungstenite::Message;
 
-use super::link::{Ending, Event, Link, bytes_of};
+use super::link::{Ending, Event, Link, bytes_of, with_model};
 use super::upgrade;
 use crate::proxy::call::{Call, Visit};
 use crate::proxy::failure::Failure;
@@ -93,12 +93,13 @@ impl Session {
     /// Queues a `response.create`, and returns any other message for the provider.
     fn take(&mut self, original: Message) -> Result<Option<Message>, Failure> {
         let (message, mut meter) = (bytes_of(&original), SessionMeter::default());
-        let Some(request) = meter.client_message(&message)? else {
+        let request = meter.client_message(&message)?;
+        if !request.creates_response {
             if let Some(turn) = &mut self.turn {
                 turn.other_messages += 1;
             }
             return Ok(Some(original));
-        };
+        }
         if self.waiting.len() == WAITING_MAX {
             return Err(Failure::overloaded("too many responses are waiting on this socket"));
         }
@@ -141,14 +142,10 @@ impl Session {
             };
             link.provider = socket;
         }
-        let text = Rewrite::new(&request).set_model(call.target.model()).apply(&message).concat();
-        let Ok(text) = String::from_utf8(text) else {
-            call.release();
-            return Err(Failure::invalid("the message is not UTF-8"));
-        };
+        let message = with_model(&message, &request, call.target.model());
         (self.connected, self.chosen_for) = (call.target.clone(), request.model);
         self.turn = Some(Turn { call, meter, other_messages: 0 });
-        Ok(Message::text(text))
+        Ok(message)
     }
 }
 

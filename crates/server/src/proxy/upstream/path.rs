@@ -45,7 +45,8 @@ pub fn at_provider(url: &Uri, api: Api, outgoing: &Outgoing, model: &str) -> Pla
     for (index, pair) in pairs(own).chain(asked).enumerate() {
         path_and_query.extend([if index == 0 { "?" } else { "&" }, pair]);
     }
-    let lost_model = path.starts_with("/openai/deployments/") && rest.len() < path.len();
+    let names_deployment = endpoint.model.is_some() && path.starts_with("/openai/deployments/");
+    let lost_model = names_deployment && rest.len() < path.len();
     Place { path_and_query, lost_model }
 }
 

@@ -1,0 +1,95 @@
+//! Charges a background response once its usage is known.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use tokenweir::route::Target;
+use tokenweir::{Nanos, SECOND};
+use tokenweir_usage::{Endpoint, Meter, Operation, Report};
+use tokio::time::{sleep, timeout};
+
+use super::records::{self, Record};
+use crate::app::App;
+use crate::proxy::call::Visit;
+use crate::proxy::{forward, intake};
+
+/// No longer than the service knows a charge to have been made.
+const RECORD_LIFE: Nanos = 24 * 3600 * SECOND;
+const POLL_INTERVAL: Duration = Duration::from_secs(15);
+const POLL_TIME_MAX: Duration = Duration::from_secs(30);
+
+/// A background response whose final usage has not been charged.
+#[derive(Debug)]
+pub struct Debt {
+    pub(super) id: String,
+    pub(super) record: Record,
+}
+
+impl Debt {
+    /// Charges what goes beyond the estimate, once among all fetches on all instances.
+    pub async fn pay(self, app: Arc<App>, report: Report) {
+        let (service, responses) = (&app.service, &app.lasting.responses);
+        let Some(bill) = responses.close(service, &self.id) else { return };
+        let (visit, target) = self.visit(&app);
+        let owed = visit.price(&target, &report).beyond(bill.paid);
+        match service.record_once(&records::key(&self.id), visit.subjects(&target), owed).await {
+            Ok(()) => visit.account(&target, Operation::FetchResponse, &report, &owed),
+            Err(error) => {
+                tracing::warn!("a background response is not charged yet: {error}");
+                responses.keep(self.id.clone(), self.record);
+            }
+        }
+        records::save(app, self.id).await;
+    }
+
+    fn visit(&self, app: &Arc<App>) -> (Visit, Target) {
+        let Record { caller, provider, model, .. } = &self.record;
+        let visit = Visit { app: app.clone(), settings: app.settings(), caller: caller.clone() };
+        (visit, Target::new(provider, model))
+    }
+
+    /// Asks the provider, and returns the usage if the response has ended.
+    async fn poll(&self, app: &Arc<App>) -> Option<Report> {
+        let open = self.record.open.as_ref()?;
+        let (head, ()) = http::Request::get(&open.location).body(()).ok()?.into_parts();
+        let endpoint = Endpoint::classify("GET", &open.location).ok()?;
+        let outgoing = intake::inspect(endpoint, head, Bytes::new()).ok()?;
+        let (visit, target) = self.visit(app);
+        let (head, mut reply) = forward::send(&visit, &target, &outgoing).await.ok()?.into_parts();
+        let mut meter = Meter::new(Operation::FetchResponse, open.paid.input_tokens, "");
+        while reply.end().is_none() {
+            meter.feed(&reply.read().await);
+        }
+        meter.finish();
+        let report = match head.status {
+            // The provider has dropped it, so the estimate stands.
+            StatusCode::NOT_FOUND => Report::default(),
+            status if status.is_success() && reply.end()?.is_ok() => meter.report(),
+            _ => return None,
+        };
+        (!report.is_pending()).then_some(report)
+    }
+}
+
+/// Charges the background responses that nobody fetches, and forgets old ones. It never returns.
+pub async fn collect_background_usage(app: Arc<App>) {
+    let (service, responses) = (&app.service, &app.lasting.responses);
+    loop {
+        sleep(POLL_INTERVAL).await;
+        for id in responses.background_ids(service) {
+            tokio::task::coop::consume_budget().await;
+            records::save(app.clone(), id.clone()).await;
+            let Some(record) = responses.find(service, &id) else { continue };
+            if service.now().saturating_sub(record.created) > RECORD_LIFE {
+                records::forget(&app, &id).await;
+            } else if record.open.is_some() {
+                let debt = Debt { id, record };
+                if let Ok(Some(report)) = timeout(POLL_TIME_MAX, debt.poll(&app)).await {
+                    debt.pay(app.clone(), report).await;
+                }
+            }
+        }
+    }
+}
