@@ -25,8 +25,8 @@ pub use amounts::{Amounts, Dimension, NANOS_PER_DOLLAR, Usage, dollars, nano_dol
 pub use answer::{Cause, Exceeded, Headers, Headroom, Refusal};
 pub use books::{Cursor, RowData, SavedRow};
 pub use cluster::{
-    Announcement, Cluster, ClusterStatus, HEARTBEAT, Health, Load, PeerStatus, Round, Sighting,
-    Skew,
+    Announcement, Cluster, ClusterStatus, HEARTBEAT, Health, Load, PeerStatus, Reading, Round,
+    Sighting, Skew,
 };
 pub use counter::{Refill, Span, Ticks, Windows};
 pub use ledger::{Admission, Exchange, Grant, Ledger, Ticket};

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::shared::PeerRow;
-use super::{Flags, Open, Terms};
+use super::{Counter, Flags, Open, Terms};
 use crate::counter::{Schedule, Tally};
 use crate::time::DAY;
 use crate::{Amounts, Health, Nanos, RuleId, SECOND};
@@ -160,28 +160,41 @@ impl Open<'_> {
             return;
         }
         self.counter.plan = plan;
-        match (&self.counter.shared, &mut self.counter.tally) {
-            (_, bucket @ Tally::Bucket { .. }) if is_following => {
+        match &mut self.counter.tally {
+            bucket @ Tally::Bucket { .. } if is_following => {
                 bucket.charge(growth, now, terms.moment(plan));
             }
-            (Some(shared), tally) => shared.estimate_bucket(tally, terms, plan),
-            (None, _) => {}
+            _ => self.estimate_bucket(),
         }
     }
 
     /// Adds back what this writer's id saved before a restart or an eviction.
-    pub fn take_own_row(&mut self, data: &RowData) {
-        let is_current = data.epoch == self.terms.epoch_of(self.key);
-        if is_current {
-            if !self.has(Flags::DIRTY) {
-                self.counter.plan = data.plan;
-            }
-            let moment = self.moment();
-            self.counter.tally.add(data.counts, moment);
-        }
+    pub fn take_own_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
         // The requests that held them ended with the process that saved them.
         if data.has_holds() {
             self.touch();
+        }
+        if data.epoch != self.terms.epoch_of(self.key) {
+            return;
+        }
+        if !self.has(Flags::DIRTY) {
+            self.counter.plan = data.plan;
+        }
+        let (terms, plan) = (self.terms, self.counter.plan);
+        let Some(old) = &mut data.run else {
+            return self.counter.tally.add(data.counts, terms.moment(plan));
+        };
+        // A shared bucket's running total goes on, and its old view is one among the peers'.
+        let shared = self.shared();
+        (shared.run.began, shared.run.reported_at) = (old.began, data.saved_at);
+        shared.run.total = std::mem::take(&mut old.total);
+        shared.rows.push(PeerRow { writer, seq, read_at: terms.now, data });
+        self.estimate_bucket();
+    }
+
+    fn estimate_bucket(&mut self) {
+        if let Counter { shared: Some(shared), tally, plan, .. } = self.counter {
+            shared.estimate_bucket(tally, self.terms, *plan);
         }
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Nanos, SECOND, Tolerance};
 use roster::Roster;
 pub use roster::{Announcement, PeerStatus, Sighting};
-pub use skew::Skew;
+pub use skew::{Reading, Skew};
 
 /// Instances announce themselves this often, or at each flush if that is more often.
 pub const HEARTBEAT: Nanos = SECOND;
@@ -137,6 +137,7 @@ impl Cluster {
         (self.writer, self.is_periodic, self.health) = (writer, is_periodic, Health::Joining);
         (self.beat, self.last_seq) = taken_over.map_or((0, 0), |old| (old.beat, old.said.seq));
         self.incarnation = self.beat + 1;
+        self.roster.forget(writer);
     }
 
     /// This instance's id.
@@ -147,6 +148,11 @@ impl Cluster {
     /// How this instance stands with the store.
     pub fn health(&self) -> Health {
         self.health
+    }
+
+    /// Forgets what it has heard of other writers, whose times no longer fit this instance's.
+    pub fn forget_peers(&mut self) {
+        self.roster = Roster::default();
     }
 
     /// Whether another writer is alive.
@@ -167,7 +173,7 @@ impl Cluster {
     }
 
     /// The next record for the peers to see.
-    pub fn announce(&mut self, skew: i64) -> Sighting {
+    pub fn announce(&mut self, now: Nanos, skew: i64) -> Sighting {
         self.beat += 1;
         self.has_news = false;
         let said = Announcement {
@@ -175,6 +181,7 @@ impl Cluster {
             seq: self.complete_seq(),
             closed: self.health == Health::Closed,
             periodic: self.is_periodic,
+            at: now,
             skew,
             seen: self.seen.clone(),
             silent: self.roster.silent(),

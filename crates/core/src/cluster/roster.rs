@@ -25,7 +25,8 @@ pub struct Announcement {
     pub(super) seq: u64,
     pub(super) closed: bool,
     pub(super) periodic: bool,
-    /// How far its time is ahead of the store's.
+    /// Its time, and how far that is ahead of the store's.
+    pub(super) at: Nanos,
     pub(super) skew: i64,
     /// The writers and incarnations for which it has saved everything and made room.
     pub(super) seen: Vec<(u64, u64)>,
@@ -131,6 +132,10 @@ impl Roster {
         self.live = 1 + self.alive().count() as u64;
         self.sharers = 1 + sharers().count() as u64;
         self.rank = sharers().filter(|(writer, _)| **writer < me.0).count() as u64;
+    }
+
+    pub(super) fn forget(&mut self, writer: u64) {
+        self.peers.remove(&writer);
     }
 
     pub(super) fn forget_silences(&mut self) {

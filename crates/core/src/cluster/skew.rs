@@ -1,6 +1,6 @@
-//! Keeps an instance's time with the store's, without ever following a step of it.
+//! Keeps an instance's time with its peers' and the store's, without ever following a step.
 
-use super::Sighting;
+use super::{HEARTBEAT, Sighting};
 use crate::Nanos;
 
 /// Time is corrected by at most one part in this many.
@@ -13,36 +13,67 @@ pub struct Skew {
     pub offset: i64,
     /// How far the corrected time is still ahead of the store's.
     pub ahead: i64,
-    observed_at: Option<Nanos>,
+    observed_at: Nanos,
 }
 
-impl Skew {
-    /// Takes the store's time, which was read between `sent` and `received` on the local clock.
-    ///
-    /// The first reading is adopted whole, as running peers see it. Later ones are followed slowly.
-    pub fn observe(&mut self, store: Nanos, sent: Nanos, received: Nanos, peers: &[Sighting]) {
-        let wanted = store.wrapping_sub(sent.midpoint(received)).cast_signed();
-        match self.observed_at.replace(received) {
-            None => self.offset = wanted.saturating_add(running_peers_skew(peers)),
-            Some(before) => {
-                let error = wanted.saturating_sub(self.offset);
-                // An error within the round trip may be the round trip's own.
-                let certain =
-                    error.unsigned_abs().saturating_sub(received.saturating_sub(sent) / 2);
-                let step = certain.min(received.saturating_sub(before) / SLEW);
-                self.offset = self.offset.saturating_add(step.cast_signed() * error.signum());
-            }
-        }
-        self.ahead = self.offset.saturating_sub(wanted);
+/// The store's time, and when on the local clock the call for it was sent and answered.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    /// The store's time.
+    pub store: Nanos,
+    /// When the call was sent.
+    pub sent: Nanos,
+    /// When it was answered.
+    pub received: Nanos,
+}
+
+impl Reading {
+    fn offset_to(&self, time: Nanos) -> i64 {
+        time.wrapping_sub(self.sent.midpoint(self.received)).cast_signed()
     }
 }
 
-fn running_peers_skew(peers: &[Sighting]) -> i64 {
-    let is_silent = |peer: &Sighting| {
-        peers.iter().any(|other| other.said.silent.contains(&(peer.writer, peer.beat)))
-    };
-    let running = peers.iter().find(|peer| !peer.said.closed && !is_silent(peer));
-    running.map_or(0, |peer| peer.said.skew)
+impl Skew {
+    /// Sets a newcomer's time to its running peers', or with none to the store's.
+    ///
+    /// Returns false if that is only a guess: their records do not fit the store's time, so either
+    /// they are dead or its clock has just stepped. `earlier` are the records as they first were,
+    /// and one that has changed since settles it.
+    pub fn adopt(&mut self, reading: Reading, peers: &[Sighting], earlier: &[Sighting]) -> bool {
+        let is_running = |peer: &&Sighting| {
+            let is_silent =
+                |other: &Sighting| other.said.silent.contains(&(peer.writer, peer.beat));
+            peer.said.periodic && !peer.said.closed && !peers.iter().any(is_silent)
+        };
+        let running = || peers.iter().filter(is_running);
+        let by_skew = |peer: &Sighting| reading.store.saturating_add_signed(peer.said.skew);
+        let fits = |peer: &&Sighting| {
+            by_skew(peer).abs_diff(peer.said.at.saturating_add(HEARTBEAT / 2)) <= HEARTBEAT
+        };
+        let is_new = |peer: &&Sighting| {
+            !earlier.iter().any(|old| (old.writer, old.beat) == (peer.writer, peer.beat))
+        };
+        let agreed = running().find(fits).map(by_skew);
+        let agreed = agreed.or_else(|| running().find(is_new).map(|peer| peer.said.at));
+
+        self.offset = reading.offset_to(agreed.unwrap_or(reading.store));
+        self.ahead = self.offset.saturating_sub(reading.offset_to(reading.store));
+        self.observed_at = reading.received;
+        agreed.is_some() || running().next().is_none()
+    }
+
+    /// Moves a little towards the store's time.
+    pub fn follow(&mut self, reading: Reading) {
+        let elapsed = reading.received.saturating_sub(self.observed_at);
+        let wanted = reading.offset_to(reading.store);
+        let error = wanted.saturating_sub(self.offset);
+        // An error within the round trip may be the round trip's own.
+        let doubt = reading.received.saturating_sub(reading.sent) / 2;
+        let step = error.unsigned_abs().saturating_sub(doubt).min(elapsed / SLEW);
+        self.offset = self.offset.saturating_add(step.cast_signed() * error.signum());
+        self.ahead = self.offset.saturating_sub(wanted);
+        self.observed_at = reading.received;
+    }
 }
 
 #[cfg(test)]
@@ -51,20 +82,36 @@ mod tests {
     use crate::time::HOUR;
     use crate::{Announcement, SECOND};
 
+    fn reading(store: Nanos, local: Nanos) -> Reading {
+        Reading { store, sent: local, received: local }
+    }
+
+    fn peer(beat: u64, at: Nanos, skew: Nanos) -> [Sighting; 1] {
+        let said = Announcement { at, skew: skew as i64, periodic: true, ..Default::default() };
+        [Sighting { writer: 1, beat, said }]
+    }
+
     #[test]
     fn adopts_the_stores_time_and_then_follows_a_step_slowly() {
         let mut skew = Skew::default();
-        skew.observe(5 * HOUR, HOUR, HOUR, &[]);
+        assert!(skew.adopt(reading(5 * HOUR, HOUR), &[], &[]));
         assert_eq!(skew.offset, 4 * HOUR as i64);
-        skew.observe(2 * HOUR, HOUR + SECOND, HOUR + SECOND, &[]);
+        skew.follow(reading(2 * HOUR, HOUR + SECOND));
         assert_eq!(skew.offset, (4 * HOUR - SECOND / 100) as i64);
     }
 
     #[test]
     fn a_newcomer_agrees_with_peers_that_have_not_followed_a_step() {
-        let said = Announcement { skew: 3 * HOUR as i64, ..Announcement::default() };
-        let mut skew = Skew::default();
-        skew.observe(2 * HOUR, HOUR, HOUR, &[Sighting { writer: 1, beat: 1, said }]);
+        let (mut skew, peers) = (Skew::default(), peer(1, 5 * HOUR, 3 * HOUR));
+        assert!(skew.adopt(reading(2 * HOUR, HOUR), &peers, &peers));
         assert_eq!((skew.offset, skew.ahead), (4 * HOUR as i64, 3 * HOUR as i64));
+    }
+
+    #[test]
+    fn a_newcomer_waits_to_hear_from_peers_that_have_not_noticed_a_step() {
+        let (mut skew, first) = (Skew::default(), peer(1, 5 * HOUR, 0));
+        assert!(!skew.adopt(reading(2 * HOUR, HOUR), &first, &first));
+        assert!(skew.adopt(reading(2 * HOUR, HOUR), &peer(2, 5 * HOUR, 0), &first));
+        assert_eq!(skew.offset, 4 * HOUR as i64);
     }
 }

@@ -56,10 +56,12 @@ impl Ledger {
         }
         let mut claims = SmallVec::new();
         for (_, place) in places.iter().enumerate().filter(|(index, _)| !verdict.skips(*index)) {
-            if let Some(mut open) = self.books.keep(place)
-                && !open.terms.rule.spec().shadow
-                && !attempt.charged.contains(&open.id)
-            {
+            let Some(mut open) = self.books.keep(place) else {
+                // The table is full, so it will pass this rule untracked.
+                claims.push((self.books.look(place).id, Amounts::ZERO));
+                continue;
+            };
+            if !open.terms.rule.spec().shadow && !attempt.charged.contains(&open.id) {
                 let claim = attempt.ask.claim(&open);
                 open.start_waiting(claim);
                 claims.push((open.id, claim));

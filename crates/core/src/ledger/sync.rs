@@ -35,9 +35,13 @@ impl Ledger {
         &mut self.books.cluster
     }
 
-    /// Sets the time, even back, and from here on keeps track of what must be saved.
-    pub fn connect(&mut self, now: Nanos) {
+    /// Sets the time, even back.
+    pub fn set_time(&mut self, now: Nanos) {
         self.books.now = now;
+    }
+
+    /// From here on keeps track of what must be saved.
+    pub fn open_outbox(&mut self) {
         self.books.outbox.is_open = true;
     }
 
@@ -114,10 +118,7 @@ impl Ledger {
             Some(_) if exchange.read_ids.is_empty() => SaveOutcome::Written,
             Some(_) => SaveOutcome::ReadBack,
         };
-        let mut rows = read.unwrap_or_default();
-        // A bucket is estimated from its peers' rows, which already include this writer's old one.
-        rows.sort_by_key(|row| row.writer != self.books.cluster.writer);
-        rows.into_iter().for_each(|row| self.take_in(row, Own::IfUnrecalled));
+        read.into_iter().flatten().for_each(|row| self.take_in(row, Own::IfUnrecalled));
         for (id, seq) in exchange.saved {
             if let Some(mut open) = self.books.open(id) {
                 open.saved(seq, outcome);
@@ -173,7 +174,7 @@ impl Ledger {
         if !is_own {
             open.take_peers_row(row);
         } else if open.has(Flags::UNRECALLED) == (own == Own::IfUnrecalled) {
-            open.take_own_row(&row.data);
+            open.take_own_row(row);
         }
         if open.has(Flags::QUEUED) {
             self.waiters.stir(open.id);

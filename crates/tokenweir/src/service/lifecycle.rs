@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenweir_core::{Health, Sighting};
+use tokenweir_core::{Health, SECOND, Sighting};
 use tokio::time::sleep;
 
 use super::admission::STOPPING;
@@ -95,13 +95,13 @@ impl Inner {
         })
         .await?;
         if self.health() == Health::Idle {
-            let (survey, sightings) = self.survey(rounds).await?;
+            let (survey, sightings) = self.agree_on_time(rounds).await?;
             let taken_over = self.take_over(&survey, &sightings).await?;
             let fresh = || self.options.writer_id.map_or_else(random, u64::from);
             let writer = taken_over.as_ref().map_or_else(fresh, |old| old.writer);
             rounds.own_cursor = taken_over.as_ref().map(|_| 0);
             self.with_ledger(|ledger, now| {
-                ledger.connect(now);
+                ledger.open_outbox();
                 let is_periodic = !self.options.flush_interval.is_zero();
                 ledger.cluster(now).join(writer, taken_over.as_ref(), is_periodic);
             });
@@ -120,6 +120,36 @@ impl Inner {
                 (Health::Joining, Some(wait)) => sleep(Duration::from_nanos(wait)).await,
                 _ => return Ok(()),
             }
+        }
+    }
+
+    /// Sets the time before any row is read by it. Peers whose records leave it in doubt are
+    /// watched until one speaks or all are found dead.
+    async fn agree_on_time(
+        &self,
+        rounds: &mut Rounds,
+    ) -> Result<(Survey, Vec<Sighting>), StoreError> {
+        let mut first_sightings = None;
+        loop {
+            let (survey, sightings, reading) = self.survey().await?;
+            let (earlier, before) =
+                (first_sightings.get_or_insert_with(|| sightings.clone()), rounds.skew.offset);
+            let is_sure =
+                reading.is_none_or(|reading| rounds.skew.adopt(reading, &sightings, earlier));
+            self.offset.store(rounds.skew.offset, Relaxed);
+            let is_alone = self.with_ledger(|ledger, now| {
+                ledger.set_time(now);
+                let cluster = ledger.cluster(now);
+                if rounds.skew.offset.abs_diff(before) > SECOND {
+                    cluster.forget_peers();
+                }
+                cluster.surveyed(&sightings, now);
+                !sightings.iter().any(|sighting| cluster.is_alive(sighting.writer))
+            });
+            if is_sure || is_alone {
+                return Ok((survey, sightings));
+            }
+            sleep(Duration::from_millis(50)).await;
         }
     }
 

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenweir_core::{Cursor, Exchange, HEARTBEAT, Health, Nanos, SECOND, Sighting, Skew, nanos};
+use tokenweir_core::{
+    Cursor, Exchange, HEARTBEAT, Health, Nanos, Reading, SECOND, Sighting, Skew, nanos,
+};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -31,7 +33,7 @@ pub(super) struct Rounds {
     pub is_started: bool,
     /// How far this writer's own saved rows have been loaded, until they all are.
     pub own_cursor: Option<u64>,
-    skew: Skew,
+    pub skew: Skew,
     beat_at: Nanos,
     saved_at: Nanos,
     pub collect_at: Nanos,
@@ -261,7 +263,11 @@ impl Inner {
             self.store_failed(&"it has lost data, which is being saved again");
             self.touch_all().await;
         }
-        let (survey, sightings) = self.survey(rounds).await?;
+        let (survey, sightings, reading) = self.survey().await?;
+        if let Some(reading) = reading {
+            rounds.skew.follow(reading);
+            self.offset.store(rounds.skew.offset, Relaxed);
+        }
         self.with_cluster(|cluster, now| cluster.surveyed(&sightings, now));
         Ok(survey)
     }
@@ -269,7 +275,7 @@ impl Inner {
     /// Returns whether the store has lost what this writer saved.
     pub(super) async fn announce(&self, rounds: &mut Rounds) -> Result<bool, StoreError> {
         rounds.beat_at = self.now();
-        let sighting = self.with_cluster(|cluster, _| cluster.announce(rounds.skew.ahead));
+        let sighting = self.with_cluster(|cluster, now| cluster.announce(now, rounds.skew.ahead));
         let expires_at =
             wire::seconds(rounds.beat_at + RECORD_LIFE).max(self.rows_expire_at.load(Relaxed));
         let before =
@@ -277,21 +283,17 @@ impl Inner {
         Ok(self.with_cluster(|cluster, _| cluster.announced(sighting.beat, before)))
     }
 
-    /// Reads the writers, and sets this instance's time by the store's.
+    /// Reads the writers, and the time to steer by if there is one.
     pub(super) async fn survey(
         &self,
-        rounds: &mut Rounds,
-    ) -> Result<(Survey, Vec<Sighting>), StoreError> {
+    ) -> Result<(Survey, Vec<Sighting>, Option<Reading>), StoreError> {
         let clock = &self.options.clock;
         let sent = clock.now();
         let survey = self.call(self.store.survey()).await?;
-        let reference = clock.reference(survey.time_ms.map(|ms| ms.saturating_mul(1_000_000)));
-        let sightings: Vec<_> = survey.writers.iter().map(wire::sighting).collect();
-        if let Some(reference) = reference {
-            rounds.skew.observe(reference, sent, clock.now(), &sightings);
-            self.offset.store(rounds.skew.offset, Relaxed);
-        }
-        Ok((survey, sightings))
+        let time = clock.reference(survey.time_ms.map(|ms| ms.saturating_mul(1_000_000)));
+        let reading = time.map(|store| Reading { store, sent, received: clock.now() });
+        let sightings = survey.writers.iter().map(wire::sighting).collect();
+        Ok((survey, sightings, reading))
     }
 
     pub(super) async fn touch_all(&self) {
