@@ -1,0 +1,132 @@
+//! Reservations that are settled and renewed through any instance.
+
+use std::time::Duration;
+
+use tokenweir::{Dimension, Period, RuleSpec, Subjects, Usage};
+
+use crate::link::Cut;
+use crate::world::{Instance, World, pass, request};
+
+async fn three() -> [Instance; 3] {
+    World::with([RuleSpec::user_path("/a").per(Period::HOUR).max_tokens(1_000)]).await.1
+}
+
+async fn lease(instance: &Instance, seconds: u64) -> String {
+    let call = request("/a").tokens(100, 700);
+    let reservation = instance.acquire(&call).await.unwrap();
+    instance.lease(reservation, call.subjects, Duration::from_secs(seconds)).unwrap().unwrap()
+}
+
+async fn settle(instance: &Instance, token: &str, output: u64) {
+    let lease = instance.find_lease(token).unwrap();
+    instance.settle_lease(&lease, Usage::tokens(100, output)).await.unwrap();
+}
+
+async fn renew(instance: &Instance, token: &str, seconds: u64) -> bool {
+    instance
+        .renew_lease(&instance.find_lease(token).unwrap(), Duration::from_secs(seconds))
+        .await
+        .unwrap()
+}
+
+#[track_caller]
+fn assert_all(instances: &[Instance], used: u64, held: u64) {
+    for instance in instances {
+        let status = instance.counter("/a");
+        assert_eq!((status.used[Dimension::Tokens], status.held[Dimension::Tokens]), (used, held));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_settle_counts_wherever_it_and_its_repeats_arrive() {
+    for order in [[0, 1, 2], [1, 0, 2], [1, 1, 0], [2, 1, 1]] {
+        let instances = three().await;
+        let token = lease(&instances[0], 600).await;
+        for (output, at) in [50, 60, 70].into_iter().zip(order) {
+            settle(&instances[at], &token, output).await;
+        }
+        pass(3.0).await;
+        assert_all(&instances, 150, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn settles_that_race_during_an_outage_count_once_afterwards() {
+    let instances = three().await;
+    let token = lease(&instances[0], 600).await;
+    for instance in &instances {
+        instance.link.cut(Cut::Refusing);
+        settle(instance, &token, 50).await;
+    }
+    for instance in instances.iter().rev() {
+        instance.link.cut(Cut::No);
+        pass(1.0).await;
+    }
+    pass(3.0).await;
+    assert_all(&instances, 150, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_settle_counts_once_whether_the_holder_dies_before_it_or_after() {
+    for settles_first in [false, true] {
+        let [holder, others @ ..] = three().await;
+        let token = lease(&holder, 600).await;
+        if settles_first {
+            settle(&holder, &token, 50).await;
+        }
+        holder.crash();
+        settle(&others[0], &token, 50).await;
+        settle(&others[1], &token, 50).await;
+        pass(6.5).await;
+        assert_all(&others, 150, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_settle_elsewhere_adds_what_goes_beyond_the_estimate_once() {
+    let instances = three().await;
+    let token = lease(&instances[0], 5).await;
+    pass(9.0).await;
+    assert_all(&instances, 100, 0);
+    settle(&instances[1], &token, 100).await;
+    settle(&instances[2], &token, 100).await;
+    pass(2.0).await;
+    assert_all(&instances, 200, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_elsewhere_keeps_the_hold_until_the_lease_is_settled() {
+    let instances = three().await;
+    let token = lease(&instances[0], 5).await;
+    pass(4.9).await;
+    assert!(renew(&instances[1], &token, 30).await);
+    pass(20.0).await;
+    assert_all(&instances, 0, 800);
+    settle(&instances[2], &token, 1).await;
+    for instance in &instances {
+        assert!(!renew(instance, &token, 30).await);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_was_renewed_for_hours_is_still_settled_once() {
+    let (_, instances) =
+        World::with::<2>([RuleSpec::user_path("/a").per(Period::DAY).max_tokens(1_000)]).await;
+    let token = lease(&instances[0], 5).await;
+    assert!(renew(&instances[0], &token, 4_000).await);
+    pass(3_700.0).await;
+    settle(&instances[1], &token, 50).await;
+    settle(&instances[1], &token, 50).await;
+    pass(3.0).await;
+    assert_all(&instances, 150, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_with_an_idempotency_key_counts_once_across_instances() {
+    let instances = three().await;
+    for (instance, key) in instances.iter().zip(["k", "k", "other"]) {
+        instance.record_once(key, Subjects::user_path("/a"), Usage::tokens(7, 0)).await.unwrap();
+    }
+    pass(2.0).await;
+    assert_all(&instances, 14, 0);
+}

@@ -1,0 +1,168 @@
+//! What must be true of a run, judged by its history alone.
+
+use std::collections::BTreeMap;
+
+use tokenweir::{Dimension, Nanos, SECOND, Status};
+
+use super::run::{Admission, History};
+use super::scenario::{SHORT, Scenario, Weather};
+
+/// How far instances' clocks may differ: they set them over calls that can be slow.
+const SKEW: Nanos = SECOND / 4;
+
+pub fn check(scenario: &Scenario, history: &History) {
+    let judged = Judged { scenario, history };
+    judged.instances_agree_in_the_end();
+    judged.totals_match_what_was_admitted();
+    judged.windows_keep_their_bound();
+    judged.the_bucket_keeps_its_bound();
+    judged.slots_keep_their_bound();
+    assert!(history.longest_wait <= SECOND * 102 / 100, "waited {} ns", history.longest_wait);
+}
+
+struct Judged<'a> {
+    scenario: &'a Scenario,
+    history: &'a History,
+}
+
+impl Judged<'_> {
+    fn on(&self, path: &str) -> impl Iterator<Item = &Admission> {
+        let is_under = move |admission: &&Admission| {
+            path == "/" || admission.path == path || admission.path.starts_with(&format!("{path}/"))
+        };
+        self.history.admissions.iter().filter(is_under)
+    }
+
+    /// Whether a whole round of an instance surely lay between two times.
+    fn synced_between(&self, life: usize, from: Nanos, to: Nanos) -> bool {
+        self.history.lives[life].syncs.iter().filter(|at| (from..to).contains(at)).count() >= 3
+    }
+
+    fn is_surely_saved(&self, admission: &Admission) -> bool {
+        let died_at = self.history.lives[admission.life].died_at;
+        died_at
+            .is_none_or(|died_at| self.synced_between(admission.life, admission.ended_at, died_at))
+    }
+
+    fn counts_for_sure(&self, path: &str, admission: &Admission) -> bool {
+        let reset = self.history.reset.filter(|_| path == "/hour");
+        self.is_surely_saved(admission)
+            && reset.is_none_or(|(_, stored_at)| {
+                self.synced_between(admission.life, stored_at, admission.at)
+            })
+    }
+
+    /// The most that may be admitted against a limit.
+    fn bound(&self, limit: u64) -> u64 {
+        match self.scenario.weather {
+            Weather::Stormy => limit * (2 + self.history.blind_joins),
+            _ => limit * (100 + u64::from(self.scenario.tolerance_percent)) / 100,
+        }
+    }
+
+    fn untracked(&self) -> u64 {
+        self.history.lives.iter().map(|life| life.untracked).sum()
+    }
+
+    fn instances_agree_in_the_end(&self) {
+        let newcomers = self.history.views.last().unwrap();
+        for (theirs, (path, newcomers)) in
+            self.history.views.iter().flat_map(|view| view.iter().zip(newcomers))
+        {
+            assert!(theirs.1.held.is_zero(), "{path} still holds {:?}", theirs.1.held);
+            let may_be_evicted =
+                self.scenario.weather == Weather::Crowded && path.starts_with("/each");
+            let (theirs, newcomers) = (theirs.1.used, newcomers.used);
+            assert!(may_be_evicted || theirs == newcomers, "{path}: {theirs:?} and {newcomers:?}");
+        }
+    }
+
+    fn totals_match_what_was_admitted(&self) {
+        let requests = |status: &Status| status.used[Dimension::Requests];
+        let mut uncounted = 0;
+        for (path, status) in
+            self.history.views.last().unwrap().iter().filter(|(path, _)| path != "/slots")
+        {
+            let reset_at =
+                self.history.reset.filter(|_| path == "/hour").map_or(0, |(asked_at, _)| asked_at);
+            let most = self.on(path).filter(|admission| admission.at >= reset_at).count() as u64;
+            let sure = || self.on(path).filter(|admission| self.counts_for_sure(path, admission));
+            assert!(requests(status) <= most, "{path} counts {} of {most}", requests(status));
+            uncounted += (sure().count() as u64).saturating_sub(requests(status));
+
+            let (limit, spent) = match path.as_str() {
+                "/" => continue,
+                "/tokens" => {
+                    (self.scenario.limit * 10, sure().map(|admission| admission.tokens).sum())
+                }
+                _ => (self.scenario.limit, sure().count() as u64),
+            };
+            assert!(
+                spent <= self.bound(limit) + self.untracked(),
+                "{path} gave {spent} of {limit}"
+            );
+            if path == "/tokens" {
+                assert!(status.used[Dimension::Tokens] >= spent, "tokens were lost");
+            } else if path == "/hour" && requests(status) > 0 {
+                assert_eq!(
+                    self.history.top_up,
+                    limit.saturating_sub(requests(status)),
+                    "what was left"
+                );
+            }
+        }
+        assert!(uncounted <= self.untracked(), "{uncounted} saved counts were lost");
+    }
+
+    fn windows_keep_their_bound(&self) {
+        let (limit, period) = (self.scenario.limit, SHORT * SECOND);
+        let mut windows = BTreeMap::<u64, u64>::new();
+        for admission in self.on("/sliding").filter(|admission| self.is_surely_saved(admission)) {
+            let (window, elapsed) = (admission.local_at / period, admission.local_at % period);
+            let previous = windows.get(&(window - 1)).copied().unwrap_or(0);
+            let current = windows.entry(window).or_default();
+            *current += 1;
+            assert!(*current <= self.bound(limit), "a window gave {current} of {limit}");
+            let used = previous * (period - elapsed).saturating_sub(SKEW) / period + *current;
+            let is_calm = self.scenario.weather != Weather::Stormy;
+            assert!(
+                !is_calm || used <= self.bound(limit),
+                "the sliding window reached {used} of {limit}"
+            );
+        }
+    }
+
+    /// In a storm the refill may be given twice too, so the bucket is judged at that pace.
+    fn the_bucket_keeps_its_bound(&self) {
+        let (limit, period) = (self.scenario.limit, SHORT * SECOND);
+        let pace = if self.scenario.weather == Weather::Stormy { self.bound(limit) } else { limit };
+        // A clock that is being corrected runs up to a hundredth fast.
+        let refill = |elapsed: Nanos| (elapsed + elapsed / 99) * pace;
+        let (mut lack, mut last_at) = (0_u64, None);
+        for admission in self.on("/bucket").filter(|admission| self.is_surely_saved(admission)) {
+            let elapsed = admission.at - last_at.replace(admission.at).unwrap_or(admission.at);
+            lack = lack.saturating_sub(refill(elapsed)) + period;
+            let most = self.bound(limit) * period + refill(SKEW);
+            assert!(lack <= most, "the bucket lacked {} of {limit}", lack as f64 / period as f64);
+        }
+    }
+
+    fn slots_keep_their_bound(&self) {
+        let ended_at = |admission: &Admission| {
+            admission.ended_at.min(self.history.lives[admission.life].died_at.unwrap_or(Nanos::MAX))
+        };
+        let mut changes: Vec<_> = self
+            .on("/slots")
+            .flat_map(|admission| [(admission.at, 1), (ended_at(admission), -1)])
+            .collect();
+        changes.sort_unstable();
+        let mut in_flight = 0_i64;
+        for (_, change) in changes {
+            in_flight += change;
+            assert!(
+                in_flight <= self.bound(self.scenario.limit) as i64,
+                "{in_flight} were in flight"
+            );
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! What happens in a run.
+
+use fastrand::Rng;
+use tokenweir::{Period, Policy, RuleSpec, Tolerance, Window};
+
+use crate::link::{Cut, Faults};
+
+/// The path of each kind of rule. All lie under a rule that counts everything and never refuses.
+pub const PATHS: [&str; 6] = ["/hour", "/sliding", "/bucket", "/slots", "/tokens", "/each"];
+/// The period of the rules whose windows end during a run.
+pub const SHORT: u64 = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weather {
+    /// Every instance reaches the store, if slowly at times.
+    Calm,
+    /// Calls fail, instances are cut off or crash, and the store goes away.
+    Stormy,
+    /// It is calm, but the tables are too small for the keys.
+    Crowded,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    /// So many requests at once on one path, through one instance or spread over all.
+    Burst {
+        path: usize,
+        requests: u64,
+        only_on: Option<usize>,
+    },
+    Join,
+    Close(usize),
+    Crash(usize),
+    CutOff {
+        instance: Option<usize>,
+        cut: Cut,
+        millis: u64,
+    },
+    /// Of the hourly rule.
+    Reset,
+    /// Changes a rule in a way that keeps its counts.
+    Edit,
+    StepStoreClock(i64),
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub weather: Weather,
+    pub instances: usize,
+    pub limit: u64,
+    pub tolerance_percent: u32,
+    pub faults: Faults,
+    /// Each comes so many milliseconds after the one before.
+    pub events: Vec<(u64, Event)>,
+}
+
+impl Scenario {
+    pub fn new(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let weather = match random.u8(..10) {
+            0..4 => Weather::Calm,
+            4..9 => Weather::Stormy,
+            _ => Weather::Crowded,
+        };
+        let instances = match random.u8(..200) {
+            0 => random.usize(17..=64),
+            1..10 => random.usize(7..=16),
+            _ => random.usize(1..=6),
+        };
+        let limit = random.choice([1, 3, 10, 40, 100, 250]).unwrap();
+        let mut chance = |most: u32| if random.bool() { random.u32(..=most) } else { 0 };
+        let mut faults = Faults { slow: chance(30), repeated: chance(100), ..Faults::default() };
+        if weather == Weather::Stormy {
+            (faults.failed, faults.reply_lost) = (chance(20), chance(20));
+        }
+        let tolerance_percent = random.choice([0, 5, 5, 20]).unwrap();
+        // A few paths a run, so that each of them fills.
+        let paths = [(); 2].map(|()| random.usize(..PATHS.len()));
+        let paths = if weather == Weather::Crowded { [5, 5] } else { paths };
+        let events = (0..random.usize(8..24))
+            .map(|_| {
+                let pause = if random.bool() { random.u64(..20) } else { random.u64(..2_000) };
+                (pause, Event::new(&mut random, weather, paths, limit))
+            })
+            .collect();
+        Self { seed, weather, instances, limit, tolerance_percent, faults, events }
+    }
+
+    pub fn policy(&self) -> Policy {
+        let tolerance = Tolerance::percent(self.tolerance_percent);
+        let max_keys = if self.weather == Weather::Crowded { 4 } else { 1_000 };
+        Policy { tolerance, max_keys, ..Policy::default() }
+    }
+
+    pub fn children(&self) -> u64 {
+        if self.weather == Weather::Crowded { 12 } else { 2 }
+    }
+
+    /// `edits` changes a cap that no request reaches.
+    pub fn rules(&self, edits: u64) -> [RuleSpec; 7] {
+        let rule = |path| RuleSpec::user_path(path).per(Period::HOUR).max_requests(self.limit);
+        let short = Period::Seconds(SHORT);
+        [
+            rule("/hour").max_tokens(1_000_000 + edits),
+            rule("/sliding").per(short),
+            rule("/bucket").per(short).window(Window::Bucket).max_tokens(1_000_000 + edits),
+            rule("/slots").per(Period::Concurrent),
+            RuleSpec::user_path("/tokens").per(Period::HOUR).max_tokens(self.limit * 10),
+            rule("/each").per_child(),
+            rule("/").max_requests(1_000_000 + edits),
+        ]
+    }
+}
+
+impl Event {
+    fn new(random: &mut Rng, weather: Weather, paths: [usize; 2], limit: u64) -> Self {
+        let (instance, is_stormy) = (random.usize(..64), weather == Weather::Stormy);
+        let cut = if random.bool() { Cut::Refusing } else { Cut::Frozen };
+        match random.u8(..32) {
+            0 | 1 => Self::Join,
+            2 | 3 => Self::Close(instance),
+            4 => Self::Reset,
+            5 => Self::Edit,
+            // In a storm no peer may be there to tell a newcomer that the clock has stepped.
+            6 if !is_stormy => Self::StepStoreClock(random.i64(-100_000..100_000)),
+            7 | 8 if is_stormy => Self::Crash(instance),
+            9..13 if is_stormy => Self::CutOff {
+                instance: random.bool().then_some(instance),
+                cut,
+                millis: random.u64(100..9_000),
+            },
+            _ => Self::Burst {
+                path: paths[random.usize(..2)],
+                requests: random.u64(1..=limit + 8),
+                only_on: (random.u8(..3) == 0).then_some(instance),
+            },
+        }
+    }
+}
