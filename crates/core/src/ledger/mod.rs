@@ -181,8 +181,8 @@ impl Ledger {
 
     /// Whether any rule names this plan.
     pub fn has_plan(&self, name: &str) -> bool {
-        self.census.plans.contains_key(name)
-            || self.census.plans.contains_key(&name.to_ascii_lowercase())
+        let plans = &self.census.plans;
+        plans.contains_key(name) || plans.keys().any(|plan| plan.eq_ignore_ascii_case(name))
     }
 
     /// Takes one short step of dropping idle counters. Returns whether more is due.
