@@ -182,7 +182,7 @@ impl Ledger {
             verdict.needs_settling |= rule.needs_settling();
             if rule.spec().shadow {
                 // Left uncharged, it sees what it would see if it were enforced.
-                if block.is_some() || rule.spec().deny {
+                if (block.is_some() || rule.spec().deny) && !attempt.charged.contains(&open.id) {
                     verdict.skipped.push((index, block.map(|block| block.cap.dimension)));
                 }
                 continue;
