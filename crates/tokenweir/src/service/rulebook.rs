@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokenweir_core::{Nanos, Period, Rule, RuleId, RuleSpec, Scope, Source, from_timestamp};
 
 use super::journal::{Changes, Journal};
-use super::{Error, Inner, lease};
+use super::{Error, Inner, lease, random};
 use crate::store::StoreError;
 
 pub(super) const RULES: &str = "rule/";
@@ -68,6 +68,30 @@ impl Record {
     }
 }
 
+/// Resets of one rule, or of some of its children.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Resets {
+    epoch: Option<u64>,
+    child_salts: BTreeMap<String, u64>,
+}
+
+impl Resets {
+    pub fn add_all(&mut self) {
+        *self = Self { epoch: Some(random()), ..Self::default() };
+    }
+
+    pub fn add_child(&mut self, key: &str) {
+        self.child_salts.insert(key.to_owned(), random());
+    }
+
+    pub fn apply_to(&self, record: &mut Record) {
+        if let Some(epoch) = self.epoch {
+            (record.epoch, record.child_salts) = (epoch, BTreeMap::new());
+        }
+        record.child_salts.extend(self.child_salts.clone());
+    }
+}
+
 fn ends_at(rule: &Rule) -> Option<Nanos> {
     rule.spec().expires_at.map(from_timestamp)
 }
@@ -85,8 +109,8 @@ pub(super) struct Rulebook {
     pub by_id: BTreeMap<RuleId, Arc<Rule>>,
     listed: BTreeMap<Order, Arc<Rule>>,
     endings: BTreeSet<(Nanos, RuleId)>,
-    /// The epochs of resets that hold here, and that the store has yet to hear of.
-    pub unsaved_resets: BTreeMap<RuleId, u64>,
+    /// The resets that hold here, and that the store has yet to hear of.
+    pub unsaved_resets: BTreeMap<RuleId, Resets>,
     /// What was wrong with a rule that could not be put in force.
     problem: Option<Error>,
 }
@@ -143,7 +167,7 @@ impl Inner {
     /// Puts the stored rule in force. If it cannot be read, the version before it stays.
     pub(super) fn install_rule(&self, rulebook: &mut Rulebook, id: RuleId) {
         let record = Record::read(&self.journal.read_recursive(), id);
-        let record = match record {
+        let mut record = match record {
             Ok(record) => record.unwrap_or_default(),
             Err(error) => {
                 tracing::error!(%error, "a stored rule cannot be read");
@@ -159,12 +183,14 @@ impl Inner {
             rulebook.problem = Some(Error::TemplatesDisabled);
         }
         rulebook.set(id, Some(&rule));
-        let unsaved = rulebook.unsaved_resets.get(&id);
+        if let Some(resets) = rulebook.unsaved_resets.get(&id) {
+            resets.apply_to(&mut record);
+        }
         // A temporary rule ends with no write, so the shape is part of the epoch.
-        let epoch = unsaved.unwrap_or(&record.epoch) ^ rule.shape();
+        let epoch = record.epoch ^ rule.shape();
         self.with_ledger(|ledger, now| {
             ledger.set_rule(rule, epoch, now);
-            for (key, salt) in record.child_salts.iter().filter(|_| unsaved.is_none()) {
+            for (key, salt) in &record.child_salts {
                 ledger.reset_child(id, key, *salt, now);
             }
         });

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokenweir_core::{Health, InputError, Nanos, Rule, RuleId, RuleSpec, Source, from_timestamp};
 
 use super::journal::{Changes, Journal};
-use super::rulebook::{RULES, Record, Version};
+use super::rulebook::{RULES, Record, Resets, Version};
 use super::{Error, Inner, Service, random, wire};
 
 /// The most rules that a service holds.
@@ -118,12 +118,16 @@ impl Service {
 
     /// Deletes a manual rule. If it covered a config rule, that applies again.
     pub async fn delete_rule(&self, id: RuleId) -> Result<(), Error> {
-        self.write_one(id, |record, now| match record.in_force(now) {
-            Some((Source::Config, _)) => Err(Error::ConfigRule),
-            _ => {
-                record.manual = None;
-                Ok(())
-            }
+        self.write(|journal, now| {
+            let revised = revise(journal, id, now, |record| match record.in_force(now) {
+                None => Err(Error::NotFound),
+                Some((Source::Config, _)) => Err(Error::ConfigRule),
+                Some((Source::Manual, _)) => {
+                    record.manual = None;
+                    Ok(())
+                }
+            });
+            Ok(Changes::from([revised?]))
         })
         .await
     }
@@ -132,30 +136,21 @@ impl Service {
     ///
     /// It takes effect here even if the store fails, and is then saved once the store is back.
     pub async fn reset_rule(&self, id: RuleId) -> Result<(), Error> {
-        if self.rule(id).is_none() {
-            // Another instance may have created it a moment ago.
-            self.refresh().await?;
-        }
-        self.rule(id).ok_or(Error::NotFound)?;
-        self.reset([id]).await
+        self.find_rule(id).await?;
+        self.reset([id], Resets::add_all).await
     }
 
     /// Clears every rule's counts, as [`reset_rule`](Self::reset_rule) does one's.
     pub async fn reset_all(&self) -> Result<(), Error> {
         let ids: Vec<_> = self.inner.rulebook.read().by_id.keys().copied().collect();
-        self.reset(ids).await
+        self.reset(ids, Resets::add_all).await
     }
 
-    /// Clears the counts of one child or caller of a rule, on every instance.
+    /// Clears the counts of one child or caller, as [`reset_rule`](Self::reset_rule) does a rule's.
     pub async fn reset_child(&self, id: RuleId, child: &str) -> Result<(), Error> {
-        self.write_one(id, |record, now| {
-            let (_, version) = record.in_force(now).ok_or(Error::NotFound)?;
-            let key =
-                version.rule.key_of(child).map_err(|source| Error::Invalid { index: 0, source })?;
-            record.child_salts.insert(key, random());
-            Ok(())
-        })
-        .await
+        let key = self.find_rule(id).await?.key_of(child);
+        let key = key.map_err(|source| Error::Invalid { index: 0, source })?;
+        self.reset([id], |resets| resets.add_child(&key)).await
     }
 
     /// Reads the rules now. A started service also does so by itself, every second.
@@ -191,37 +186,37 @@ impl Service {
         Ok(rules)
     }
 
-    async fn reset(&self, ids: impl IntoIterator<Item = RuleId>) -> Result<(), Error> {
+    async fn find_rule(&self, id: RuleId) -> Result<Arc<Rule>, Error> {
+        if self.rule(id).is_none() {
+            // Another instance may have created it a moment ago.
+            self.refresh().await?;
+        }
+        self.rule(id).ok_or(Error::NotFound)
+    }
+
+    async fn reset(
+        &self,
+        ids: impl IntoIterator<Item = RuleId>,
+        add: impl Fn(&mut Resets),
+    ) -> Result<(), Error> {
+        self.check_open()?;
         for id in ids {
             let mut rulebook = self.inner.rulebook.write();
-            rulebook.unsaved_resets.insert(id, random());
+            add(rulebook.unsaved_resets.entry(id).or_default());
             self.inner.install_rule(&mut rulebook, id);
         }
         self.inner.save_resets().await
     }
 
-    async fn write_one(
-        &self,
-        id: RuleId,
-        change: impl Fn(&mut Record, Nanos) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.write(|journal, now| {
-            let revised = revise(journal, id, now, |record| {
-                record.in_force(now).ok_or(Error::NotFound)?;
-                change(record, now)
-            });
-            Ok(Changes::from([revised?]))
-        })
-        .await
+    fn check_open(&self) -> Result<(), Error> {
+        if self.inner.health() == Health::Closed { Err(Error::Closed) } else { Ok(()) }
     }
 
     async fn write(
         &self,
         plan: impl Fn(&Journal, Nanos) -> Result<Changes, Error>,
     ) -> Result<(), Error> {
-        if self.inner.health() == Health::Closed {
-            return Err(Error::Closed);
-        }
+        self.check_open()?;
         self.inner.write_rules(plan).await
     }
 }
@@ -234,18 +229,18 @@ impl Inner {
             return Ok(());
         }
         self.write_rules(|journal, now| {
-            let reset = |(id, epoch): (&RuleId, &u64)| {
+            let reset = |(id, resets): (&RuleId, &Resets)| {
                 revise(journal, *id, now, |record| {
-                    (record.epoch, record.child_salts) = (*epoch, BTreeMap::new());
+                    resets.apply_to(record);
                     Ok(())
                 })
             };
             resets.iter().map(reset).collect()
         })
         .await?;
-        for (id, epoch) in resets {
+        for (id, saved) in resets {
             let mut rulebook = self.rulebook.write();
-            if rulebook.unsaved_resets.get(&id) == Some(&epoch) {
+            if rulebook.unsaved_resets.get(&id) == Some(&saved) {
                 rulebook.unsaved_resets.remove(&id);
                 self.install_rule(&mut rulebook, id);
             }
