@@ -54,3 +54,8 @@ pub use tokenweir_core::{
     Tolerance, Unmatched, Usage, Window, address_key, dollars, from_timestamp, nano_dollars, nanos,
     normalize_subject, normalize_user_path, retry_after_seconds, to_timestamp, user_key,
 };
+
+/// Runs the guide's examples. The file is a link to the manual, so a package gets a copy.
+#[cfg(all(doctest, feature = "sqlite"))]
+#[doc = include_str!("../guide.md")]
+struct Guide;
