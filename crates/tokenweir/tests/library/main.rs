@@ -1,0 +1,19 @@
+//! What one instance does, seen through the public API.
+
+mod allocation;
+mod caller;
+mod extremes;
+mod holds;
+mod keys;
+mod leases;
+mod lifecycle;
+mod limiter;
+mod matching;
+mod policies;
+mod races;
+mod reports;
+mod rules;
+mod support;
+mod validation;
+mod waiting;
+mod windows;

@@ -1,0 +1,128 @@
+//! Waiting for room instead of being refused.
+
+use tokenweir::{Cause, Dimension, Policy, Request, SECOND, Service};
+use tokio::task::{JoinHandle, yield_now};
+
+use crate::support::*;
+
+/// Starts a call that runs for `lasts` if it is admitted. It gives its answer, and the second of it.
+async fn call(service: &Service, request: Request<'static>, lasts: f64) -> JoinHandle<(bool, u64)> {
+    let service = service.clone();
+    let call = tokio::spawn(async move {
+        let answer = service.acquire(&request).await;
+        let answered_at = (service.now() - START) / SECOND;
+        pass(lasts).await;
+        (answer.is_ok(), answered_at)
+    });
+    yield_now().await;
+    call
+}
+
+fn waiting(user_path: &'static str, max_wait: f64) -> Request<'static> {
+    Request::new(path(user_path)).max_wait(seconds(max_wait))
+}
+
+async fn one_slot_and_a_queue_of_two() -> Service {
+    let rules = "[{ per_child: true, period: concurrent, max_requests: 1 },
+                  { period: hour, max_requests: 100 }]";
+    service_with(Policy { max_queue: 2, ..Policy::default() }, rules).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bounded_queue_serves_in_order_and_gives_up_on_time() {
+    let service = one_slot_and_a_queue_of_two().await;
+    let a = call(&service, waiting("/x", 5.0), 2.0).await;
+    let b = call(&service, waiting("/x", 5.0), 10.0).await;
+    let c = call(&service, waiting("/x", 5.0), 0.0).await;
+    let d = call(&service, waiting("/x", 5.0), 0.0).await;
+    let answers = [a.await, b.await, c.await, d.await].map(Result::unwrap);
+    assert_eq!(answers, [(true, 0), (true, 2), (false, 5), (false, 0)]);
+    assert_eq!(used(&service, Dimension::Requests), [0, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_that_leaves_frees_its_place() {
+    let service = one_slot_and_a_queue_of_two().await;
+    call(&service, waiting("/x", 5.0), 2.0).await;
+    let leaving = call(&service, waiting("/x", 5.0), 10.0).await;
+    call(&service, waiting("/x", 5.0), 1.0).await;
+    leaving.abort();
+    assert!(leaving.await.is_err());
+    assert_eq!(call(&service, waiting("/x", 5.0), 0.0).await.await.unwrap(), (true, 3));
+    assert_eq!(service.stats().waiting, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_callers_queue_does_not_delay_another() {
+    let service = one_slot_and_a_queue_of_two().await;
+    for _ in 0..3 {
+        call(&service, waiting("/x", 5.0), 2.0).await;
+    }
+    assert_eq!(call(&service, waiting("/y", 5.0), 0.0).await.await.unwrap(), (true, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_requests_do_not_starve_a_large_one() {
+    let service = service("[{ period: 10, window: bucket, max_tokens: 100 }]").await;
+    assert_eq!(passing(&service, tokens(100, 0), 1), 1);
+    let large = call(&service, waiting("/", 60.0).tokens(80, 0), 0.0).await;
+    pass(3.0).await;
+    assert_eq!(refusal(&service, tokens(10, 0)).cause, Cause::Queued);
+    let small = call(&service, waiting("/", 60.0).tokens(10, 0), 0.0).await;
+    assert_eq!([large.await.unwrap(), small.await.unwrap()], [(true, 8), (true, 9)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_cannot_fit_in_time_is_refused_at_once() {
+    let service = service("[{ period: 10, window: bucket, max_requests: 1 }]").await;
+    let mut calls = Vec::new();
+    for _ in 0..4 {
+        calls.push(call(&service, waiting("/", 25.0), 0.0).await);
+    }
+    for (call, expected) in calls.into_iter().zip([(true, 0), (true, 10), (true, 20), (false, 0)]) {
+        assert_eq!(call.await.unwrap(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_for_holds_does_not_wait_for_spent_room() {
+    let service = service("[{ period: 20, max_tokens: 100 }]").await;
+    let request = Request { max_wait_for_holds: seconds(30.0), ..tokens(40, 50) };
+    call(&service, request, 2.0).await;
+    assert_eq!(call(&service, request, 0.0).await.await.unwrap(), (true, 2));
+    assert_eq!(call(&service, request, 0.0).await.await.unwrap(), (false, 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_raised_cap_a_reset_a_deletion_or_a_close_answers_waiters_at_once() {
+    for change in ["raise", "reset", "delete", "close"] {
+        let service = service("[{ period: hour, max_requests: 1 }]").await;
+        assert_eq!(passing(&service, path("/"), 1), 1);
+        let waiter = call(&service, waiting("/", 9_000.0), 0.0).await;
+        let raised = specs("[{ period: hour, max_requests: 2 }]");
+        match change {
+            "raise" => service.upsert_rules(raised).await.map(drop),
+            "reset" => service.reset_all().await,
+            "delete" => service.replace_config_rules([]).await.map(drop),
+            _ => service.close().await,
+        }
+        .unwrap();
+        assert_eq!(waiter.await.unwrap(), (change != "close", 0), "{change}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_patient_batch_uses_the_whole_limit_and_is_never_refused() {
+    let service = service("[{ period: minute, max_requests: 100 }]").await;
+    let mut calls = Vec::new();
+    for _ in 0..1_000 {
+        calls.push(call(&service, waiting("/", 700.0), 0.0).await);
+    }
+    let mut last = 0;
+    for call in calls {
+        let (is_admitted, at) = call.await.unwrap();
+        assert!(is_admitted && at >= last);
+        last = at;
+    }
+    assert!((540..=600).contains(&last), "{last}");
+}
