@@ -147,7 +147,13 @@ impl Books {
     #[inline]
     pub fn locate<'a>(&self, slot: usize, key: &'a str) -> Place<'a> {
         let hash = self.hasher.hash_one(key);
-        Place { slot, key, hash, position: self.slots[slot].table.find(hash, key) }
+        let table = &self.slots[slot].table;
+        let position = match key {
+            // An empty text points to no memory, on which a vectorised `memcmp` is very slow.
+            "" => table.find_by(hash, |other, _| other.is_empty()),
+            _ => table.find(hash, key),
+        };
+        Place { slot, key, hash, position }
     }
 
     /// The counter at a place, or a blank one whose changes are not kept.
