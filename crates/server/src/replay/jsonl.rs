@@ -72,17 +72,18 @@ impl<R: BufRead> Rows for Objects<'_, R> {
 }
 
 fn not_an_object(line: &str, error: &serde_json::Error) -> String {
-    let line = line.trim();
-    let cause = if line.starts_with('[') {
-        "for an array, jq -c '.[]' gives one object a line".to_owned()
-    } else if line.starts_with('{') {
-        let error = error.to_string();
-        let cause = error.split(" at line ").next().unwrap_or_default();
-        format!("{cause}; each line must be one whole object")
-    } else {
-        "remove the line".to_owned()
-    };
-    format!("{} is not a JSON object: {cause}", quoted(line.as_bytes()))
+    let start = quoted(line.trim().as_bytes());
+    if line.trim().starts_with('[') {
+        return format!("{start} starts an array; jq -c '.[]' makes one object a line of it");
+    }
+    if !line.trim().starts_with('{') {
+        return format!("{start} is not a JSON object; remove the line");
+    }
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    let rest = line.as_bytes().get(error.column().saturating_sub(1)..).filter(|_| !error.is_eof());
+    let place = rest.map_or("its end".to_owned(), |rest| quoted(rest.trim_ascii_end()));
+    format!("the line is not a JSON object: {cause} at {place}; each line must be one whole object")
 }
 
 /// Text that is borrowed from the line unless it has escapes.

@@ -12,6 +12,7 @@ mod lines;
 mod number;
 mod order;
 mod row;
+mod schedule;
 mod simulation;
 mod summary;
 mod time;

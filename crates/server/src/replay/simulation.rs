@@ -1,18 +1,17 @@
 //! Runs requests through the ledger on the log's clock.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slab::Slab;
 use tokenweir::{Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage};
 use tokenweir_core::{Admission, Grant, Ledger, Ticket};
 use tokenweir_usage::Report;
 
 use super::field::Field;
 use super::row::{BadRow, Row};
+use super::schedule::Schedule;
 use crate::config::Config;
 use crate::pricing::PriceList;
 
@@ -43,9 +42,7 @@ pub struct Simulation<'a, A> {
     holds: bool,
     requests: u64,
     waiting: BTreeMap<Ticket, Call>,
-    endings: Slab<Ending>,
-    /// When each ending is due, its row's number and its place in `endings`.
-    schedule: BinaryHeap<Reverse<(Nanos, u64, usize)>>,
+    endings: Schedule<Ending>,
 }
 
 /// What a request will do if it is admitted.
@@ -79,8 +76,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
             holds,
             requests: 0,
             waiting: BTreeMap::new(),
-            endings: Slab::new(),
-            schedule: BinaryHeap::new(),
+            endings: Schedule::default(),
         }
     }
 
@@ -142,28 +138,22 @@ impl<'a, A: Answers> Simulation<'a, A> {
         }
     }
 
-    /// At one moment, requests end before those that wait give up.
+    /// At one moment, all that are due end before any that waits starts or gives up.
     #[inline]
     fn run_until(&mut self, until: Nanos) -> anyhow::Result<()> {
         loop {
             let wake = self.ledger.next_wake().filter(|at| *at <= until);
-            let now = match (self.schedule.peek(), wake) {
-                (Some(&Reverse((at, _, ending))), _) if at <= wake.unwrap_or(until) => {
-                    self.schedule.pop();
-                    match self.endings.remove(ending) {
-                        Ending::Settle(grant, usage) => self.ledger.settle(grant, &usage, at),
-                        Ending::Late(who, usage) => {
-                            self.ledger.record(&who.get(), &usage, at, at)?
-                        }
-                    }
-                    at
+            let ending = self.endings.next_at().filter(|at| *at <= wake.unwrap_or(until));
+            let Some(now) = ending.or(wake) else { return Ok(()) };
+            if ending.is_none() {
+                self.ledger.wake(now);
+            }
+            while let Some(ending) = self.endings.take_due(now) {
+                match ending {
+                    Ending::Settle(grant, usage) => self.ledger.settle(grant, &usage, now),
+                    Ending::Late(who, usage) => self.ledger.record(&who.get(), &usage, now, now)?,
                 }
-                (_, Some(at)) => {
-                    self.ledger.wake(at);
-                    at
-                }
-                _ => return Ok(()),
-            };
+            }
             self.answer_waiters(now)?;
         }
     }
@@ -192,19 +182,16 @@ impl<'a, A: Answers> Simulation<'a, A> {
 
     #[inline]
     fn start(&mut self, call: Call, grant: Grant, now: Nanos) {
-        let Call { number, duration, usage, overrun, .. } = call;
+        let Call { duration, usage, overrun, .. } = call;
         if duration == 0 || !grant.needs_settling() {
             return self.ledger.settle(grant, &usage, now);
         }
-        let mut end_after = |delay: Nanos, ending| {
-            self.schedule.push(Reverse((now + delay, number, self.endings.insert(ending))));
-        };
         match overrun.map(|overrun| *overrun) {
-            None => end_after(duration, Ending::Settle(grant, usage)),
+            None => self.endings.add(now + duration, Ending::Settle(grant, usage)),
             Some((lease, subjects)) => {
                 let abandoned = grant.abandoned();
-                end_after(lease, Ending::Settle(grant, abandoned));
-                end_after(duration, Ending::Late(subjects, usage.beyond(abandoned)));
+                self.endings.add(now + lease, Ending::Settle(grant, abandoned));
+                self.endings.add(now + duration, Ending::Late(subjects, usage.beyond(abandoned)));
                 self.outlasted_leases += 1;
             }
         }

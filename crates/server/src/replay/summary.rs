@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 
 use indicatif::HumanCount;
-use tokenweir::{Dimension, Nanos, Refusal, Rule, RuleStats, SECOND, Usage, dollars, to_timestamp};
+use tokenweir::{
+    Dimension, Nanos, Refusal, Rule, RuleStats, SECOND, Usage, dollars, nano_dollars, to_timestamp,
+};
 
 use super::field::Field;
 use super::simulation::{Answer, Answers, Simulation};
@@ -51,7 +53,7 @@ pub fn write(
     survey: &Survey,
 ) -> io::Result<()> {
     let Simulation { ledger, answers: totals, .. } = simulation;
-    write!(out, "{}", requests(survey.rows))?;
+    write!(out, "{}", counted(survey.rows, "request"))?;
     let Some(earliest) = survey.earliest.iter().min() else { return writeln!(out) };
     let [from, to] = [*earliest, survey.latest].map(|time| to_timestamp(time).strftime("%F %T"));
     writeln!(out, " from {from} to {to} UTC\n")?;
@@ -120,22 +122,22 @@ fn notes(simulation: &Simulation<Totals>, stats: &[RuleStats]) -> Vec<String> {
         ),
     ];
     let notes = notes.into_iter().filter(|(number, _)| *number > 0);
-    notes.map(|(number, note)| format!("{} {note}.", requests(number))).collect()
+    notes.map(|(number, note)| format!("{} {note}.", counted(number, "request"))).collect()
 }
 
 /// A rule with its caps, and whatever tells it from its neighbours.
 fn describe(rule: &Rule) -> String {
     let spec = rule.spec();
     let tokens = [
-        (spec.max_requests, "requests"),
-        (spec.max_tokens, "tokens"),
-        (spec.max_input_tokens, "input tokens"),
-        (spec.max_output_tokens, "output tokens"),
+        (spec.max_requests, "request"),
+        (spec.max_tokens, "token"),
+        (spec.max_input_tokens, "input token"),
+        (spec.max_output_tokens, "output token"),
     ];
-    let caps = tokens.into_iter().filter_map(|(cap, unit)| Some(format!("{} {unit}", count(cap?))));
+    let caps = tokens.into_iter().filter_map(|(cap, unit)| Some(counted(cap?, unit)));
     let only = spec.only_provider.iter().chain(&spec.only_model).map(|name| format!("only {name}"));
     let details: Vec<_> = caps
-        .chain(spec.max_cost.map(|cap| format!("${cap}")))
+        .chain(spec.max_cost.map(|cap| money(nano_dollars(cap).unwrap_or(0))))
         .chain(rule.is_keyed().then(|| "for each".to_owned()))
         .chain(only)
         .chain(spec.shadow.then(|| "shadow".to_owned()))
@@ -168,8 +170,8 @@ fn count(number: u64) -> String {
     HumanCount(number).to_string()
 }
 
-fn requests(number: u64) -> String {
-    format!("{} request{}", count(number), if number == 1 { "" } else { "s" })
+fn counted(number: u64, unit: &str) -> String {
+    format!("{} {unit}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 /// Never rounds some to none, or most to all.
@@ -183,6 +185,6 @@ fn percent(part: u64, whole: u64) -> String {
 
 fn money(nanos: u64) -> String {
     let dollars = dollars(nanos);
-    let decimals = if nanos > 0 && dollars < 1.0 { 6 } else { 2 };
+    let decimals = if nanos > 0 && dollars < 0.1 { 6 } else { 2 };
     format!("${dollars:.decimals$}")
 }

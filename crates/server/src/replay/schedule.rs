@@ -1,0 +1,37 @@
+//! Things that are due later.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use slab::Slab;
+use tokenweir::Nanos;
+
+pub struct Schedule<T> {
+    items: Slab<T>,
+    /// A time above a place in `items`, as one number that compares without a branch.
+    due: BinaryHeap<Reverse<u128>>,
+}
+
+impl<T> Default for Schedule<T> {
+    fn default() -> Self {
+        Self { items: Slab::new(), due: BinaryHeap::new() }
+    }
+}
+
+impl<T> Schedule<T> {
+    #[inline]
+    pub fn add(&mut self, at: Nanos, item: T) {
+        self.due.push(Reverse(u128::from(at) << 64 | self.items.insert(item) as u128));
+    }
+
+    #[inline]
+    pub fn next_at(&self) -> Option<Nanos> {
+        self.due.peek().map(|first| (first.0 >> 64) as Nanos)
+    }
+
+    #[inline]
+    pub fn take_due(&mut self, now: Nanos) -> Option<T> {
+        self.next_at().filter(|at| *at <= now)?;
+        self.due.pop().map(|first| self.items.remove(first.0 as u64 as usize))
+    }
+}
