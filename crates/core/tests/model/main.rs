@@ -23,7 +23,7 @@ type Seen = BTreeMap<&'static str, usize>;
 
 #[test]
 fn the_engine_agrees_with_a_plain_model() {
-    let runs = std::env::var("TOKENWEIR_MODEL_RUNS").map_or(200, |runs| runs.parse().unwrap());
+    let runs = std::env::var("TOKENWEIR_MODEL_RUNS").map_or(400, |runs| runs.parse().unwrap());
     let mut seen = Seen::new();
     for seed in 0..runs {
         let mut run = Run::new(seed, &mut seen);
