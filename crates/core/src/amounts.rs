@@ -21,6 +21,7 @@ pub fn nano_dollars(dollars: f64) -> Option<u64> {
 /// What a cap limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Dimension {
     /// Requests in a period.
     Requests,

@@ -16,6 +16,8 @@ mod matching;
 mod policy;
 mod request;
 mod rule;
+#[cfg(feature = "schema")]
+mod schema;
 mod status;
 mod subjects;
 mod table;

@@ -55,12 +55,17 @@ pub fn token_from_file(file: &Path) -> anyhow::Result<Secret> {
     Secret::try_from(text).map_err(|why| anyhow!("it {why}")).with_context(|| explain("use"))
 }
 
-/// The file appears whole, for its owner only. If another process gets there first, its token stays.
-fn generate(file: &Path) -> anyhow::Result<()> {
+/// A text that nobody can guess.
+pub fn new_secret(prefix: &str) -> Result<String, getrandom::Error> {
     let mut random = [0; 32];
     getrandom::fill(&mut random)?;
+    Ok(format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
+}
+
+/// The file appears whole, for its owner only. If another process gets there first, its token stays.
+fn generate(file: &Path) -> anyhow::Result<()> {
     let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
-    writeln!(draft, "tw-admin-{}", BASE64_URL_SAFE_NO_PAD.encode(random))?;
+    writeln!(draft, "{}", new_secret("tw-admin-")?)?;
     draft.as_file().sync_all()?;
     match draft.persist_noclobber(file) {
         Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error)?,

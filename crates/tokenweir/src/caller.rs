@@ -62,6 +62,7 @@ pub fn caller_key(user_id: Option<&str>, address: IpAddr) -> String {
 /// This is also the `ratelimit` section of the server's config.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct CallerLimits {
     /// Allows everything, and counts nothing.
     pub disabled: bool,

@@ -24,6 +24,7 @@
 //! |---|---|
 //! | `service` | `Service`, the `Store` trait and a store in memory |
 //! | `sqlite`, `postgres`, `mongodb`, `redis` | That store, and `service` |
+//! | `schema` | JSON Schemas of rules and settings, for `schemars` |
 
 #![warn(missing_docs)]
 

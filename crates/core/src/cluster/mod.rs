@@ -33,6 +33,7 @@ const RETRY: Nanos = SECOND / 5;
 /// How an instance stands with its store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub enum Health {
     /// Not started: it counts in memory and publishes nothing.
     #[default]

@@ -56,6 +56,8 @@ keywords! {
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schema", schemars(description = "A limit, and whom it applies to."))]
 pub struct RuleSpec {
     /// Set in answers. If it is sent back, it must be this rule's.
     pub id: Option<String>,
@@ -104,9 +106,11 @@ pub struct RuleSpec {
     pub count_cached: Option<bool>,
     /// Narrows a path or category rule to these models.
     #[serde(deserialize_with = "scalar::names", skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(extend("type" = ["array", "string", "null"])))]
     pub only_model: Vec<String>,
     /// Narrows a path or category rule to these providers.
     #[serde(deserialize_with = "scalar::names", skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(extend("type" = ["array", "string", "null"])))]
     pub only_provider: Vec<String>,
     /// Exempts this path from its parent's template of the same period and name.
     #[serde(rename = "override", skip_serializing_if = "Not::not")]
@@ -120,12 +124,15 @@ pub struct RuleSpec {
     /// How far several instances may together pass this rule's caps.
     pub tolerance: Option<Tolerance>,
     /// When a manual rule ends, and the config rule that it covered applies again.
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub expires_at: Option<Timestamp>,
     /// Set in answers, and ignored when sent back.
     pub source: Option<Source>,
     /// Set in answers, and ignored when sent back.
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub created_at: Option<Timestamp>,
     /// Set in answers, and ignored when sent back.
+    #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub updated_at: Option<Timestamp>,
 }
 
@@ -133,6 +140,7 @@ pub struct RuleSpec {
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Caps {
     /// Caps requests in the period, or in flight.
     pub max_requests: Option<u64>,

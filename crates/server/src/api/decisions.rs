@@ -34,7 +34,8 @@ impl Ask<'_> {
     fn request(&self, app: &App) -> Request<'_> {
         let (subjects, settings) = (self.subjects(), app.peek_settings());
         let pricing = app.pricing(&settings);
-        let estimate = pricing.estimate(&subjects, self.input_tokens, self.max_output_tokens);
+        let output_tokens = settings.config.proxy.output_hold(self.max_output_tokens);
+        let estimate = pricing.estimate(&subjects, self.input_tokens, output_tokens);
         Request { estimate, ..Request::new(subjects).max_wait(self.max_wait_seconds) }
     }
 }

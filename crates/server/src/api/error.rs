@@ -9,7 +9,7 @@ use serde::Serialize;
 use tokenweir::{Dimension, Exceeded, InputError, Refusal, Rule, dollars, retry_after_seconds};
 
 use super::reply::{self, Reply};
-use crate::limit_headers;
+use crate::{limit_headers, refusals};
 
 /// A message may quote what the caller sent, which can be long.
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -144,17 +144,13 @@ impl From<InputError> for ApiError {
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
-        let (status, code, rule) = match &refusal {
+        let rule = match &refusal {
             Refusal::Invalid(error) => return error.clone().into(),
-            Refusal::Exceeded(exceeded) => {
-                (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", Some(&exceeded.rule))
-            }
-            Refusal::Denied(rule) => (StatusCode::FORBIDDEN, "denied", Some(rule)),
-            Refusal::Unpriced(rule) => (StatusCode::FORBIDDEN, "model_not_priced", Some(rule)),
-            Refusal::Unmatched => (StatusCode::FORBIDDEN, "unmatched", None),
-            Refusal::StoreOutage => (StatusCode::SERVICE_UNAVAILABLE, "store_outage", None),
-            Refusal::Overloaded(_) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded", None),
+            Refusal::Exceeded(exceeded) => Some(&exceeded.rule),
+            Refusal::Denied(rule) | Refusal::Unpriced(rule) => Some(rule),
+            _ => None,
         };
+        let (status, code) = refusals::status_and_code(&refusal);
         let mut error = Self::new(status, code, &refusal);
         error.0.error.rule = rule.cloned();
         error.0.error.limit = refusal.exceeded().map(LimitDetails::from);

@@ -4,6 +4,7 @@ mod body;
 mod decisions;
 mod error;
 mod fields;
+mod keys;
 mod paging;
 mod reply;
 mod route;
@@ -64,6 +65,9 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
         Route::DeleteRule(id) => Box::pin(rules::delete(app, id)).await,
         Route::ResetRule(id) => Box::pin(rules::reset(app, id, &body)).await,
         Route::ResetAll => Box::pin(rules::reset_all(app, &body)).await,
+        Route::ListKeys => Box::pin(keys::list(app, query)).await,
+        Route::CreateKey => Box::pin(keys::create(app, &body)).await,
+        Route::RevokeKey(id) => Box::pin(keys::revoke(app, id)).await,
         Route::Alive => Ok(reply::json_text(r#"{"status":"ok"}"#)),
         Route::Ready => readiness(app),
     }

@@ -4,9 +4,20 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Deserialize;
 use tokenweir::{Rule, RuleSpec, Service};
 
 use super::ApiError;
+
+/// The query of a listing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    /// The most items to answer with.
+    pub limit: Option<NonZeroUsize>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
 
 pub struct Page {
     pub rules: Vec<Arc<Rule>>,
@@ -20,7 +31,6 @@ pub fn page(
     after: Option<&str>,
     limit: Option<NonZeroUsize>,
 ) -> Result<Page, ApiError> {
-    let not_ours = || ApiError::invalid(Some("after"), "must be the next of an earlier page");
     let after = after.map(|cursor| decode(cursor).ok_or_else(not_ours)).transpose()?;
     let limit = limit.map_or(usize::MAX, NonZeroUsize::get);
     let mut rules = service.rules_page(after.as_ref(), limit.saturating_add(1));
@@ -28,6 +38,10 @@ pub fn page(
     rules.truncate(limit);
     let next = rules.last().filter(|_| has_more).and_then(|last| encode(last));
     Ok(Page { rules, next })
+}
+
+pub fn not_ours() -> ApiError {
+    ApiError::invalid(Some("after"), "must be the next of an earlier page")
 }
 
 /// A cursor spells out a rule's identity, so it still marks a place once that rule is deleted.

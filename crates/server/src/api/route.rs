@@ -10,7 +10,7 @@ pub fn owns(path: &str) -> bool {
     path.starts_with("/api/") || matches!(path, "/" | "/api" | "/healthz" | "/readyz" | "/metrics")
 }
 
-/// A call, with the rule id in its path if it has one.
+/// A call, with the id in its path if it has one.
 #[derive(Clone, Copy, Debug)]
 pub enum Route<'a> {
     Alive,
@@ -27,6 +27,9 @@ pub enum Route<'a> {
     DeleteRule(&'a str),
     ResetRule(&'a str),
     ResetAll,
+    ListKeys,
+    CreateKey,
+    RevokeKey(&'a str),
 }
 
 impl<'a> Route<'a> {
@@ -40,8 +43,12 @@ impl<'a> Route<'a> {
             "/api/v1/status" => &[("GET", Self::Status)],
             "/api/v1/rules" => &[("GET", Self::ListRules), ("PUT", Self::PutRules)],
             "/api/v1/reset" => &[("POST", Self::ResetAll)],
+            "/api/v1/keys" => &[("GET", Self::ListKeys), ("POST", Self::CreateKey)],
             "/healthz" => &[("GET", Self::Alive)],
             "/readyz" => &[("GET", Self::Ready)],
+            other if let Some(id) = other.strip_prefix("/api/v1/keys/") => {
+                &[("DELETE", Self::RevokeKey(id))]
+            }
             other => {
                 let rest = other.strip_prefix("/api/v1/rules/").ok_or_else(no_such_call)?;
                 match rest.split_once('/') {
@@ -66,6 +73,7 @@ impl<'a> Route<'a> {
                 Role::Service
             }
             Self::Status | Self::ListRules | Self::GetRule(_) => Role::Service,
+            Self::ListKeys | Self::CreateKey | Self::RevokeKey(_) => Role::Admin,
             Self::PutRules | Self::DeleteRule(_) | Self::ResetRule(_) | Self::ResetAll => {
                 Role::Admin
             }
@@ -73,7 +81,7 @@ impl<'a> Route<'a> {
     }
 
     pub fn takes_query(self) -> bool {
-        matches!(self, Self::Status | Self::ListRules | Self::Alive | Self::Ready)
+        matches!(self, Self::Status | Self::ListRules | Self::ListKeys | Self::Alive | Self::Ready)
     }
 
     pub fn max_body_bytes(self) -> usize {

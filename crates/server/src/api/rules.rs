@@ -1,6 +1,5 @@
 //! Listing, writing, deleting and resetting rules.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,15 +10,6 @@ use tracing::info;
 
 use super::{Answer, ApiError, body, in_background, paging, reply};
 use crate::app::App;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RuleQuery {
-    /// The most rules to answer with.
-    limit: Option<NonZeroUsize>,
-    /// The `next` of the page before.
-    after: Option<String>,
-}
 
 #[derive(Serialize)]
 struct RuleList {
@@ -40,7 +30,7 @@ struct Reset {
 struct NoFields {}
 
 pub async fn list(app: &App, query: &str) -> Answer {
-    let (RuleQuery { limit, after }, service) = (body::query(query)?, app.service.clone());
+    let (paging::Query { limit, after }, service) = (body::query(query)?, app.service.clone());
     in_background(move || {
         let paging::Page { rules, next } = paging::page(&service, after.as_deref(), limit)?;
         reply::json(&RuleList { rules, next })

@@ -315,6 +315,11 @@ impl Default for Timeouts {
 }
 
 impl ProxyConfig {
+    /// The output to hold for a call that declares this bound.
+    pub(crate) fn output_hold(&self, bound: u64) -> u64 {
+        bound.min(self.max_output_hold)
+    }
+
     /// Each provider's name and URL.
     pub(super) fn provider_urls(&self) -> impl Iterator<Item = (String, String)> {
         let providers = self.providers.iter();

@@ -44,7 +44,7 @@ impl Visit {
             _ if operation.is_websocket() => 0,
             _ => request.output_bound.unwrap_or(DEFAULT_OUTPUT_HOLD),
         };
-        let output_tokens = bound.min(self.config().max_output_hold);
+        let output_tokens = self.config().output_hold(bound);
         Demand { operation, input_tokens: request.input_estimate, output_tokens }
     }
 
@@ -164,7 +164,7 @@ impl Call {
             true => self.record_late(usage),
         };
         self.visit.account(&self.target, self.demand.operation, report, &usage);
-        verdict
+        verdict.and_then(|()| self.visit.caller.check_key(&self.visit.app.service))
     }
 
     fn record_late(&self, usage: Usage) -> Result<(), Refusal> {

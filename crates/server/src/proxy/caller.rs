@@ -9,13 +9,15 @@ use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, StatusCode};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use tokenweir::{Service, Subjects, address_key, normalize_user_path, user_key};
+use tokenweir::{
+    InputError, Refusal, Service, Subjects, address_key, normalize_user_path, user_key,
+};
 
 use super::failure::Failure;
 use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, FORWARDED_FOR, GOOGLE_KEY, PLAN, USER_PATH};
 use crate::config::ProxyConfig;
 use crate::config::proxy::Network;
+use crate::keys::{self, Digest, digest};
 
 /// Browsers cannot set headers on a WebSocket, so OpenAI's SDK puts the key in a subprotocol.
 pub const KEY_PROTOCOL: &str = "openai-insecure-api-key.";
@@ -28,11 +30,29 @@ pub struct Caller {
     id: String,
     /// Empty for none.
     plan: String,
+    /// The managed key that proved it, which may be revoked during a session.
+    #[serde(skip)]
+    managed_key: Option<Digest>,
 }
 
 impl Caller {
     fn at(user_path: String, plan: &str) -> Self {
-        Self { id: user_key(&user_path), user_path, plan: plan.trim().to_owned() }
+        Self {
+            id: user_key(&user_path),
+            user_path,
+            plan: plan.trim().to_owned(),
+            managed_key: None,
+        }
+    }
+
+    /// Fails once the caller's key has been revoked.
+    pub fn check_key(&self, service: &Service) -> Result<(), Refusal> {
+        match self.managed_key {
+            Some(key) if keys::find(service, &key).is_none() => {
+                Err(InputError::new("key", "has been revoked").into())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn subjects(&self) -> Subjects<'_> {
@@ -50,7 +70,7 @@ struct Holder {
 #[derive(Debug)]
 pub struct Callers {
     /// By SHA-256, so that the time of a look-up tells nothing about a key.
-    keys: HashMap<[u8; 32], Holder>,
+    keys: HashMap<Digest, Holder>,
     /// The parent of all anonymous callers.
     anonymous: Option<Caller>,
     trusted_proxies: Vec<Network>,
@@ -79,7 +99,8 @@ impl Callers {
         head: &Parts,
         peer: IpAddr,
     ) -> Result<(Arc<Caller>, Option<String>), Failure> {
-        let known = offered_keys(head).find_map(|key| Some((self.holder(&key)?, key.into_owned())));
+        let known = offered_keys(head)
+            .find_map(|key| Some((self.holder(service, &key)?, key.into_owned())));
         let (holder, key) = match (known, &self.anonymous) {
             (Some((holder, key)), _) => (holder, Some(key)),
             _ if offered_keys(head).next().is_some() => {
@@ -88,7 +109,7 @@ impl Callers {
             (None, Some(parent)) => {
                 let id = address_key(client_address(&head.headers, peer, &self.trusted_proxies));
                 let user_path = format!("{}/{id}", parent.user_path.trim_end_matches('/'));
-                let caller = Arc::new(Caller { user_path, id, plan: parent.plan.clone() });
+                let caller = Arc::new(Caller { id, ..Caller::at(user_path, &parent.plan) });
                 (Holder { caller, is_delegate: false }, None)
             }
             (None, None) => {
@@ -105,13 +126,15 @@ impl Callers {
     }
 
     /// The one place where keys are looked up.
-    fn holder(&self, key: &str) -> Option<Holder> {
-        self.keys.get(&digest(key)).cloned()
+    fn holder(&self, service: &Service, key: &str) -> Option<Holder> {
+        let digest = digest(key);
+        self.keys.get(&digest).cloned().or_else(|| {
+            let key = keys::find(service, &digest)?;
+            let caller = Caller::at(key.user_path, &key.plan.unwrap_or_default());
+            let caller = Arc::new(Caller { managed_key: Some(digest), ..caller });
+            Some(Holder { caller, is_delegate: key.delegate })
+        })
     }
-}
-
-fn digest(key: &str) -> [u8; 32] {
-    Sha256::digest(key).into()
 }
 
 /// Some clients fill more than one of these places, and not all with our key.
@@ -153,7 +176,7 @@ fn delegated(service: &Service, own: &Caller, map: &HeaderMap) -> Result<Caller,
         Some(plan) => plan,
         None => &own.plan,
     };
-    Ok(Caller::at(path.into_owned(), plan))
+    Ok(Caller { managed_key: own.managed_key, ..Caller::at(path.into_owned(), plan) })
 }
 
 fn only_value<'a>(map: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a str>, Failure> {

@@ -10,7 +10,7 @@ use tokenweir::{Dimension, Exceeded, Nanos, Refusal, retry_after_seconds};
 use tokenweir_usage::{Api, DecodeError, OddPath, RequestError};
 
 use super::{Body, headers};
-use crate::limit_headers;
+use crate::{limit_headers, refusals};
 
 /// Why a call gets no answer from a provider.
 #[derive(Debug)]
@@ -123,15 +123,7 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        let (status, code) = match refusal {
-            Refusal::Exceeded(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded"),
-            Refusal::Denied(_) => (StatusCode::FORBIDDEN, "denied"),
-            Refusal::Unpriced(_) => (StatusCode::FORBIDDEN, "model_not_priced"),
-            Refusal::Unmatched => (StatusCode::FORBIDDEN, "unmatched"),
-            Refusal::StoreOutage => (StatusCode::SERVICE_UNAVAILABLE, "store_outage"),
-            Refusal::Overloaded(_) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
-            Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
-        };
+        let (status, code) = refusals::status_and_code(&refusal);
         let mut failure = Self::new(status, code, refusal.to_string());
         failure.retry_after = refusal.retry_after();
         if let Refusal::Exceeded(exceeded) = refusal {

@@ -67,6 +67,7 @@ fn lag_behind_bucket(call: &Call) -> Option<Duration> {
 
 /// Admits a call that is not sent at once.
 pub async fn admit(visit: &Visit, route: &Route, demand: Demand) -> Result<Call, Failure> {
+    visit.caller.check_key(&visit.app.service)?;
     let mut choice = route.choose(&visit.app.service, |target| visit.request(target, demand));
     let (target, reservation) = choice.acquire().await?;
     Ok(Call::new(visit, target, reservation, demand))

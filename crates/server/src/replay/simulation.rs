@@ -40,6 +40,7 @@ pub struct Simulation<'a, A> {
     /// Only if a rule caps cost.
     prices: Option<&'a PriceList>,
     holds: bool,
+    config: &'a Config,
     requests: u64,
     waiting: BTreeMap<Ticket, Call>,
     endings: Schedule<Ending>,
@@ -74,6 +75,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
             answers,
             outlasted_leases: 0,
             holds,
+            config,
             requests: 0,
             waiting: BTreeMap::new(),
             endings: Schedule::default(),
@@ -119,8 +121,9 @@ impl<'a, A: Answers> Simulation<'a, A> {
     /// What the row holds, and what it uses.
     #[inline]
     fn price(&self, row: &Row, subjects: &Subjects, text: &str) -> (Estimate, Usage) {
+        let output_hold = self.config.proxy.output_hold(row.max_output_tokens);
         let (input_tokens, max_output_tokens) =
-            if self.holds { (row.input_tokens, row.max_output_tokens) } else { (0, 0) };
+            if self.holds { (row.input_tokens, output_hold) } else { (0, 0) };
         let usage = Usage::tokens(row.input_tokens, row.output_tokens).costing(row.cost);
         let usage = Usage { cached_tokens: row.cache_read_tokens, ..usage };
         let Some(pricing) = self.prices.map(|prices| prices.at(row.time)) else {

@@ -11,6 +11,7 @@ const DOLLARS_MAX: f64 = 1e6;
 /// A model's price in US dollars a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "Price"))]
 pub struct Price {
     /// Input that has no price of its own below.
     pub input: f64,

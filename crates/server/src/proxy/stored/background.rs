@@ -35,7 +35,8 @@ impl Debt {
         let (visit, target) = self.visit(&app);
         let owed = visit.price(&target, &report).beyond(bill.paid);
         match service.record_once(&records::key(&self.id), visit.subjects(&target), owed).await {
-            Ok(()) => visit.account(&target, Operation::FetchResponse, &report, &owed),
+            Ok(false) => {}
+            Ok(true) => visit.account(&target, Operation::FetchResponse, &report, &owed),
             Err(error) => {
                 tracing::warn!("a background response is not charged yet: {error}");
                 responses.keep(self.id.clone(), self.record);

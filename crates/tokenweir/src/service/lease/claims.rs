@@ -27,7 +27,22 @@ pub(super) struct Claim {
     subjects: OwnedSubjects,
     usage: Usage,
     at: Nanos,
-    listener: Option<oneshot::Sender<()>>,
+    listener: Option<Listener>,
+}
+
+/// A caller who waits for a claim. Dropping this tells it whether the claim counted.
+#[derive(Debug)]
+pub(in crate::service) struct Listener {
+    sender: Option<oneshot::Sender<bool>>,
+    has_counted: bool,
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Some(sender) = self.sender.take() {
+            let _ = sender.send(self.has_counted);
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +81,7 @@ impl State {
         &mut self,
         claim: Claim,
         now: Nanos,
-    ) -> Result<Option<oneshot::Receiver<()>>, Refusal> {
+    ) -> Result<Option<oneshot::Receiver<bool>>, Refusal> {
         if self.leases.claims.len() >= MAX_CLAIMS {
             return Err(Refusal::StoreOutage);
         }
@@ -75,11 +90,11 @@ impl State {
     }
 
     /// Listens for the outcome of the latest claim, unless the store is out of reach.
-    pub(super) fn listen(&mut self, now: Nanos) -> Option<oneshot::Receiver<()>> {
+    pub(super) fn listen(&mut self, now: Nanos) -> Option<oneshot::Receiver<bool>> {
         let claim = self.leases.claims.back_mut().filter(|claim| claim.listener.is_none())?;
         self.ledger.cluster(now).health().is_connected().then(|| {
-            let (listener, saved) = oneshot::channel();
-            claim.listener = Some(listener);
+            let (sender, saved) = oneshot::channel();
+            claim.listener = Some(Listener { sender: Some(sender), has_counted: true });
             saved
         })
     }
@@ -91,7 +106,7 @@ impl State {
     }
 
     /// Acts on whose claim the store took.
-    fn resolve(&mut self, claim: Claim, winner: u64, now: Nanos) {
+    fn resolve(&mut self, mut claim: Claim, winner: u64, now: Nanos) {
         let (subjects, has_won) = (claim.subjects.get(), winner == claim.mark.value);
         // The subjects were checked when the claim was made, so no error is dropped here.
         let _ = match claim.kind {
@@ -111,6 +126,7 @@ impl State {
         if has_won && claim.kind == Kind::Settle {
             self.notify(Notice::Settled { number: claim.number }, now);
         }
+        claim.listener.iter_mut().for_each(|listener| listener.has_counted = has_won);
         // A repeat will not charge it now, so it must not be lost with this process.
         if claim.listener.is_some() && (has_won || claim.kind != Kind::Settle) {
             let _ = self.ledger.hurry(&subjects, now);
@@ -159,23 +175,25 @@ impl Inner {
     }
 
     /// Lets the caller see its charge, unless the store is slow. The claim goes on in any case.
-    pub(super) async fn await_claim(&self, saved: Option<oneshot::Receiver<()>>) {
-        if let Some(saved) = saved {
-            self.early_sync_wanted.notify_one();
-            let _ = tokio::time::timeout(SLOW, saved).await;
-        }
+    /// Returns false if it is known to have lost.
+    pub(super) async fn await_claim(&self, saved: Option<oneshot::Receiver<bool>>) -> bool {
+        let Some(saved) = saved else { return true };
+        self.early_sync_wanted.notify_one();
+        tokio::time::timeout(SLOW, saved).await != Ok(Ok(false))
     }
 }
 
 impl Service {
     /// Like [`record`](Self::record), but of all calls within a day that have this key, user path and
     /// caller, on whichever instances, only the first counts. The service must have been started.
+    ///
+    /// Returns false if another call is known to have been first.
     pub async fn record_once(
         &self,
         idempotency_key: &str,
         subjects: Subjects<'_>,
         usage: Usage,
-    ) -> Result<(), Refusal> {
+    ) -> Result<bool, Refusal> {
         self.record(subjects, Usage::default())?;
         // With the subjects in the id, one tenant's key cannot cancel another's charge.
         let path = tokenweir_core::normalize_user_path(subjects.user_path)?;
@@ -198,7 +216,6 @@ impl Service {
             };
             state.push_deferred(claim, now)
         })?;
-        self.inner.await_claim(saved).await;
-        Ok(())
+        Ok(self.inner.await_claim(saved).await)
     }
 }

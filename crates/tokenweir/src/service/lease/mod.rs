@@ -16,11 +16,10 @@ use tokenweir_core::{
     Grant, HEARTBEAT, Health, InputError, Nanos, OwnedSubjects, Refusal, SECOND, Subjects, Usage,
     nanos,
 };
-use tokio::sync::oneshot;
 
 use super::state::State;
 use super::{Reservation, Service, random};
-use claims::{Claim, Kind};
+use claims::{Claim, Kind, Listener};
 pub use token::Lease;
 use token::Signer;
 
@@ -74,7 +73,7 @@ pub(super) struct Leases {
     has_urgent_claims: bool,
     notices: Vec<Notice>,
     /// Callers who wait for the next early sync to save what their claims charged.
-    listeners: Vec<oneshot::Sender<()>>,
+    listeners: Vec<Listener>,
 }
 
 impl Leases {
@@ -104,7 +103,7 @@ impl Leases {
     }
 
     /// Dropping the listeners wakes them.
-    pub fn take_outgoing(&mut self) -> (Vec<Notice>, Vec<oneshot::Sender<()>>) {
+    pub fn take_outgoing(&mut self) -> (Vec<Notice>, Vec<Listener>) {
         (std::mem::take(&mut self.notices), std::mem::take(&mut self.listeners))
     }
 
@@ -218,7 +217,8 @@ impl Service {
             };
             let (number, holder) = (state.leases.next_number(), state.ledger.cluster(now).writer());
             let (abandoned, subjects) = (grant.abandoned(), OwnedSubjects::from(subjects));
-            let lease = Lease { number, holder, first_end: ends_at, abandoned, subjects };
+            let lease =
+                Lease { number, holder, began_at: now, first_end: ends_at, abandoned, subjects };
             state
                 .leases
                 .open
@@ -237,10 +237,10 @@ impl Service {
     }
 
     /// Frees a lease's slots and hold, and charges the usage. Of several calls, on whichever
-    /// instances, only the first counts.
+    /// instances, only the first counts. Returns false if another is known to have been first.
     ///
     /// If the lease has lapsed, what goes beyond its input estimate is added, for up to an hour.
-    pub async fn settle_lease(&self, lease: &Lease, usage: Usage) -> Result<(), Refusal> {
+    pub async fn settle_lease(&self, lease: &Lease, usage: Usage) -> Result<bool, Refusal> {
         let saved = self.inner.with_state(|state, now| {
             if state.end_lease(lease.number, Some(usage), now) {
                 return Ok(state.leases.has_urgent_claims.then(|| state.listen(now)).flatten());
@@ -252,8 +252,7 @@ impl Service {
             }
             state.push_deferred(Claim::of_lease(lease.clone(), Kind::Settle, usage, now), now)
         })?;
-        self.inner.await_claim(saved).await;
-        Ok(())
+        Ok(self.inner.await_claim(saved).await)
     }
 
     /// Has a lease end this long from now. Returns false if it has ended already.

@@ -19,6 +19,7 @@ pub struct Lease {
     pub(super) number: u64,
     /// The writer that keeps its slots and hold.
     pub(super) holder: u64,
+    pub(super) began_at: Nanos,
     /// When it ends unless it is renewed.
     pub(super) first_end: Nanos,
     pub(super) abandoned: Usage,
@@ -31,16 +32,21 @@ impl Lease {
         self.subjects.get()
     }
 
+    /// When the request was admitted.
+    pub fn began_at(&self) -> Nanos {
+        self.began_at
+    }
+
     pub(super) fn mark_id(&self) -> String {
         format!("lease:{:x}", self.number)
     }
 
     pub(super) fn sign(&self, signer: &Signer) -> String {
-        let Self { number, holder, first_end, abandoned, .. } = *self;
+        let Self { number, holder, began_at, first_end, abandoned, .. } = *self;
         let Subjects { user_path, provider, model, category, caller, plan } = self.subjects();
         let mut bytes = Vec::with_capacity(160);
         bytes.push(VERSION);
-        for field in [number, holder, first_end, abandoned.input_tokens, abandoned.cost] {
+        for field in [number, holder, began_at, first_end, abandoned.input_tokens, abandoned.cost] {
             bytes.extend(field.to_be_bytes());
         }
         // Admission has refused any subject with a control character.
@@ -61,13 +67,13 @@ impl Lease {
 
         let mut rest = signed.strip_prefix(&[VERSION])?;
         let mut field = || Some(u64::from_be_bytes(rest.split_off(..8)?.try_into().ok()?));
-        let (number, holder, first_end) = (field()?, field()?, field()?);
+        let (number, holder, began_at, first_end) = (field()?, field()?, field()?, field()?);
         let abandoned = Usage::tokens(field()?, 0).costing(field()?);
         let mut names = str::from_utf8(rest).ok()?.split('\n');
         let [user_path, provider, model, category, caller, plan] =
             [(); 6].map(|()| names.next().unwrap_or_default());
         let subjects = Subjects { user_path, provider, model, category, caller, plan }.into();
-        Some(Self { number, holder, first_end, abandoned, subjects })
+        Some(Self { number, holder, began_at, first_end, abandoned, subjects })
     }
 }
 
@@ -81,6 +87,7 @@ mod tests {
         Lease {
             number: 7,
             holder: 9,
+            began_at: 10,
             first_end: 11,
             abandoned: Usage::tokens(13, 0).costing(17),
             subjects,
