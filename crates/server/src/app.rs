@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
+use crate::dashboard::Dashboard;
 use crate::pricing::Pricing;
 use crate::proxy::{self, Proxy};
 
@@ -20,6 +21,7 @@ pub struct App {
     pub(crate) stopping: CancellationToken,
     /// Cancelled when the time for finishing has run out.
     pub(crate) aborting: CancellationToken,
+    pub(crate) dashboard: Dashboard,
     pub(crate) tasks: TaskTracker,
     pub(crate) lasting: proxy::Lasting,
 }
@@ -47,6 +49,7 @@ impl App {
             settings: ArcSwap::from_pointee(settings),
             stopping: CancellationToken::new(),
             aborting: CancellationToken::new(),
+            dashboard: Dashboard::default(),
             tasks: TaskTracker::new(),
             lasting: proxy::Lasting::default(),
         }))

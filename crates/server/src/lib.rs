@@ -8,6 +8,7 @@ pub mod app;
 mod auth;
 pub mod commands;
 pub mod config;
+mod dashboard;
 mod keys;
 mod limit_headers;
 pub mod pricing;

@@ -4,6 +4,7 @@ mod body;
 mod decisions;
 mod error;
 mod fields;
+mod insights;
 mod keys;
 mod paging;
 mod reply;
@@ -59,6 +60,10 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
         Route::Renew => Box::pin(settling::renew(app, &body)).await,
         Route::Record => Box::pin(settling::record(app, &body)).await,
         Route::Status => Box::pin(status::list(app, query)).await,
+        Route::Overview => insights::overview(app),
+        Route::RuleActivity => Box::pin(insights::rules(app, query)).await,
+        Route::Children(id) => Box::pin(insights::children(app, id, query)).await,
+        Route::Refusals => insights::refusals(app, query),
         Route::ListRules => Box::pin(rules::list(app, query)).await,
         Route::PutRules => Box::pin(rules::put(app, body)).await,
         Route::GetRule(id) => rules::get(app, id),

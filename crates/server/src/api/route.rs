@@ -21,6 +21,10 @@ pub enum Route<'a> {
     Renew,
     Record,
     Status,
+    Overview,
+    RuleActivity,
+    Children(&'a str),
+    Refusals,
     ListRules,
     PutRules,
     GetRule(&'a str),
@@ -41,6 +45,9 @@ impl<'a> Route<'a> {
             "/api/v1/record" => &[("POST", Self::Record)],
             "/api/v1/check" => &[("POST", Self::Check)],
             "/api/v1/status" => &[("GET", Self::Status)],
+            "/api/v1/overview" => &[("GET", Self::Overview)],
+            "/api/v1/overview/rules" => &[("GET", Self::RuleActivity)],
+            "/api/v1/refusals" => &[("GET", Self::Refusals)],
             "/api/v1/rules" => &[("GET", Self::ListRules), ("PUT", Self::PutRules)],
             "/api/v1/reset" => &[("POST", Self::ResetAll)],
             "/api/v1/keys" => &[("GET", Self::ListKeys), ("POST", Self::CreateKey)],
@@ -54,6 +61,7 @@ impl<'a> Route<'a> {
                 match rest.split_once('/') {
                     None => &[("GET", Self::GetRule(rest)), ("DELETE", Self::DeleteRule(rest))],
                     Some((id, "reset")) => &[("POST", Self::ResetRule(id))],
+                    Some((id, "children")) => &[("GET", Self::Children(id))],
                     Some(_) => return Err(no_such_call()),
                 }
             }
@@ -72,6 +80,7 @@ impl<'a> Route<'a> {
             Self::Acquire | Self::Check | Self::Settle | Self::Renew | Self::Record => {
                 Role::Service
             }
+            Self::Overview | Self::RuleActivity | Self::Children(_) | Self::Refusals => Role::Admin,
             Self::Status | Self::ListRules | Self::GetRule(_) => Role::Service,
             Self::ListKeys | Self::CreateKey | Self::RevokeKey(_) => Role::Admin,
             Self::PutRules | Self::DeleteRule(_) | Self::ResetRule(_) | Self::ResetAll => {
@@ -82,6 +91,7 @@ impl<'a> Route<'a> {
 
     pub fn takes_query(self) -> bool {
         matches!(self, Self::Status | Self::ListRules | Self::ListKeys | Self::Alive | Self::Ready)
+            || matches!(self, Self::RuleActivity | Self::Children(_) | Self::Refusals)
     }
 
     pub fn max_body_bytes(self) -> usize {

@@ -50,6 +50,8 @@ pub struct StatusObject {
     cost_held: f64,
     cost_remaining: Option<f64>,
     in_flight: u64,
+    /// The caps under the counter's plan. A bucket's is its capacity.
+    limits: Limits,
     /// What the window before this one used in all.
     previous: Totals,
 }
@@ -61,6 +63,16 @@ struct Totals {
     input_tokens: u64,
     output_tokens: u64,
     cost: f64,
+}
+
+/// Null where there is no cap.
+#[derive(Serialize)]
+struct Limits {
+    requests: Option<u64>,
+    tokens: Option<u64>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    cost: Option<f64>,
 }
 
 impl From<Status> for StatusObject {
@@ -82,6 +94,13 @@ impl From<Status> for StatusObject {
             cost_held: dollars(held[Cost]),
             cost_remaining: status.remaining(Cost).map(dollars),
             in_flight: status.in_flight(),
+            limits: Limits {
+                requests: status.limit(Requests),
+                tokens: status.limit(Tokens),
+                input_tokens: status.limit(InputTokens),
+                output_tokens: status.limit(OutputTokens),
+                cost: status.limit(Cost).map(dollars),
+            },
             previous: Totals {
                 requests: previous[Requests],
                 tokens: previous[Tokens],

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod demo;
 mod serve;
 mod signals;
 
@@ -22,6 +23,8 @@ struct Cli {
 enum Command {
     /// Run the decision API and the proxy.
     Serve(serve::Args),
+    /// Try the dashboard and the proxy on simulated traffic, with no API key.
+    Demo(demo::Args),
     /// Check a config file without starting anything.
     Check(check::Args),
     /// Show what a config would have done to a log of requests.
@@ -34,6 +37,7 @@ pub fn main() -> ExitCode {
     start_logging();
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(&args),
         Command::Replay(args) => crate::replay::run(args),
     };

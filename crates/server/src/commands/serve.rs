@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn start(config: Config) -> anyhow::Result<Arc<App>> {
+pub(super) async fn start(config: Config) -> anyhow::Result<Arc<App>> {
     let shown = store::redact_url(config.server.store.expose());
     let cannot_open = || format!("cannot open the store {shown}");
     let store = store::open(config.server.store.expose()).await.with_context(cannot_open)?;

@@ -8,14 +8,16 @@ use http_body_util::Either;
 use hyper::body::Incoming;
 
 use crate::app::App;
-use crate::{api, proxy};
+use crate::{api, dashboard, proxy};
 
 pub async fn dispatch(
     app: &Arc<App>,
     request: Request<Incoming>,
     peer: SocketAddr,
 ) -> Response<Either<api::Body, proxy::Body>> {
-    if api::owns(request.uri().path()) {
+    if let Some(asset) = dashboard::asset(request.method(), request.uri().path()) {
+        asset.map(Either::Left)
+    } else if api::owns(request.uri().path()) {
         api::handle(app, request).await.map(Either::Left)
     } else {
         // Boxed, so that API calls do not carry the proxy's much larger future.

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use crate::app::App;
 use crate::config::Listen;
-use crate::proxy;
+use crate::{dashboard, proxy};
 
 /// Deep enough for a fleet of clients that connect at once.
 const BACKLOG: u32 = 4096;
@@ -37,6 +37,8 @@ pub async fn bind(listen: &Listen) -> io::Result<TcpListener> {
 pub async fn serve(app: Arc<App>, listener: TcpListener) {
     let collecting = proxy::collect_background_usage(app.clone());
     app.spawn(app.stopping.clone().run_until_cancelled_owned(collecting).map(drop));
+    let recording = dashboard::record_traffic(app.clone());
+    app.spawn(app.stopping.clone().run_until_cancelled_owned(recording).map(drop));
     app.stopping.run_until_cancelled(accept_all(&app, listener)).await;
 
     let patience = app.settings().config.server.drain_timeout;

@@ -1,0 +1,96 @@
+//! `tokenweir demo`: the real server, between a simulated provider and simulated callers.
+
+mod provider;
+mod traffic;
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use anyhow::Context;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use tokio::net::TcpListener;
+
+use super::signals::{Signal, Signals};
+use crate::config::{Config, Listen};
+use crate::server;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The address and port. Port 0 picks a free one.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787")]
+    listen: Listen,
+}
+
+/// New for each run, and good for nothing else.
+struct Secrets {
+    admin_token: String,
+    traffic_key: String,
+    visitor_key: String,
+}
+
+#[tokio::main]
+pub async fn run(Args { listen }: Args) -> anyhow::Result<()> {
+    let cannot_listen = || format!("cannot listen on {} (try --listen)", listen.as_str());
+    let listener = server::bind(&listen).await.with_context(cannot_listen)?;
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let provider = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let secrets =
+        Secrets { admin_token: secret()?, traffic_key: secret()?, visitor_key: secret()? };
+    let app = super::serve::start(config(&secrets, provider.local_addr()?)?).await?;
+    app.dashboard.is_demo.store(true, Ordering::Relaxed);
+
+    let mut signals = Signals::new()?;
+    greet(address, &secrets);
+    tokio::spawn(provider::serve(provider));
+    let serving = tokio::spawn(server::serve(app.clone(), listener));
+    tokio::select! {
+        outcome = traffic::send(address, &secrets) => outcome.context("cannot simulate traffic")?,
+        () = async { while !matches!(signals.next().await, Signal::Stop) {} } => {}
+    }
+    app.stop();
+    serving.await?;
+    Ok(app.service.close().await?)
+}
+
+fn secret() -> anyhow::Result<String> {
+    let mut random = [0; 18];
+    getrandom::fill(&mut random)?;
+    Ok(format!("demo-{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
+}
+
+fn config(secrets: &Secrets, provider: SocketAddr) -> anyhow::Result<Config> {
+    let variable = |name: &str| match name {
+        "ADMIN_TOKEN" => Some(secrets.admin_token.clone()),
+        "TRAFFIC_KEY" => Some(secrets.traffic_key.clone()),
+        "VISITOR_KEY" => Some(secrets.visitor_key.clone()),
+        "PROVIDER_URL" => Some(format!("http://{provider}/v1")),
+        _ => None,
+    };
+    Ok(Config::parse(include_str!("config.yaml"), Path::new("demo"), &variable)?)
+}
+
+fn greet(address: SocketAddr, Secrets { admin_token, visitor_key, .. }: &Secrets) {
+    let text = format!(
+        r#"tokenweir is listening on http://{address}
+This is a demo: the provider, the callers and their spending are simulated. Nothing is saved or billed.
+
+Open the dashboard, and find out why /customers/acme is getting 429s:
+
+  http://{address}/#token={admin_token}
+
+Make a call of your own, as /customers/you:
+
+  curl -i http://{address}/v1/chat/completions -H "Authorization: Bearer {visitor_key}" \
+    -d '{{"model": "sim-small", "messages": [{{"role": "user", "content": "Hello"}}]}}'
+
+Ctrl-C stops it.
+"#
+    );
+    // Nobody may be reading, which is no reason to stop.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}

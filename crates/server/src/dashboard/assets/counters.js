@@ -1,0 +1,113 @@
+// Shows how full counters are.
+
+/** @import {Activity, Dimension, Status} from "./types.js" */
+/** @import {Content} from "./dom.js" */
+import { counterActions } from "./actions.js";
+import { h, svg } from "./dom.js";
+import { count, moment, plural, within } from "./format.js";
+import {
+  amount,
+  badges,
+  DIMENSIONS,
+  describe,
+  member,
+  members,
+  ruleLink,
+  unit,
+  whoLink,
+} from "./rules.js";
+import { aside } from "./widgets.js";
+
+const NEARLY_FULL = 0.8;
+
+/** @param {Status} status @param {Dimension} dimension @param {number} limit */
+function heldOf(status, dimension, limit) {
+  if (dimension === "tokens" || dimension === "cost") return status[`${dimension}_held`];
+  if (dimension === "requests") return status.window_end ? 0 : status.in_flight;
+  return Math.max(0, limit - status[`${dimension}_used`] - (status[`${dimension}_remaining`] ?? 0));
+}
+
+/** @param {Status} status @param {Dimension} dimension */
+function meter(status, dimension) {
+  const limit = status.limits[dimension];
+  if (!limit) return null;
+  const [used, held] = [status[`${dimension}_used`], heldOf(status, dimension, limit)];
+  const left = status[`${dimension}_remaining`] ?? 0;
+  const tone = left === 0 ? "bad" : (used + held) / limit >= NEARLY_FULL ? "warn" : "";
+  /** @param {string} part @param {number} value */
+  const bar = (part, value) =>
+    svg("rect", { class: part, height: "100%", width: `${Math.min(100, (100 * value) / limit)}%` });
+  const isSlots = !status.window_end;
+  const taken = h("b", {}, amount(dimension, isSlots ? held : used));
+  const holds = !isSlots && held > 0 && `${amount(dimension, held)} held · `;
+  return h(
+    "div",
+    { class: `meter ${status.rule.shadow ? "shadow" : tone}` },
+    h("span", {}, taken, ` of ${unit(dimension, limit)}`),
+    h(
+      "span",
+      { class: "left" },
+      holds,
+      left === 0 ? "none left" : `${amount(dimension, left)} left`,
+    ),
+    svg(
+      "svg",
+      { "aria-hidden": "true" },
+      bar("held", used + held),
+      bar("used", isSlots ? held : used),
+    ),
+  );
+}
+
+/** @param {Status} status */
+function timing({ rule, window_end: end, in_flight }) {
+  if (!end) return null;
+  const event = { calendar: "Resets", sliding: "Window slides on", bucket: "Full again" };
+  const when = `${event[rule.window ?? "sliding"]} ${within(end)}`;
+  const flying = in_flight > 0 && ` · ${count(in_flight)} in flight`;
+  return aside(h("time", { datetime: end, title: moment(end) }, when), flying);
+}
+
+/** @param {Status} status @param {Content} [caption] */
+export function meters(status, caption) {
+  const all = DIMENSIONS.map((dimension) => meter(status, dimension));
+  return h("div", { class: "meters" }, caption, all, timing(status));
+}
+
+/** @param {Status} status @param {Content} about @param {Content} gauge */
+function row(status, about, gauge) {
+  return h(
+    "li",
+    { class: "counter", "data-key": `${status.rule.id} ${status.child}` },
+    h("div", {}, about),
+    gauge,
+    h("div", { class: "actions" }, counterActions(status)),
+  );
+}
+
+/** @param {Status} status */
+const title = ({ rule }) => [h("h3", {}, ruleLink(rule), badges(rule)), aside(describe(rule))];
+
+/** @param {Status} status @param {string} words */
+const whose = ({ rule, child }, words) => child && aside(words, whoLink(rule, child));
+
+/** One counter that a request meets. @param {Status} status @param {Content} [note] */
+export const counterRow = (status, note) =>
+  row(status, [...title(status), h("div", {}, note)], meters(status, whose(status, "")));
+
+/** One child of a rule that the page has already named. @param {Status} status @param {Content} note */
+export const childRow = (status, note) =>
+  row(status, h("h3", {}, whoLink(status.rule, status.child ?? ""), note), meters(status));
+
+/** A rule, with its one counter or its heaviest. @param {Activity} activity */
+export function ruleRow({ status, children, refused }) {
+  const { rule, child } = status;
+  const verb = rule.shadow ? "Would have refused" : "Refused";
+  const refusals = refused > 0 && aside(`${verb} ${count(refused)} on this instance`);
+  const about = [...title(status), refusals];
+  if (children === null || rule.deny) return row(status, about, meters(status));
+  const crowd = plural(children, member(rule), members(rule));
+  if (child) return row(status, about, meters(status, whose(status, `Heaviest of ${crowd}: `)));
+  const link = h("a", { href: `#/rules/${rule.id}` }, `See the heaviest of ${crowd}`);
+  return row(status, about, aside(children > 0 ? link : `No ${members(rule)} counted yet`));
+}

@@ -1,0 +1,170 @@
+// The keys that callers of the proxy present.
+
+/** @import {Key} from "./types.js" */
+import * as api from "./api.js";
+import { ask } from "./dialog.js";
+import { h } from "./dom.js";
+import { checkbox, field, fieldRow, input } from "./fields.js";
+import { moment } from "./format.js";
+import { live, refresh } from "./live.js";
+import {
+  aside,
+  badge,
+  button,
+  empty,
+  heading,
+  PAGE_SIZE,
+  pager,
+  panel,
+  REACH,
+  rows,
+  searchBox,
+  subject,
+} from "./widgets.js";
+
+const KEYS_A_CALL = 1_000;
+
+export function keysPage() {
+  let [search, offset] = ["", 0];
+  /** @param {string} text @param {number} from */
+  function show(text, from = 0) {
+    [search, offset] = [text, from];
+    refresh(list);
+  }
+  const list = live(async () => {
+    const found = await find(search.toLowerCase(), offset + PAGE_SIZE + 1);
+    const keys = found.slice(offset, offset + PAGE_SIZE);
+    const none = search
+      ? empty("No key matches", "Search for a name, a path or a key's last four characters.")
+      : empty("No keys yet", "A key lets its holder call the proxy under a user path.");
+    const page = { offset, shown: keys.length, hasMore: found.length > offset + PAGE_SIZE };
+    return panel(
+      "Managed keys",
+      REACH.cluster,
+      rows(keys.map(keyRow), none),
+      pager(page, (from) => show(search, from)),
+    );
+  });
+  const summary = "For callers of the proxy. Keys in the config file are not listed.";
+  return [
+    heading("Keys", summary, button("New key", create, { class: "primary" })),
+    h("div", { class: "toolbar" }, searchBox("Search keys", "", show)),
+    list,
+  ];
+}
+
+/** @param {string} search @param {number} enough */
+async function find(search, enough) {
+  /** @type {Key[]} */
+  const found = [];
+  /** @type {string | undefined} */
+  let after;
+  do {
+    const page = await api.keys({
+      after,
+      limit: search ? KEYS_A_CALL : Math.min(enough, KEYS_A_CALL),
+    });
+    const texts = (/** @type {Key} */ key) => [key.name, key.user_path, key.hint, key.id];
+    found.push(
+      ...page.keys.filter((key) => texts(key).some((it) => it?.toLowerCase().includes(search))),
+    );
+    after = page.next;
+  } while (after && found.length < enough);
+  return found;
+}
+
+/** @param {Key} key */
+const nameOf = (key) => key.name || key.user_path;
+
+/** @param {Key} key */
+function keyRow(key) {
+  const { user_path, plan, delegate } = key;
+  const path = h(
+    "a",
+    { href: api.withQuery("#/explain", { user_path, plan: plan ?? "" }) },
+    subject(user_path),
+  );
+  const marks = [plan && badge(`plan ${plan}`), delegate && badge("delegate")];
+  return h(
+    "li",
+    { class: "entry", "data-key": key.id },
+    h(
+      "div",
+      {},
+      h("h3", {}, h("bdi", {}, nameOf(key)), marks),
+      aside(path, ` · ends in ${key.hint} · created ${moment(key.created_at)}`),
+    ),
+    button("Revoke", () => revoke(key), { "aria-label": `Revoke ${nameOf(key)}` }),
+  );
+}
+
+function create() {
+  ask({
+    title: "New key",
+    content: [
+      field(
+        "User path",
+        input("user_path", "", { placeholder: "/team/ann" }),
+        "Its calls count under this path.",
+      ),
+      fieldRow(
+        field("Name", input("name"), "Optional, for this list."),
+        field("Plan", input("plan"), "Optional."),
+      ),
+      checkbox(
+        "Delegate",
+        "delegate",
+        false,
+        "For a backend that names a path below its own in each call.",
+      ),
+    ],
+    verb: "Create key",
+    async act(answers) {
+      const created = await api.createKey({
+        user_path: answers.required("user_path"),
+        name: answers.text("name"),
+        plan: answers.text("plan"),
+        delegate: answers.isTicked("delegate"),
+      });
+      // After this dialog has closed and given the focus back.
+      setTimeout(() => reveal(created.key));
+      return `Created a key for ${created.user_path}.`;
+    },
+  });
+}
+
+/** @param {string} secret */
+function reveal(secret) {
+  const text = input("key", secret, { readonly: true, class: "subject" });
+  const copy = button("Copy", async () => {
+    await navigator.clipboard.writeText(secret);
+    copy.textContent = "Copied";
+  });
+  ask({
+    title: "Copy the key now",
+    content: [
+      field("Key", text, "Only its hash is kept, so it cannot be shown again."),
+      isSecureContext && copy,
+    ],
+    verb: "Done",
+  });
+  text.select();
+}
+
+/** @param {Key} key */
+function revoke(key) {
+  ask({
+    title: ["Revoke ", h("bdi", {}, nameOf(key)), "?"],
+    content: h(
+      "p",
+      {},
+      `The key that ends in ${key.hint} stops working on every instance. This cannot be undone.`,
+    ),
+    verb: "Revoke key",
+    isDestructive: true,
+    async act() {
+      await api.revokeKey(key.id);
+      return `Revoked ${nameOf(key)}.`;
+    },
+  });
+}

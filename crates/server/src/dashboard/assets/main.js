@@ -1,0 +1,117 @@
+// The frame around the pages, their addresses and the keyboard.
+
+/** @import {Content} from "./dom.js" */
+import * as api from "./api.js";
+import { h, update } from "./dom.js";
+import { edit } from "./editor.js";
+import { explainPage } from "./explain.js";
+import { capitalised } from "./format.js";
+import { keysPage } from "./keys.js";
+import { live } from "./live.js";
+import { healthBadge, overviewPage } from "./overview.js";
+import { refusalsPage } from "./refusals.js";
+import { ruleListPage } from "./rule-list.js";
+import { rulePage } from "./rule-page.js";
+import { logo, signInPage } from "./sign-in.js";
+import { aside, badge, button } from "./widgets.js";
+
+/** @type {Map<string, (query: URLSearchParams) => Content>} */
+const PAGES = new Map([
+  ["overview", overviewPage],
+  ["rules", ruleListPage],
+  ["explain", explainPage],
+  ["refusals", refusalsPage],
+  ["keys", keysPage],
+]);
+const THEME = "tokenweir-theme";
+const DEMO = "Demo: the provider, the callers and their spending are simulated.";
+
+const app = /** @type {HTMLElement} */ (document.getElementById("app"));
+const nav = h("nav", { "aria-label": "Pages" });
+const main = h("main", { tabindex: -1 });
+
+function show() {
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  const linked = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (linked) history.replaceState(null, "", "#/");
+  if (linked || !api.isSignedIn()) {
+    document.title = "Sign in · tokenweir";
+    return app.replaceChildren(signInPage(show, linked));
+  }
+  if (!main.isConnected) app.replaceChildren(...frame());
+
+  const [, asked = "", id, query] = /^#\/(\w*)(?:\/(\w+))?\??(.*)/.exec(location.hash) ?? [];
+  const name = PAGES.has(asked) ? asked : "overview";
+  const links = [...PAGES.keys()].map((page) =>
+    h("a", { href: `#/${page}`, "aria-current": page === name && "page" }, capitalised(page)),
+  );
+  update(nav, links);
+  document.title = `${capitalised(name)} · tokenweir`;
+  const page =
+    name === "rules" && id ? rulePage(id) : PAGES.get(name)?.(new URLSearchParams(query));
+  main.replaceChildren(h("div", {}, page));
+  main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+function frame() {
+  const banner = h("div");
+  const health = live(
+    async () => {
+      const overview = await api.overview();
+      update(banner, overview.demo && h("p", { class: "demo" }, DEMO));
+      return healthBadge(overview);
+    },
+    (problem) => badge("Offline", "bad", problem),
+  );
+  const quiet = { class: "quiet" };
+  const tools = h(
+    "div",
+    { class: "actions" },
+    health,
+    button("Theme", switchTheme, quiet),
+    button("Sign out", api.signOut, quiet),
+  );
+  /** @param {string} key */
+  const kbd = (key) => h("kbd", {}, key);
+  return [
+    banner,
+    h("header", { class: "top" }, h("a", { class: "logo", href: "#/" }, logo()), nav, tools),
+    main,
+    h(
+      "footer",
+      { class: "hints" },
+      aside(kbd("/"), " search ", kbd("n"), " new rule ", kbd("1"), "–", kbd("5"), " pages"),
+    ),
+  ];
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (localStorage.getItem(THEME) ?? system) === "dark" ? "light" : "dark";
+  if (next === system) localStorage.removeItem(THEME);
+  else localStorage.setItem(THEME, next);
+  applyTheme();
+}
+
+function applyTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+}
+
+/** @param {KeyboardEvent} event */
+function obey(event) {
+  const isBusy = document.querySelector("dialog, input:focus, select:focus");
+  if (isBusy || !main.isConnected || event.ctrlKey || event.metaKey || event.altKey) return;
+  const page = [...PAGES.keys()][Number(event.key) - 1];
+  if (page) location.hash = `#/${page}`;
+  else if (event.key === "/") main.querySelector("input")?.focus();
+  else if (event.key === "n") edit();
+  else return;
+  event.preventDefault();
+}
+
+addEventListener("hashchange", show);
+addEventListener("signout", show);
+addEventListener("keydown", obey);
+applyTheme();
+show();

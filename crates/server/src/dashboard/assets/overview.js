@@ -1,0 +1,140 @@
+// The first page: traffic, what is nearly full, who is refused, and the cluster's health.
+
+/** @import {Instance, Overview} from "./types.js" */
+import * as api from "./api.js";
+import { chart, sum } from "./chart.js";
+import { ruleRow } from "./counters.js";
+import { h } from "./dom.js";
+import { newRuleButton } from "./editor.js";
+import { ago, count, plural } from "./format.js";
+import { live } from "./live.js";
+import { refusalRows } from "./refusals.js";
+import {
+  aside,
+  badge,
+  empty,
+  heading,
+  panel,
+  REACH,
+  rows,
+  searchBox,
+  subject,
+  tile,
+} from "./widgets.js";
+
+const SHOWN = 5;
+
+/** @type {Record<string, [label: string, tone: string, meaning: string]>} */
+const HEALTH = {
+  healthy: ["Healthy", "good", "In step with the store and the other instances."],
+  degraded: ["Store out of reach", "bad", "Counts may be behind, and edits fail until it is back."],
+  recovering: ["Recovering", "warn", "The store is back, and the instances are catching up."],
+  joining: ["Joining", "warn", "Waiting for the other instances to see this one."],
+};
+
+/** @param {string} state */
+const healthOf = (state) => HEALTH[state] ?? ["Stopped", "bad", "This instance is not running."];
+
+/** @param {Overview} overview */
+export const healthBadge = ({ store }) => badge(...healthOf(store.health));
+
+export function overviewPage() {
+  const who = searchBox("A user path, such as /team/ann", "", () => {});
+  const question = h(
+    "form",
+    { class: "question" },
+    who,
+    h("button", { class: "primary" }, "Explain"),
+  );
+  question.onsubmit = (event) => {
+    event.preventDefault();
+    location.hash = api.withQuery("#/explain", { user_path: who.value.trim() });
+  };
+  return [
+    heading("Overview", "Is somebody getting 429s? Type their path to see why.", question),
+    live(view),
+  ];
+}
+
+async function view() {
+  const [overview, { rules }, refusals] = await Promise.all([
+    api.overview(),
+    api.activity({ sort: "fullest", limit: SHOWN }),
+    api.refusals(),
+  ]);
+  /** @param {string} href @param {string} text */
+  const more = (href, text) => h("footer", {}, h("a", { href }, text));
+  const fullest = panel(
+    "Closest to their limits",
+    REACH.cluster,
+    rows(rules.map(ruleRow), noRules()),
+    rules.length > 0 && more("#/rules", `All rules (${count(overview.rules)})`),
+  );
+  const latest = panel(
+    "Latest refusals",
+    REACH.instance,
+    refusalRows(refusals, SHOWN - 1),
+    refusals.length > 0 && more("#/refusals", "All recent refusals"),
+  );
+  return [
+    panel("Traffic", REACH.instance, tiles(overview), chart(overview.history)),
+    h("div", { class: "columns" }, fullest, h("div", {}, latest, cluster(overview))),
+  ];
+}
+
+export const noRules = () =>
+  empty(
+    "No rules yet",
+    "A rule caps the requests, tokens or spending of a path, a provider or a model.",
+    newRuleButton(),
+  );
+
+/** @param {Overview} overview */
+function tiles({ history, totals }) {
+  const steps = -60 / history.step_seconds;
+  const [admitted, refused] = [
+    sum(history.admitted.slice(steps)),
+    sum(history.refused.slice(steps)),
+  ];
+  return h(
+    "div",
+    { class: "tiles" },
+    tile("Admitted, last minute", count(admitted), `${count(totals.admitted)} since the start`),
+    tile("Refused, last minute", count(refused), `${count(totals.refused)} since the start`),
+    tile("Waiting now", count(totals.waiting), "for room or for the store"),
+    tile("Matched no rule", count(totals.unmatched), "since the start"),
+  );
+}
+
+/** @param {Overview} overview */
+function cluster(overview) {
+  const { store, instances, version } = overview;
+  const facts = [
+    store.last_sync && `Synced ${ago(store.last_sync)}.`,
+    store.outages > 0 && `${plural(store.outages, "outage")} since the start.`,
+  ];
+  const about = h(
+    "li",
+    {},
+    h("h3", {}, `Store: ${store.kind}`, healthBadge(overview)),
+    aside([healthOf(store.health)[2], ...facts].filter(Boolean).join(" ")),
+  );
+  const title = plural(instances.filter(({ alive }) => alive).length, "live instance");
+  return panel(
+    title,
+    REACH.cluster,
+    rows([about, ...instances.map((it) => instanceRow(it, version))], null),
+  );
+}
+
+/** @param {Instance} instance @param {string} version */
+function instanceRow({ id, this: isThis, alive, last_heard }, version) {
+  const state = isThis ? badge("this one") : alive ? badge("live", "good") : badge("silent", "bad");
+  const heard = last_heard ? `Heard from ${ago(last_heard)}` : "Not heard from yet";
+  return h(
+    "li",
+    { "data-key": id },
+    h("h3", {}, subject(id), state),
+    aside(isThis ? `Version ${version}` : heard),
+  );
+}

@@ -1,0 +1,82 @@
+// The shapes of the API's answers. Only the type checker reads this file.
+
+/**
+ * @typedef {"requests" | "tokens" | "input_tokens" | "output_tokens" | "cost"} Dimension
+ * @typedef {"user_path" | "provider" | "model" | "category"} Scope
+ * @typedef {`max_${Dimension}` | "burst"} CapName
+ * @typedef {Partial<Record<CapName, number>>} Caps
+ */
+
+/**
+ * @typedef {Caps & RuleTerms} Rule
+ * @typedef {object} RuleTerms
+ * @property {string} id
+ * @property {Scope} scope
+ * @property {string} subject
+ * @property {string} [name]
+ * @property {boolean} per_child
+ * @property {string} [period]
+ * @property {number} [period_seconds]
+ * @property {"sliding" | "bucket" | "calendar"} [window]
+ * @property {string} [time_zone]
+ * @property {Record<string, Caps>} [plans]
+ * @property {boolean} [count_cached]
+ * @property {string[]} [only_model]
+ * @property {string[]} [only_provider]
+ * @property {boolean} [override]
+ * @property {boolean} [shadow]
+ * @property {boolean} [deny]
+ * @property {string} [tolerance]
+ * @property {string} [expires_at]
+ * @property {"config" | "manual"} source
+ * @property {string} updated_at
+ */
+
+/**
+ * @typedef {Counts & CounterFacts} Status
+ * @typedef {Record<`${Dimension}_used`, number> & Record<`${Dimension}_remaining`, number | null>} Counts
+ * @typedef {object} CounterFacts
+ * @property {Rule} rule
+ * @property {string | null} child
+ * @property {string | null} window_end
+ * @property {number} tokens_held
+ * @property {number} cost_held
+ * @property {number} in_flight
+ * @property {Record<Dimension, number | null>} limits
+ */
+
+/**
+ * @typedef {{status: Status, children: number | null, admitted: number, refused: number}} Activity
+ * @typedef {{rules: Activity[], total: number}} ActivityList
+ * @typedef {{at: string, who: string, rule: Rule, dimension: Dimension | "concurrency" | null}} Refusal
+ * @typedef {{code: string, message: string, field?: string, rule?: Rule}} Failure
+ * @typedef {{allowed: boolean, refusal: Failure | null, statuses: Status[]}} Checked
+ * @typedef {{step_seconds: number, end: string | null, admitted: number[], refused: number[]}} Traffic
+ * @typedef {{id: string, this: boolean, alive: boolean, last_heard: string | null}} Instance
+ */
+
+/**
+ * @typedef {object} Overview
+ * @property {string} version
+ * @property {boolean} demo
+ * @property {boolean} proxy
+ * @property {string} now
+ * @property {number} rules
+ * @property {{admitted: number, refused: number, unmatched: number, waiting: number}} totals
+ * @property {Traffic} history
+ * @property {{kind: string, health: string, last_sync: string | null, outages: number}} store
+ * @property {Instance[]} instances
+ */
+
+/**
+ * @typedef {object} Key
+ * @property {string} id
+ * @property {string | null} [name]
+ * @property {string} user_path
+ * @property {string | null} [plan]
+ * @property {boolean} delegate
+ * @property {string} hint
+ * @property {string} created_at
+ */
+
+export {};

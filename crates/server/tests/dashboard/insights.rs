@@ -1,0 +1,111 @@
+use serde_json::{Value, json};
+
+use crate::common::{Client, SERVICE_TOKEN, Server};
+
+const CONFIG: &str = "
+rules:
+  - { user_path: /a/team, period: day, max_requests: 100 }
+  - { user_path: /team, per_child: true, period: day, max_requests: 2, plans: { pro: { max_requests: 10 } } }
+  - { user_path: /team/ann, name: Trial, period: day, max_requests: 1, shadow: true }
+  - { provider: local, period: day, max_requests: 4 }
+";
+
+/// Ann has used all that she may and was refused once. Bob has used a fifth, and Cy half.
+async fn start_busy() -> Server {
+    let server = Server::start(CONFIG);
+    let ann = json!({"user_path": "/team/ann"});
+    let bob = json!({"user_path": "/team/bob", "plan": "pro"});
+    let cy = json!({"user_path": "/team/cy", "provider": "local"});
+    for ask in [&ann, &ann, &ann, &bob, &bob, &cy] {
+        server.admin.post("acquire", ask.clone()).await;
+    }
+    server
+}
+
+fn each(list: &Value, pointer: &str) -> Vec<Value> {
+    list.as_array().unwrap().iter().map(|item| item.pointer(pointer).unwrap().clone()).collect()
+}
+
+#[tokio::test]
+async fn the_overview_tells_totals_and_health_but_not_where_the_store_is() {
+    let overview = start_busy().await.admin.get("overview").await.ok();
+    let totals = json!({"admitted": 5, "refused": 1, "unmatched": 0, "waiting": 0});
+    assert_eq!((&overview["totals"], &overview["rules"]), (&totals, &json!(4)));
+    assert_eq!(overview["store"]["kind"], "sqlite");
+    assert_eq!(overview["store"]["health"], "healthy");
+    assert_eq!(each(&overview["instances"], "/this"), [true]);
+    assert_eq!(overview["demo"], false);
+    assert!(!overview.to_string().contains("tokenweir.db"));
+}
+
+#[tokio::test]
+async fn rules_are_searched_sorted_and_paged() {
+    let server = start_busy().await;
+    let list = async |query: &str| server.admin.get(&format!("overview/rules?{query}")).await.ok();
+    let subjects = async |query: &str| each(&list(query).await["rules"], "/status/rule/subject");
+    assert_eq!(subjects("search=/TEAM").await, ["/team", "/a/team", "/team/ann"]);
+    assert_eq!(subjects("search=trial").await, ["/team/ann"]);
+    assert_eq!(subjects("only=shadow").await, ["/team/ann"]);
+    assert_eq!(subjects("sort=fullest").await, ["/team/ann", "/team", "local", "/a/team"]);
+    assert_eq!(subjects("sort=fullest&offset=1&limit=2").await, ["/team", "local"]);
+
+    let page = list("search=/team&limit=1").await;
+    let template = &page["rules"][0];
+    assert_eq!(page["total"], 3);
+    assert_eq!([&template["children"], &template["admitted"], &template["refused"]], [3, 5, 1]);
+    assert_eq!(template["status"]["child"], "/team/ann");
+}
+
+#[tokio::test]
+async fn children_come_heaviest_first_by_the_caps_of_their_plans() {
+    let server = start_busy().await;
+    let status = server.admin.status("user_path=/team/bob").await;
+    let call = format!("rules/{}/children", status["rule"]["id"].as_str().unwrap());
+    let all = server.admin.get(&call).await.ok();
+    assert_eq!(each(&all["children"], "/child"), ["/team/ann", "/team/cy", "/team/bob"]);
+    assert_eq!(each(&all["children"], "/limits/requests"), [2, 2, 10]);
+    for (query, child) in [("search=bo", "/team/bob"), ("limit=1", "/team/ann")] {
+        let some = server.admin.get(&format!("{call}?{query}")).await.ok();
+        assert_eq!(each(&some["children"], "/child"), [child]);
+        assert_eq!(some["total"], 3);
+    }
+    server.admin.get("rules/0123456789abcdef/children").await.error(404);
+}
+
+#[tokio::test]
+async fn refusals_come_newest_first_with_those_of_shadow_rules() {
+    let server = start_busy().await;
+    let refusals = server.admin.get("refusals?search=ANN").await.ok()["refusals"].take();
+    assert_eq!(each(&refusals, "/rule/subject"), ["/team", "/team/ann"]);
+    assert_eq!(each(&refusals, "/who"), ["/team/ann", "/team/ann"]);
+    assert_eq!(each(&refusals, "/dimension"), ["requests", "requests"]);
+    assert_eq!(server.admin.get("refusals?search=bob").await.ok()["refusals"], json!([]));
+}
+
+#[tokio::test]
+async fn a_wrong_query_names_its_field() {
+    let server = Server::start("");
+    for (call, field) in [
+        ("refusals?limit=0", "limit"),
+        ("overview/rules?limit=1001", "limit"),
+        ("overview/rules?sort=best", "sort"),
+        ("overview/rules?offset=-1", "offset"),
+    ] {
+        assert_eq!(server.admin.get(call).await.error(400)["field"], field);
+    }
+}
+
+#[tokio::test]
+async fn the_page_is_open_and_its_figures_are_for_the_admin() {
+    let server = Server::start("");
+    let stranger = Client::new(server.address, None);
+    for path in ["/", "/assets/main.js"] {
+        let reply = stranger.send("GET", path, "").await;
+        assert_eq!(reply.status, 200);
+        assert!(reply.header("content-security-policy").unwrap().starts_with("default-src 'none'"));
+    }
+    for call in ["overview", "overview/rules", "refusals", "rules/0123456789abcdef/children"] {
+        stranger.get(call).await.error(401);
+        Client::new(server.address, Some(SERVICE_TOKEN)).get(call).await.error(403);
+    }
+}
