@@ -80,7 +80,7 @@ async function lifeOfARule() {
 
   await page.keyboard.press("n");
   await type("Subject", "/shop");
-  await dialog.getByLabel("Allowed in").selectOption("day");
+  await dialog.locator("[name=period]").selectOption("day");
   await press("Create rule");
   await seeBeside("Subject", /such a rule already/);
   await type("Subject", "/team");
@@ -117,6 +117,10 @@ async function lifeOfARule() {
   await type("Requests", "7");
   await confirm("Save rule");
   await see("1 of 7 requests");
+  await press("Delete");
+  await confirm("Delete rule");
+  await see("1 of 3 requests");
+  await follow("/team");
   await press("Delete");
   await confirm("Delete rule");
   await see("3 rules");

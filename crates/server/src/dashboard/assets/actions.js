@@ -43,7 +43,7 @@ export function remove(rule) {
     title: ["Delete the rule for ", subject(label(rule)), "?"],
     content: [
       aside(describe(rule)),
-      h("p", {}, "If it covers a rule of the config file or a parent's, that one applies again."),
+      h("p", {}, "If it covers an earlier limit or its parent's, that one applies again."),
     ],
     verb: "Delete rule",
     isDestructive: true,

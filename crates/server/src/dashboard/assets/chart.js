@@ -4,7 +4,7 @@
 import { h, svg } from "./dom.js";
 import { count, duration } from "./format.js";
 
-const BARS = 75;
+const BARS = 60;
 const BAR_WIDTH = 0.72;
 
 /** @param {number[]} values */

@@ -62,7 +62,7 @@ function meter(status, dimension) {
 /** @param {Status} status */
 function timing({ rule, window_end: end, in_flight }) {
   if (!end) return null;
-  const event = { calendar: "Resets", sliding: "Window slides on", bucket: "Full again" };
+  const event = { calendar: "Resets", sliding: "Next window", bucket: "Full again" };
   const when = `${event[rule.window ?? "sliding"]} ${within(end)}`;
   const flying = in_flight > 0 && ` · ${count(in_flight)} in flight`;
   return aside(h("time", { datetime: end, title: moment(end) }, when), flying);

@@ -34,7 +34,7 @@ const PERIODS = {
   deny: "Nothing: deny every request",
 };
 const WINDOWS = {
-  "": "Usual for the period",
+  "": "Default",
   sliding: "Sliding",
   bucket: "Bucket",
   calendar: "Calendar",
@@ -95,7 +95,7 @@ function identityFields() {
       field("Subject", name),
     ),
     fieldRow(
-      field("Allowed in", select(PERIODS, "minute", { name: "period" })),
+      field("Period", select(PERIODS, "minute", { name: "period" })),
       h("div", { "data-if": "other" }, field("Seconds", seconds)),
     ),
   ];
@@ -111,7 +111,7 @@ function moreFields(rule, plans) {
   return [
     fieldRow(
       !rule && field("Name", input("name"), "Tells apart rules of one subject and period."),
-      field("Ends at", ends, "In your time zone. The rule is then deleted."),
+      field("Ends at", ends, "In your time zone. A rule that it covers then applies again."),
     ),
     fieldRow(
       field(

@@ -89,8 +89,14 @@ async function view(subjects, sizes) {
   const typed = String(subjects.user_path ?? subjects.caller ?? "").toLowerCase();
   const alike = typed ? refusals.filter(({ who }) => who.toLowerCase().includes(typed)) : [];
   const isNearMiss = own.length === 0 && alike.length > 0;
+  /** Whether the rule behind a refusal has since been edited, deleted or overridden. @param {Refusal} refusal */
+  const isOutdated = ({ rule, who }) => {
+    const current = related.find((status) => status.rule.id === rule.id)?.rule;
+    if (current) return current.updated_at !== rule.updated_at;
+    return rule.scope === "user_path" && who === path;
+  };
   const lately = own.find(
-    ({ rule, at }) => !rule.shadow && secondsSince(at) < LATELY_SECONDS && at > rule.updated_at,
+    (it) => !it.rule.shadow && secondsSince(it.at) < LATELY_SECONDS && !isOutdated(it),
   );
   const culprit = (checked.refusal?.rule ?? lately?.rule)?.id;
 

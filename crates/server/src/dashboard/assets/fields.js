@@ -127,5 +127,5 @@ function blame(form, footer, error) {
   control.setAttribute("aria-describedby", fault.id);
   control.closest("details")?.setAttribute("open", "");
   control.focus();
-  fault.scrollIntoView({ block: "nearest" });
+  fault.parentElement?.scrollIntoView({ block: "nearest" });
 }

@@ -2,6 +2,7 @@
 
 /** @import {Content} from "./dom.js" */
 import { h, update } from "./dom.js";
+import { capitalised } from "./format.js";
 
 const PAUSE_MS = 2_000;
 /** A slow answer is asked for less often, so that watching takes little from the server. */
@@ -34,7 +35,7 @@ export function live(view, failed) {
       update(notice, null);
       part.classList.remove("stale");
     } catch (error) {
-      const problem = error instanceof Error ? error.message : String(error);
+      const problem = error instanceof Error ? capitalised(error.message) : String(error);
       if (failed) return update(body, failed(problem));
       body.querySelector(".loading")?.remove();
       const advice = body.firstChild ? "These figures are old." : "";

@@ -24,7 +24,7 @@ const PAGES = new Map([
   ["keys", keysPage],
 ]);
 const THEME = "tokenweir-theme";
-const DEMO = "Demo: the provider, the callers and their spending are simulated.";
+const DEMO = "Demo: the provider and its traffic are simulated.";
 
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 const nav = h("nav", { "aria-label": "Pages" });

@@ -39,7 +39,7 @@ const healthOf = (state) => HEALTH[state] ?? ["Stopped", "bad", "This instance i
 export const healthBadge = ({ store }) => badge(...healthOf(store.health));
 
 export function overviewPage() {
-  const who = searchBox("A user path, such as /team/ann", "", () => {});
+  const who = searchBox("User path, like /team/ann", "", () => {});
   const question = h(
     "form",
     { class: "question" },
@@ -51,7 +51,7 @@ export function overviewPage() {
     location.hash = api.withQuery("#/explain", { user_path: who.value.trim() });
   };
   return [
-    heading("Overview", "Is somebody getting 429s? Type their path to see why.", question),
+    heading("Overview", "Who is getting 429s? Type their path to see why.", question),
     live(view),
   ];
 }

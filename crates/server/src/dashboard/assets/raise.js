@@ -28,13 +28,11 @@ export async function raise(id, child) {
 
 /** @param {Rule} rule @param {string | null} windowEnd */
 function raiseRule(rule, windowEnd) {
-  // It would take this rule's place, and leave no limit at all when it ended.
-  const mustLast = rule.source === "manual" && !rule.expires_at;
-  const ending = mustLast
-    ? "This rule is manual, so there is none to go back to. The raise lasts until you lower it."
-    : "Then the earlier limit applies again.";
   const reach = isKeyed(rule) ? `This raises it for every ${member(rule)}. ` : "";
-  const untils = mustLast ? {} : endings(windowEnd, rule.expires_at);
+  const ending = rule.expires_at
+    ? "This rule is temporary already. When it ends, the one that it covers applies again."
+    : "When the raise ends, the present limit applies again.";
+  const untils = endings(windowEnd, rule.expires_at);
   askHowFar(label(rule), rule, { note: `${reach}Counts are kept. ${ending}`, untils }, rule);
 }
 

@@ -36,7 +36,7 @@ export function refusalRows(refusals, most) {
     const verdict = rule.shadow
       ? badge(`shadow: ${cause(latest)}`, "shadow")
       : badge(cause(latest), "bad");
-    const times = alike.length > 1 && h("b", {}, `${count(alike.length)}× `);
+    const times = alike.length > 1 && h("b", {}, `${count(alike.length)}× · `);
     return h(
       "li",
       { class: "entry", "data-key": key },
@@ -49,10 +49,7 @@ export function refusalRows(refusals, most) {
       aside(times, h("time", { datetime: at, title: moment(at) }, ago(at))),
     );
   });
-  return rows(
-    items,
-    empty("Nothing here", "None of this instance's last 200 refusals belongs here."),
-  );
+  return rows(items, empty("None lately", "Each instance remembers its last 200 refusals."));
 }
 
 /** @param {URLSearchParams} query */
