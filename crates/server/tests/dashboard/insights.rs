@@ -46,8 +46,8 @@ async fn rules_are_searched_sorted_and_paged() {
     assert_eq!(subjects("search=/TEAM").await, ["/team", "/a/team", "/team/ann"]);
     assert_eq!(subjects("search=trial").await, ["/team/ann"]);
     assert_eq!(subjects("only=shadow").await, ["/team/ann"]);
-    assert_eq!(subjects("sort=fullest").await, ["/team/ann", "/team", "local", "/a/team"]);
-    assert_eq!(subjects("sort=fullest&offset=1&limit=2").await, ["/team", "local"]);
+    assert_eq!(subjects("sort=fullest").await, ["/team", "/team/ann", "local", "/a/team"]);
+    assert_eq!(subjects("sort=fullest&offset=1&limit=2").await, ["/team/ann", "local"]);
 
     let page = list("search=/team&limit=1").await;
     let template = &page["rules"][0];

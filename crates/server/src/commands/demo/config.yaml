@@ -4,9 +4,6 @@ drain_timeout: 5s
 
 providers:
   - { name: simulated, api: openai, url: "${PROVIDER_URL}" }
-keys:
-  - { key: "${TRAFFIC_KEY}", user_path: /, delegate: true }
-  - { key: "${VISITOR_KEY}", user_path: /customers/you }
 prices:
   sim-small: { input: 0.2, output: 0.8 }
   sim-large: { input: 5, output: 20 }

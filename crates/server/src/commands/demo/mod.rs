@@ -9,12 +9,13 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use anyhow::Context;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use tokenweir::Service;
 use tokio::net::TcpListener;
 
 use super::signals::{Signal, Signals};
 use crate::config::{Config, Listen};
-use crate::server;
+use crate::keys::{KeySpec, ManagedKey};
+use crate::{auth, server};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -39,9 +40,13 @@ pub async fn run(Args { listen }: Args) -> anyhow::Result<()> {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let provider = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let secrets =
-        Secrets { admin_token: secret()?, traffic_key: secret()?, visitor_key: secret()? };
-    let app = super::serve::start(config(&secrets, provider.local_addr()?)?).await?;
+    let admin_token = auth::new_secret("demo-")?;
+    let app = super::serve::start(config(&admin_token, provider.local_addr()?)?).await?;
+    let secrets = Secrets {
+        admin_token,
+        traffic_key: issue_key(&app.service, "Simulated callers", "/").await?,
+        visitor_key: issue_key(&app.service, "Your own calls", "/customers/you").await?,
+    };
     app.dashboard.is_demo.store(true, Ordering::Relaxed);
 
     let mut signals = Signals::new()?;
@@ -57,21 +62,22 @@ pub async fn run(Args { listen }: Args) -> anyhow::Result<()> {
     Ok(app.service.close().await?)
 }
 
-fn secret() -> anyhow::Result<String> {
-    let mut random = [0; 18];
-    getrandom::fill(&mut random)?;
-    Ok(format!("demo-{}", BASE64_URL_SAFE_NO_PAD.encode(random)))
-}
-
-fn config(secrets: &Secrets, provider: SocketAddr) -> anyhow::Result<Config> {
+fn config(admin_token: &str, provider: SocketAddr) -> anyhow::Result<Config> {
     let variable = |name: &str| match name {
-        "ADMIN_TOKEN" => Some(secrets.admin_token.clone()),
-        "TRAFFIC_KEY" => Some(secrets.traffic_key.clone()),
-        "VISITOR_KEY" => Some(secrets.visitor_key.clone()),
+        "ADMIN_TOKEN" => Some(admin_token.to_owned()),
         "PROVIDER_URL" => Some(format!("http://{provider}/v1")),
         _ => None,
     };
     Ok(Config::parse(include_str!("config.yaml"), Path::new("demo"), &variable)?)
+}
+
+/// The key for the root path speaks for all the simulated callers.
+async fn issue_key(service: &Service, name: &str, user_path: &str) -> anyhow::Result<String> {
+    let key = auth::new_secret("demo-")?;
+    let (name, delegate) = (Some(name.to_owned()), Some(user_path == "/"));
+    let spec = KeySpec { user_path: user_path.to_owned(), name, plan: None, delegate };
+    ManagedKey::new(service, &key, spec)?.save(service, &key).await?;
+    Ok(key)
 }
 
 fn greet(address: SocketAddr, Secrets { admin_token, visitor_key, .. }: &Secrets) {

@@ -3,7 +3,7 @@
 /** @import {CapName, Caps, Dimension, Rule, Status} from "./types.js" */
 import * as api from "./api.js";
 import { h } from "./dom.js";
-import { count, dollars, duration, moment, within } from "./format.js";
+import { count, dollars, duration, moment, plural, within } from "./format.js";
 import { badge, subject } from "./widgets.js";
 
 /** @type {Dimension[]} */
@@ -65,7 +65,17 @@ export function describe(rule) {
   const only = [rule.only_model, rule.only_provider].flatMap((names) => names?.join(", ") ?? []);
   const narrowed = only.map((names) => ` on ${names}`).join("");
   if (rule.deny) return `Denied${narrowed}`;
-  return `${describeCaps(rule)} ${per(rule)}${isKeyed(rule) ? ` for each ${member(rule)}` : ""}${narrowed}`;
+  const each = isKeyed(rule) ? ` for each ${member(rule)}` : "";
+  return `${describeCaps(rule)} ${per(rule)}${each}${narrowed}${describePlans(rule)}`;
+}
+
+/** @param {Rule} rule */
+function describePlans(rule) {
+  const [first, ...others] = Object.entries(rule.plans ?? {});
+  if (!first) return "";
+  const [name, caps] = first;
+  const more = others.length > 0 ? `; ${plural(others.length, "more plan")}` : "";
+  return ` (${name}: ${describeCaps({ ...rule, ...caps })}${more})`;
 }
 
 /** @param {Rule} rule */
