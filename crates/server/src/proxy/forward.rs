@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, Response, StatusCode};
 use tokenweir::route::{Route, Target};
-use tokenweir::{Dimension, Nanos, Scope, Status, Window, from_timestamp};
+use tokenweir::{Headers, Nanos, Scope, Status, Window, from_timestamp};
 
 use super::call::{Call, Demand, Visit};
 use super::failure::Failure;
@@ -51,14 +51,15 @@ pub async fn forward(
 /// provider began to refill later than we did, and calls that are sent on time would be early.
 fn lag_behind_bucket(call: &Call) -> Option<Duration> {
     let Call { visit, target, reservation, .. } = call;
-    if visit.config().max_wait.is_zero() || reservation.headers().requests?.remaining > 0 {
+    let Headers { requests, tokens } = reservation.headers();
+    let has_room = [requests, tokens].into_iter().flatten().all(|room| room.remaining > 0);
+    if has_room || visit.config().max_wait.is_zero() {
         return None;
     }
     let statuses = visit.app.service.statuses_matching(visit.subjects(target)).ok()?;
     let is_their_bucket = |status: &Status| {
         matches!(status.rule.scope(), Scope::Provider | Scope::Model)
             && status.rule.spec().window == Some(Window::Bucket)
-            && status.remaining(Dimension::Requests).is_some()
             && !status.rule.spec().shadow
     };
     let provider = visit.settings.proxy.directory.provider(target.provider())?;

@@ -100,7 +100,7 @@ impl Provider {
         self.asks_for_usage && request.lacks_usage()
     }
 
-    /// How long the latest connection took to open.
+    /// The longest that a connection has lately taken to open.
     pub fn connect_time(&self) -> Duration {
         *self.pool.connect_time.lock()
     }

@@ -39,6 +39,7 @@ pub struct Pool {
     /// With the time that each came back, the latest last.
     idle: Mutex<VecDeque<(Connection, Instant)>>,
     sweeper: Once,
+    /// The longest since the provider was last left idle.
     pub connect_time: Mutex<Duration>,
 }
 
@@ -102,8 +103,13 @@ impl Pool {
         self.sweeper.call_once(|| self.start_sweeping());
         let (start, connecting) = (Instant::now(), self.connector.clone().call(self.url.clone()));
         let io = tokio::time::timeout(self.timeouts.connect, connecting).await??;
-        *self.connect_time.lock() = start.elapsed();
+        self.note_connect_time(start.elapsed());
         Ok(Connection::over(io, self.timeouts.provider).await?)
+    }
+
+    fn note_connect_time(&self, time: Duration) {
+        let mut longest = self.connect_time.lock();
+        *longest = time.max(*longest);
     }
 
     fn start_sweeping(self: &Arc<Self>) {
@@ -114,6 +120,9 @@ impl Pool {
                 let Some(pool) = pool.upgrade() else { return };
                 let mut idle = pool.idle.lock();
                 let old = idle.partition_point(|(_, since)| since.elapsed() >= IDLE_TIME);
+                if old > 0 && old == idle.len() {
+                    *pool.connect_time.lock() = Duration::ZERO;
+                }
                 let _closed_after_unlocking: Vec<_> = idle.drain(..old).collect();
                 drop(idle);
             }
