@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::dashboard::Dashboard;
 use crate::pricing::Pricing;
 use crate::proxy::{self, Proxy};
+use crate::telemetry::Telemetry;
 
 /// The limiter, the settings in force, and the work in flight.
 #[derive(Debug)]
@@ -24,6 +25,7 @@ pub struct App {
     pub(crate) dashboard: Dashboard,
     pub(crate) tasks: TaskTracker,
     pub(crate) lasting: proxy::Lasting,
+    pub(crate) telemetry: Telemetry,
 }
 
 /// What a config sets. A request keeps the settings that it began with.
@@ -52,6 +54,7 @@ impl App {
             dashboard: Dashboard::default(),
             tasks: TaskTracker::new(),
             lasting: proxy::Lasting::default(),
+            telemetry: Telemetry::default(),
         }))
     }
 
@@ -78,9 +81,9 @@ impl App {
         self.settings.load()
     }
 
-    /// Prices calls that are made now. It does no work unless a rule caps cost.
+    /// Prices calls that are made now. It does no work unless a rule or the log needs the cost.
     pub(crate) fn pricing<'a>(&self, settings: &'a Settings) -> Pricing<'a> {
-        if self.service.has_cost_rules() {
+        if settings.config.server.usage_log.is_some() || self.service.has_cost_rules() {
             settings.config.prices.at(self.service.now())
         } else {
             Pricing::OFF
@@ -104,7 +107,7 @@ async fn apply(service: &Service, config: &Config) -> anyhow::Result<()> {
         );
     }
     service.set_policy(config.options.policy);
-    if service.has_cost_rules() {
+    if config.server.usage_log.is_some() || service.has_cost_rules() {
         config.prices.warm_up();
     }
     Ok(())

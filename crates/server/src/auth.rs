@@ -1,8 +1,8 @@
-//! The two tokens of the API.
+//! The tokens of the API.
 
-use std::fs;
 use std::io::{ErrorKind, Write};
 use std::path::Path;
+use std::{fmt, fs};
 
 use anyhow::{Context, anyhow};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -15,6 +15,7 @@ use crate::config::{Secret, ServerConfig};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     Anyone,
+    Metrics,
     Service,
     Admin,
 }
@@ -29,11 +30,19 @@ impl Role {
         };
         if is(&config.service_token) {
             Self::Service
+        } else if is(&config.metrics_token) {
+            Self::Metrics
         } else if is(&config.admin_token) {
             Self::Admin
         } else {
             Self::Anyone
         }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
     }
 }
 

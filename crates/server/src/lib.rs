@@ -17,3 +17,5 @@ mod refusals;
 mod replay;
 pub mod server;
 mod spelling;
+mod telemetry;
+mod terminal;

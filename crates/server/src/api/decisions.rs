@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{Refusal, Request};
+use tokenweir_usage::Report;
 
 use super::error::ErrorObject;
 use super::fields::{self, with_subjects};
@@ -11,21 +13,26 @@ use super::status::StatusObject;
 use super::{Answer, ApiError, body, reply};
 use crate::app::App;
 use crate::limit_headers;
+use crate::telemetry::usage_log::{self, Entry, Source};
 
 with_subjects! {
     /// A call that is about to be made.
     struct Ask<'a> {
         /// The estimate of the input.
         #[serde(default, deserialize_with = "fields::count")]
+        #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
         input_tokens: u64,
         /// The most output that the call can produce.
         #[serde(default, deserialize_with = "fields::count")]
+        #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
         max_output_tokens: u64,
         /// How long the reservation lasts unless it is settled or renewed.
         #[serde(default = "fields::default_lease", deserialize_with = "fields::lease")]
+        #[schemars(with = "Option<f64>", transform = fields::describe_lease)]
         lease_seconds: Duration,
         /// How long to wait for room instead of being refused.
         #[serde(default, deserialize_with = "fields::wait")]
+        #[schemars(with = "Option<f64>", transform = fields::describe_wait)]
         max_wait_seconds: Duration,
     }
 }
@@ -40,8 +47,8 @@ impl Ask<'_> {
     }
 }
 
-#[derive(Serialize)]
-struct Acquired {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Acquired {
     /// Null if there is nothing to settle.
     reservation: Option<String>,
 }
@@ -58,15 +65,21 @@ pub async fn acquire(app: &App, body: &[u8]) -> Answer {
     };
     let limits = reservation.headers();
     let mut reply = match app.service.lease(reservation, request.subjects, ask.lease_seconds)? {
-        None => reply::json_text(r#"{"reservation":null}"#),
+        None => {
+            // No settle will tell what it used.
+            let usage = request.estimate.abandoned();
+            let report = Report { estimated: true, ..Report::default() };
+            usage_log::add(app, &Entry::new(Source::Api, request.subjects, &usage, &report));
+            reply::json_text(r#"{"reservation":null}"#)
+        }
         reservation => reply::json(&Acquired { reservation })?,
     };
     limit_headers::set_limits(reply.headers_mut(), &limits);
     Ok(reply)
 }
 
-#[derive(Serialize)]
-struct Checked {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Checked {
     allowed: bool,
     /// The error that `acquire` would answer with.
     refusal: Option<ErrorObject>,

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use http::header::{ALLOW, HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use http::{HeaderMap, StatusCode};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{Dimension, Exceeded, InputError, Refusal, Rule, dollars, retry_after_seconds};
 
 use super::reply::{self, Reply};
+use crate::auth::Role;
 use crate::{limit_headers, refusals};
 
 /// A message may quote what the caller sent, which can be long.
@@ -17,8 +19,8 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 #[derive(Debug)]
 pub struct ApiError(Box<Failure>);
 
-#[derive(Debug, Serialize)]
-struct Failure {
+#[derive(Debug, Serialize, JsonSchema)]
+pub(super) struct Failure {
     #[serde(skip)]
     status: StatusCode,
     #[serde(skip)]
@@ -27,7 +29,7 @@ struct Failure {
 }
 
 /// What went wrong.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ErrorObject {
     r#type: &'static str,
     code: &'static str,
@@ -42,7 +44,7 @@ pub struct ErrorObject {
     limit: Option<LimitDetails>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct LimitDetails {
     /// The child's path or the caller's key, if the rule counts each by itself.
     child: Option<String>,
@@ -53,7 +55,7 @@ struct LimitDetails {
     retry_after_seconds: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Amount {
     Count(u64),
@@ -88,8 +90,10 @@ impl ApiError {
             .with(WWW_AUTHENTICATE, "Bearer")
     }
 
-    pub fn needs_admin() -> Self {
-        Self::new(StatusCode::FORBIDDEN, "admin_token_required", "this call needs the admin token")
+    pub fn needs(role: Role) -> Self {
+        let code =
+            if role == Role::Admin { "admin_token_required" } else { "service_token_required" };
+        Self::new(StatusCode::FORBIDDEN, code, format!("this call needs the {role} token"))
     }
 
     pub fn not_found(code: &'static str, message: &str) -> Self {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 use tokenweir::{MAX_COUNT, MAX_LEASE, nano_dollars};
@@ -10,7 +11,7 @@ use tokenweir::{MAX_COUNT, MAX_LEASE, nano_dollars};
 const DEFAULT_LEASE: Duration = Duration::from_secs(600);
 
 /// Text that is borrowed from the body unless it has escapes. Serde copies an `Option<Cow>`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
@@ -23,9 +24,9 @@ pub fn text<'a>(field: &'a Option<Text>) -> &'a str {
 macro_rules! with_subjects {
     ($(#[$meta:meta])* struct $name:ident<$life:lifetime> { $($fields:tt)* }) => {
         $(#[$meta])*
-        #[derive(Debug, serde::Deserialize)]
+        #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
         #[serde(deny_unknown_fields, bound(deserialize = "'de: 'a"))]
-        struct $name<$life> {
+        pub(super) struct $name<$life> {
             /// Who is calling, such as `/team/alpha/alice`.
             user_path: Option<$crate::api::fields::Text<$life>>,
             /// The provider that serves the call.
@@ -95,6 +96,20 @@ pub fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::
 
 pub fn default_lease() -> Duration {
     DEFAULT_LEASE
+}
+
+pub fn describe_wait(schema: &mut Schema) {
+    describe_seconds(schema, "minimum", Duration::ZERO);
+}
+
+pub fn describe_lease(schema: &mut Schema) {
+    describe_seconds(schema, "exclusiveMinimum", DEFAULT_LEASE);
+}
+
+fn describe_seconds(schema: &mut Schema, floor: &str, default: Duration) {
+    for (keyword, time) in [(floor, Duration::ZERO), ("maximum", MAX_LEASE), ("default", default)] {
+        schema.insert(keyword.into(), time.as_secs().into());
+    }
 }
 
 fn seconds(number: serde_json::Number) -> Option<Duration> {

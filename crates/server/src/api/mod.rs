@@ -6,6 +6,7 @@ mod error;
 mod fields;
 mod insights;
 mod keys;
+mod openapi;
 mod paging;
 mod reply;
 mod route;
@@ -16,11 +17,15 @@ mod status;
 use std::sync::Arc;
 
 use http::Request;
+use http::header::{CONTENT_TYPE, HeaderValue};
 use hyper::body::Incoming;
+use schemars::JsonSchema;
+use serde::Serialize;
 use tokenweir::{Health, OnStoreOutage};
 
 use crate::app::App;
 use crate::auth::Role;
+use crate::telemetry::metrics;
 use error::ApiError;
 pub use reply::Body;
 use reply::Reply;
@@ -43,7 +48,7 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
     let route = match Route::find(&head.method, head.uri.path()) {
         Ok(route) if role >= route.role() => route,
         _ if role == Role::Anyone => return Err(ApiError::unauthenticated()),
-        Ok(_) => return Err(ApiError::needs_admin()),
+        Ok(route) => return Err(ApiError::needs(route.role())),
         Err(error) => return Err(error),
     };
     let query = head.uri.query().unwrap_or_default();
@@ -73,18 +78,33 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
         Route::ListKeys => Box::pin(keys::list(app, query)).await,
         Route::CreateKey => Box::pin(keys::create(app, &body)).await,
         Route::RevokeKey(id) => Box::pin(keys::revoke(app, id)).await,
-        Route::Alive => Ok(reply::json_text(r#"{"status":"ok"}"#)),
+        Route::OpenApi => Ok(openapi::answer()),
+        Route::Metrics => Box::pin(scrape(app.clone())).await,
+        Route::Alive => reply::json(&Probe { status: "ok" }),
         Route::Ready => readiness(app),
     }
+}
+
+async fn scrape(app: Arc<App>) -> Answer {
+    let text = in_background(move || metrics::render(&app).map_err(ApiError::internal)).await?;
+    let mut reply = Reply::new(text.into());
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(metrics::CONTENT_TYPE));
+    Ok(reply)
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Probe {
+    /// `ok` or `degraded`.
+    status: &'static str,
 }
 
 /// A degraded instance still answers, so it stays in rotation unless it is set to refuse.
 fn readiness(app: &App) -> Answer {
     let on_outage = app.peek_settings().config.options.policy.on_store_outage;
     match app.service.cluster().health {
-        health if health.is_connected() => Ok(reply::json_text(r#"{"status":"ok"}"#)),
+        health if health.is_connected() => reply::json(&Probe { status: "ok" }),
         Health::Degraded if on_outage == OnStoreOutage::Degrade => {
-            Ok(reply::json_text(r#"{"status":"degraded"}"#))
+            reply::json(&Probe { status: "degraded" })
         }
         Health::Degraded => Err(tokenweir::Refusal::StoreOutage.into()),
         _ => Err(ApiError::unavailable("not_ready", "this instance is starting or stopping")),

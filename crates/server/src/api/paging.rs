@@ -4,13 +4,14 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokenweir::{Rule, RuleSpec, Service};
 
 use super::ApiError;
 
 /// The query of a listing.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Query {
     /// The most items to answer with.

@@ -34,6 +34,8 @@ pub enum Route<'a> {
     ListKeys,
     CreateKey,
     RevokeKey(&'a str),
+    OpenApi,
+    Metrics,
 }
 
 impl<'a> Route<'a> {
@@ -51,6 +53,8 @@ impl<'a> Route<'a> {
             "/api/v1/rules" => &[("GET", Self::ListRules), ("PUT", Self::PutRules)],
             "/api/v1/reset" => &[("POST", Self::ResetAll)],
             "/api/v1/keys" => &[("GET", Self::ListKeys), ("POST", Self::CreateKey)],
+            "/api/v1/openapi.json" => &[("GET", Self::OpenApi)],
+            "/metrics" => &[("GET", Self::Metrics)],
             "/healthz" => &[("GET", Self::Alive)],
             "/readyz" => &[("GET", Self::Ready)],
             other if let Some(id) = other.strip_prefix("/api/v1/keys/") => {
@@ -77,6 +81,8 @@ impl<'a> Route<'a> {
     pub fn role(self) -> Role {
         match self {
             Self::Alive | Self::Ready => Role::Anyone,
+            Self::Metrics => Role::Metrics,
+            Self::OpenApi => Role::Service,
             Self::Acquire | Self::Check | Self::Settle | Self::Renew | Self::Record => {
                 Role::Service
             }

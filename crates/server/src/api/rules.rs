@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokenweir::{Error, Rule, RuleId, RuleSpec};
@@ -10,17 +11,20 @@ use tracing::info;
 
 use super::{Answer, ApiError, body, in_background, paging, reply};
 use crate::app::App;
+use crate::terminal::{describe, printable};
 
-#[derive(Serialize)]
-struct RuleList {
+const MAX_RULES_LOGGED: usize = 100;
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct RuleList {
     rules: Vec<Arc<Rule>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     next: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Reset {
+pub(super) struct Reset {
     /// Resets only this child's path or caller's key.
     child: Option<String>,
 }
@@ -28,6 +32,22 @@ struct Reset {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NoFields {}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Listing {
+    rules: Vec<RuleSpec>,
+}
+
+/// One rule, a list, or a listing.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "read_rules tells the forms apart itself, for better errors")]
+pub(super) enum Written {
+    One(Box<RuleSpec>),
+    List(Vec<RuleSpec>),
+    Listing(Listing),
+}
 
 pub async fn list(app: &App, query: &str) -> Answer {
     let (paging::Query { limit, after }, service) = (body::query(query)?, app.service.clone());
@@ -50,11 +70,17 @@ pub async fn put(app: &App, body: Bytes) -> Answer {
         }
         (error, _) => error.into(),
     })?;
-    match rules.as_slice() {
-        [rule] => info!("saved the rule for {rule}"),
-        rules => info!("saved {} rules", rules.len()),
-    }
-    in_background(|| reply::json(&RuleList { rules, next: None })).await
+    in_background(|| {
+        for rule in rules.iter().take(MAX_RULES_LOGGED) {
+            let until = rule.spec().expires_at.map(tracing::field::display);
+            info!(id = %rule.id(), until, "saved the rule for {}", printable(&describe(rule)));
+        }
+        if rules.len() > MAX_RULES_LOGGED {
+            info!("saved {} more rules", rules.len() - MAX_RULES_LOGGED);
+        }
+        reply::json(&RuleList { rules, next: None })
+    })
+    .await
 }
 
 /// Reads one rule, a list, or `{"rules": […]}` as a listing gives it. Also returns the list's name.
@@ -62,11 +88,6 @@ fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiE
     #[derive(Deserialize)]
     struct Shape {
         rules: Option<IgnoredAny>,
-    }
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Listing {
-        rules: Vec<RuleSpec>,
     }
 
     if body.trim_ascii_start().starts_with(b"[") {
@@ -79,18 +100,21 @@ fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiE
 }
 
 pub async fn delete(app: &App, id: &str) -> Answer {
-    app.service.delete_rule(rule_id(id)?).await?;
-    info!("deleted the rule {id}");
+    let id = rule_id(id)?;
+    let label = label(app, id);
+    app.service.delete_rule(id).await?;
+    info!(%id, "deleted the rule{label}");
     Ok(reply::no_content())
 }
 
 pub async fn reset(app: &App, id: &str, body: &[u8]) -> Answer {
     let id = rule_id(id)?;
-    match body::optional_object::<Reset>(body)?.child {
-        Some(child) => app.service.reset_child(id, &child).await?,
+    let Reset { child } = body::optional_object(body)?;
+    match &child {
+        Some(child) => app.service.reset_child(id, child).await?,
         None => app.service.reset_rule(id).await?,
     }
-    info!("reset counts of the rule {id}");
+    info!(%id, child, "reset the counts of the rule{}", label(app, id));
     Ok(reply::done())
 }
 
@@ -99,6 +123,11 @@ pub async fn reset_all(app: &App, body: &[u8]) -> Answer {
     app.service.reset_all().await?;
     info!("reset the counts of every rule");
     Ok(reply::done())
+}
+
+fn label(app: &App, id: RuleId) -> String {
+    let rule = app.service.rule(id);
+    rule.map(|rule| format!(" for {}", printable(&rule.to_string()))).unwrap_or_default()
 }
 
 fn rule_id(text: &str) -> Result<RuleId, Error> {

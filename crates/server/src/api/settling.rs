@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokenweir::{Dimension, Lease, Status, Subjects, Usage};
 use tokenweir_usage::Report;
@@ -10,6 +11,7 @@ use super::fields::{self, Text, text, with_subjects};
 use super::{Answer, ApiError, body, reply};
 use crate::app::App;
 use crate::pricing;
+use crate::telemetry::usage_log::{self, Entry, Source};
 
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 256;
 
@@ -22,52 +24,59 @@ macro_rules! with_usage {
                 $($own)*
                 /// All input, cache reads and writes included.
                 #[serde(default, deserialize_with = "fields::count")]
+                #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
                 input_tokens: u64,
                 /// All output, reasoning included.
                 #[serde(default, deserialize_with = "fields::count")]
+                #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
                 output_tokens: u64,
                 /// The part of the input that was read from a cache.
                 #[serde(default, deserialize_with = "fields::count", alias = "cached_tokens")]
+                #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
                 cache_read_tokens: u64,
                 /// The part of the input that was written to a cache.
                 #[serde(default, deserialize_with = "fields::count")]
+                #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
                 cache_write_tokens: u64,
                 /// The part of the cache writes that lasts an hour.
                 #[serde(default, deserialize_with = "fields::count")]
+                #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
                 cache_write_1h_tokens: u64,
                 /// The tier that served the call, such as `flex`.
                 service_tier: Option<String>,
                 /// US dollars, in place of the price of the tokens.
                 #[serde(default, deserialize_with = "fields::dollars")]
+                #[schemars(with = "Option<f64>", range(min = 0, max = 9e9))]
                 cost: Option<u64>,
             }
         }
 
         impl $name<'_> {
-            fn usage(&self, app: &App, subjects: Subjects) -> Result<Usage, ApiError> {
+            fn report(&self) -> Report {
                 let usage = tokenweir_usage::Usage {
                     cache_read_tokens: self.cache_read_tokens,
                     cache_write_tokens: self.cache_write_tokens,
                     cache_write_1h_tokens: self.cache_write_1h_tokens,
                     ..tokenweir_usage::Usage::new(self.input_tokens, self.output_tokens)
                 };
-                let report = Report { service_tier: self.service_tier.clone(), ..usage.into() };
-                priced(app, subjects, &report, self.cost)
+                Report { service_tier: self.service_tier.clone(), ..usage.into() }
             }
         }
     };
 }
 
 macro_rules! strict {
-    ($item:item) => {
-        #[derive(Debug, Deserialize)]
+    ($(#[$meta:meta])* struct $($rest:tt)*) => {
+        #[derive(Debug, Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields)]
-        $item
+        $(#[$meta])*
+        pub(super) struct $($rest)*
     };
 }
 
 with_usage!(strict! {
     /// What a reserved call used. With no counts it releases the reservation.
+    #[schemars(extend("required" = ["reservation"]))]
     struct Settlement<'a> {
         /// What `acquire` answered, even if that was null.
         #[serde(borrow, deserialize_with = "Option::deserialize")]
@@ -83,20 +92,23 @@ with_usage!(with_subjects! {
     struct Record<'a> {
         /// Requests to count, which is none by default.
         #[serde(default, deserialize_with = "fields::count")]
+        #[schemars(with = "Option<u64>", range(max = tokenweir::MAX_COUNT))]
         requests: u64,
         /// A record is charged once, however often it is sent with the same key.
         idempotency_key: Option<Text<'a>>,
     }
 });
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Renewal<'a> {
+#[schemars(extend("required" = ["reservation"]))]
+pub(super) struct Renewal<'a> {
     /// What `acquire` answered, even if that was null.
     #[serde(borrow, deserialize_with = "Option::deserialize")]
     reservation: Option<Text<'a>>,
     /// How long the reservation lasts from now.
     #[serde(default = "fields::default_lease", deserialize_with = "fields::lease")]
+    #[schemars(with = "Option<f64>", transform = fields::describe_lease)]
     lease_seconds: Duration,
 }
 
@@ -107,7 +119,12 @@ pub async fn settle(app: &App, body: &[u8]) -> Answer {
         if subjects.model.is_empty() {
             subjects.model = text(&settlement.model);
         }
-        app.service.settle_lease(&lease, settlement.usage(app, subjects)?).await?;
+        let report = settlement.report();
+        let usage = priced(app, subjects, &report, settlement.cost)?;
+        if app.service.settle_lease(&lease, usage).await? {
+            let entry = Entry::new(Source::Api, lease.subjects(), &usage, &report);
+            usage_log::add(app, &Entry { began_at: Some(lease.began_at()), ..entry });
+        }
     }
     Ok(reply::done())
 }
@@ -124,17 +141,20 @@ pub async fn renew(app: &App, body: &[u8]) -> Answer {
 
 pub async fn record(app: &App, body: &[u8]) -> Answer {
     let record: Record = body::object(body)?;
-    let subjects = record.subjects();
-    let usage = Usage { requests: record.requests, ..record.usage(app, subjects)? };
-    match &record.idempotency_key {
-        None => app.service.record(subjects, usage)?,
+    let (subjects, report) = (record.subjects(), record.report());
+    let usage = Usage { requests: record.requests, ..priced(app, subjects, &report, record.cost)? };
+    let is_first = match &record.idempotency_key {
+        None => app.service.record(subjects, usage).map(|()| true)?,
         Some(Text(key)) if (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()) => {
-            app.service.record_once(key, subjects, usage).await?;
+            app.service.record_once(key, subjects, usage).await?
         }
         Some(_) => {
             let problem = format!("must be from 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes long");
             return Err(ApiError::invalid(Some("idempotency_key"), problem));
         }
+    };
+    if is_first {
+        usage_log::add(app, &Entry::new(Source::Api, subjects, &usage, &report));
     }
     Ok(reply::done())
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::Dimension::{Cost, InputTokens, OutputTokens, Requests, Tokens};
 use tokenweir::{Rule, Service, Status, Subjects, dollars, to_timestamp};
@@ -22,20 +23,22 @@ with_subjects! {
     }
 }
 
-#[derive(Serialize)]
-struct StatusList {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct StatusList {
     statuses: Vec<StatusObject>,
     #[serde(skip_serializing_if = "Option::is_none")]
     next: Option<String>,
 }
 
 /// One counter, summed over all instances. What remains is null where there is no cap.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct StatusObject {
     rule: Arc<Rule>,
     /// The child's path or the caller's key, if the rule counts each by itself.
     child: Option<String>,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     window_start: Option<Timestamp>,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     window_end: Option<Timestamp>,
     requests_used: u64,
     requests_remaining: Option<u64>,
@@ -56,7 +59,7 @@ pub struct StatusObject {
     previous: Totals,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Totals {
     requests: u64,
     tokens: u64,

@@ -2,13 +2,15 @@
 
 mod check;
 mod demo;
+mod reload;
+mod remote;
 mod serve;
 mod signals;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
 /// Rate limits and budgets for AI traffic.
@@ -27,8 +29,14 @@ enum Command {
     Demo(demo::Args),
     /// Check a config file without starting anything.
     Check(check::Args),
+    #[command(flatten)]
+    Remote(remote::Command),
     /// Show what a config would have done to a log of requests.
     Replay(crate::replay::Args),
+    /// Print the JSON Schema of the config, for editors.
+    Schema,
+    /// Print a script that completes these commands in a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process's arguments name.
@@ -40,6 +48,9 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(&args),
         Command::Replay(args) => crate::replay::run(args),
+        Command::Remote(command) => return remote::run(command),
+        Command::Schema => print(format!("{:#}\n", crate::config::schema().as_value()).as_bytes()),
+        Command::Completions { shell } => print(&completions(shell)),
     };
     outcome.map_or_else(
         |error| {
@@ -48,6 +59,16 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn completions(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tokenweir", &mut script);
+    script
+}
+
+fn print(text: &[u8]) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(text)?)
 }
 
 fn start_logging() {

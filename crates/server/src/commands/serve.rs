@@ -7,11 +7,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 use tokenweir::{Service, store};
-use tracing::{error, info, warn};
+use tokio::sync::Notify;
+use tracing::{info, warn};
 
+use super::reload::{Reloader, Stamp};
+use super::remote::locate::AddressNote;
 use super::signals::{Signal, Signals};
 use crate::app::App;
 use crate::config::{Config, Listen, Secret};
+use crate::telemetry::usage_log;
 use crate::{auth, server};
 
 #[derive(Debug, clap::Args)]
@@ -42,12 +46,17 @@ impl Args {
         for (token, variable) in [
             (&mut server.admin_token, "TOKENWEIR_ADMIN_TOKEN"),
             (&mut server.service_token, "TOKENWEIR_SERVICE_TOKEN"),
+            (&mut server.metrics_token, "TOKENWEIR_METRICS_TOKEN"),
         ] {
             if let (None, Ok(text)) = (&token, std::env::var(variable)) {
                 *token = Some(text.try_into().map_err(|why| anyhow!("{variable} {why}"))?);
             }
         }
         server.validate()?;
+        if let Some(file) = &server.usage_log {
+            let cannot_open = || format!("cannot open the usage_log {}", file.display());
+            usage_log::open(file).with_context(cannot_open)?;
+        }
         Ok(config)
     }
 }
@@ -65,6 +74,7 @@ fn fill_admin_token(config: &mut Config) -> anyhow::Result<Option<PathBuf>> {
 
 #[tokio::main]
 pub async fn run(args: Args) -> anyhow::Result<()> {
+    let stamp = args.config.as_deref().and_then(Stamp::of);
     let mut config = args.load()?;
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         warn!("cannot raise the limit on open files: {error}");
@@ -77,11 +87,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let token_file = fill_admin_token(&mut config)?;
 
     let app = start(config).await?;
-    tokio::spawn(obey(Signals::new()?, args, app.clone()));
+    let reloader = reloader(args, app.clone());
+    tokio::spawn(obey(Signals::new()?, app.clone(), reloader.asked.clone()));
+    tokio::spawn(app.stopping.clone().run_until_cancelled_owned(reloader.run(stamp)));
+    let usage_log = usage_log::Writer::start(app.clone());
+    let _note = token_file.as_deref().and_then(|file| AddressNote::leave(file, address));
     greet(&app, address, token_file.as_deref());
     server::serve(app.clone(), listener).await;
 
-    app.service.close().await.context("cannot save the last counts")?;
+    let (closed, ()) = tokio::join!(app.service.close(), usage_log.finish());
+    closed.context("cannot save the last counts")?;
     info!("stopped");
     Ok(())
 }
@@ -97,24 +112,24 @@ pub(super) async fn start(config: Config) -> anyhow::Result<Arc<App>> {
     Ok(app)
 }
 
-async fn obey(mut signals: Signals, args: Args, app: Arc<App>) {
-    let args = Arc::new(args);
+async fn obey(mut signals: Signals, app: Arc<App>, reload: Arc<Notify>) {
     loop {
         match signals.next().await {
             Signal::Stop if app.stopping.is_cancelled() => app.aborting.cancel(),
             Signal::Stop => app.stop(),
-            Signal::Reload => match reload(args.clone(), &app).await {
-                Ok(()) => info!("reloaded the config"),
-                Err(error) => error!("the config was not reloaded: {error:#}"),
-            },
+            Signal::Reload => reload.notify_one(),
         }
     }
 }
 
-async fn reload(args: Arc<Args>, app: &App) -> anyhow::Result<()> {
-    let mut config = tokio::task::spawn_blocking(move || args.load()).await??;
-    fill_admin_token(&mut config)?;
-    app.reload(config).await
+fn reloader(args: Args, app: Arc<App>) -> Reloader {
+    let file = args.config.clone();
+    let load = move || {
+        let mut config = args.load()?;
+        fill_admin_token(&mut config)?;
+        Ok(config)
+    };
+    Reloader { app, file, load: Arc::new(load), asked: Arc::default() }
 }
 
 /// Tells where the server is and, if it has no rules yet, what to try.

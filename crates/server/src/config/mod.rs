@@ -1,7 +1,9 @@
 //! The config file, read and checked as a whole.
 
 mod error;
+mod parts;
 pub mod proxy;
+mod schema;
 mod values;
 mod yaml;
 
@@ -13,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokenweir::{
     CallerLimits, OnStoreOutage, Options, Policy, Rule, RuleSpec, Tolerance, Unmatched,
@@ -20,7 +23,9 @@ use tokenweir::{
 use tokenweir_usage::{Price, Prices};
 
 pub use error::{ConfigError, Invalid, Place};
+pub(crate) use parts::{Access, load_rules};
 pub use proxy::ProxyConfig;
+pub(crate) use schema::schema;
 pub use values::{Listen, Secret, byte_size, duration};
 
 use crate::pricing::PriceList;
@@ -36,10 +41,11 @@ pub struct Config {
     /// The `rules` in their order, then those that `ratelimit` stands for.
     pub rules: Vec<Rule>,
     pub prices: Arc<PriceList>,
+    pub prices_file: Option<PathBuf>,
 }
 
 /// The settings of the process itself.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServerConfig {
     pub listen: Listen,
@@ -49,7 +55,16 @@ pub struct ServerConfig {
     pub admin_token: Option<Secret>,
     /// Where the admin token is kept when nothing else sets it.
     pub admin_token_file: PathBuf,
+    /// May ask for decisions, and not change rules.
     pub service_token: Option<Secret>,
+    /// May read the metrics, and nothing else.
+    pub metrics_token: Option<Secret>,
+    /// The most rules that get series in the metrics.
+    pub metrics_max_rules: usize,
+    /// A file that gets a line of JSON for each call that ends.
+    pub usage_log: Option<PathBuf>,
+    /// Whether a change of this file or of `prices_file` is loaded with no signal.
+    pub watch_config: bool,
     /// How long a stop waits for requests in flight.
     #[serde(deserialize_with = "duration")]
     pub drain_timeout: Duration,
@@ -67,6 +82,10 @@ impl Default for ServerConfig {
             admin_token: None,
             admin_token_file: "tokenweir.token".into(),
             service_token: None,
+            metrics_token: None,
+            metrics_max_rules: 1_000,
+            usage_log: None,
+            watch_config: true,
             drain_timeout: Duration::from_secs(600),
             read_timeout: Duration::from_secs(30),
             max_connections: const { NonZeroUsize::new(65_536).unwrap() },
@@ -74,9 +93,10 @@ impl Default for ServerConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct LimitsSection {
+    /// A request must pass every rule that matches it.
     rules: Vec<RuleSpec>,
     ratelimit: Option<CallerLimits>,
     #[serde(deserialize_with = "values::some_duration")]
@@ -89,7 +109,7 @@ struct LimitsSection {
     max_leases: Option<NonZeroUsize>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 struct PricesSection {
     prices: BTreeMap<String, Price>,
@@ -131,23 +151,28 @@ impl Config {
         server.validate()?;
         let (options, rules) = (limits.options(), limits.into_rules()?);
         proxy.validate(&rules)?;
+        let prices_file = prices.prices_file.as_ref().map(|file| folder.join(file));
         let prices = Arc::new(PriceList::new(prices.load(folder)?, proxy.provider_urls()));
-        Ok(Self { server, proxy, options, rules, prices })
+        Ok(Self { server, proxy, options, rules, prices, prices_file })
     }
 }
 
 impl ServerConfig {
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
-        for (field, token) in
-            [("admin_token", &self.admin_token), ("service_token", &self.service_token)]
-        {
-            if token.as_ref().is_some_and(|token| !token.expose().is_ascii()) {
+        let tokens = [
+            ("admin_token", &self.admin_token),
+            ("service_token", &self.service_token),
+            ("metrics_token", &self.metrics_token),
+        ];
+        for (place, &(field, token)) in tokens.iter().enumerate() {
+            let Some(text) = token else { continue };
+            if !text.expose().is_ascii() {
                 return Err(Invalid::at([field.into()], "must be ASCII, to fit in a header"));
             }
-        }
-        if self.service_token.is_some() && self.service_token == self.admin_token {
-            let problem = "is the same as admin_token, so it could change rules";
-            return Err(Invalid::at(["service_token".into()], problem));
+            if let Some((other, _)) = tokens[..place].iter().find(|(_, other)| *other == token) {
+                let problem = format!("is the same as {other}, which may do more");
+                return Err(Invalid::at([field.into()], problem));
+            }
         }
         if self.read_timeout.is_zero() {
             return Err(Invalid::at(["read_timeout".into()], "must be more than zero"));

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Uri};
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use tokenweir::{Rule, Scope, normalize_subject};
@@ -16,7 +17,7 @@ use tokenweir_usage::{Api, Endpoint};
 use super::{Invalid, byte_size, duration};
 
 /// The settings of the proxy.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ProxyConfig {
     pub providers: Vec<Provider>,
@@ -61,7 +62,7 @@ impl Default for ProxyConfig {
 }
 
 /// A server that the proxy forwards to.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Provider {
     pub name: String,
@@ -83,7 +84,7 @@ pub struct Provider {
     pub ask_for_usage: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(remote = "Api", rename_all = "lowercase")]
 enum ApiName {
     OpenAi,
@@ -236,7 +237,7 @@ impl<'de> Visitor<'de> for RouteVisitor {
 }
 
 /// A caller of the proxy.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Key {
     pub key: Credential,
@@ -248,7 +249,7 @@ pub struct Key {
 }
 
 /// Lets callers with no key in, each counted as a child of `user_path` by its address.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Anonymous {
     pub user_path: UserPath,
@@ -293,7 +294,7 @@ impl TryFrom<String> for Network {
 }
 
 /// How long the proxy waits for the two sides.
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
     /// For a connection to a provider, TLS included.

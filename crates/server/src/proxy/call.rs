@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use tokenweir::route::Target;
 use tokenweir::{
-    Cause, Dimension, Estimate, Exceeded, Refusal, Request, Reservation, Subjects, Usage,
+    Cause, Dimension, Estimate, Exceeded, Nanos, Refusal, Request, Reservation, Subjects, Usage,
 };
 use tokenweir_usage::{Operation, Report};
 
 use super::caller::Caller;
 use crate::app::{App, Settings};
 use crate::config::ProxyConfig;
+use crate::telemetry::usage_log::{self, Entry, Source};
 
 /// The output that is held for a call that declares no bound.
 const DEFAULT_OUTPUT_HOLD: u64 = 4096;
@@ -81,18 +82,18 @@ impl Visit {
     }
 
     /// The one place that sees every charge of the proxy, once it is made.
-    pub fn account(&self, target: &Target, operation: Operation, report: &Report, usage: &Usage) {
-        tracing::debug!(
-            user_path = ?self.caller.user_path,
-            provider = ?target.provider(),
-            model = ?target.model(),
-            ?operation,
-            input_tokens = usage.input_tokens,
-            output_tokens = usage.output_tokens,
-            cost = tokenweir::dollars(usage.cost),
-            estimated = report.estimated,
-            "charged"
-        );
+    pub fn account(&self, target: &Target, report: &Report, usage: &Usage, ended: Option<&Call>) {
+        let (app, subjects) = (&self.app, self.subjects(target));
+        if report.estimated {
+            app.telemetry.count_estimate(&app.service, subjects, usage);
+        }
+        let entry = Entry {
+            began_at: ended.map(|call| call.began_at),
+            max_output_tokens: ended.map_or(0, |call| call.first_output_hold),
+            ..Entry::new(Source::Proxy, subjects, usage, report)
+        };
+        usage_log::add(app, &entry);
+        tracing::debug!(?subjects, ?usage, estimated = report.estimated, "charged");
     }
 }
 
@@ -103,6 +104,8 @@ pub struct Call {
     pub target: Target,
     pub reservation: Reservation,
     pub demand: Demand,
+    began_at: Nanos,
+    first_output_hold: u64,
     is_settled: bool,
 }
 
@@ -113,6 +116,8 @@ impl Call {
             target: target.clone(),
             reservation,
             demand,
+            began_at: visit.app.service.now(),
+            first_output_hold: demand.output_tokens,
             is_settled: false,
         }
     }
@@ -147,7 +152,7 @@ impl Call {
             false => self.visit.price(&self.target, report),
         };
         self.reservation.settle(usage);
-        self.visit.account(&self.target, self.demand.operation, report, &usage);
+        self.visit.account(&self.target, report, &usage, Some(self));
         usage
     }
 
@@ -163,7 +168,7 @@ impl Call {
             false => self.reservation.record(usage),
             true => self.record_late(usage),
         };
-        self.visit.account(&self.target, self.demand.operation, report, &usage);
+        self.visit.account(&self.target, report, &usage, None);
         verdict.and_then(|()| self.visit.caller.check_key(&self.visit.app.service))
     }
 

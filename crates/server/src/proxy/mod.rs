@@ -33,6 +33,7 @@ use directory::Directory;
 use failure::Failure;
 use relay::Billing;
 pub use stored::collect_background_usage;
+pub use upstream::Trust;
 
 use crate::app::App;
 use crate::config::Config;

@@ -2,14 +2,12 @@
 
 use std::io::{self, Write};
 
-use indicatif::HumanCount;
-use tokenweir::{
-    Dimension, Nanos, Refusal, Rule, RuleStats, SECOND, Usage, dollars, nano_dollars, to_timestamp,
-};
+use tokenweir::{Dimension, Nanos, Refusal, Rule, RuleStats, SECOND, Usage, to_timestamp};
 
 use super::field::Field;
 use super::simulation::{Answer, Answers, Simulation};
 use super::trace::Survey;
+use crate::terminal::{count, counted, describe, money, printable};
 
 #[derive(Default)]
 pub struct Totals {
@@ -79,7 +77,7 @@ pub fn write(
             if has_queued { count(stats.queued) } else { String::new() },
             count(stats.charged[Dimension::Tokens]),
             cost(stats.charged[Dimension::Cost]),
-            describe(rule),
+            printable(&describe(rule)),
         ]
     };
     let queued_heading = if has_queued { "Queued" } else { "" };
@@ -125,29 +123,6 @@ fn notes(simulation: &Simulation<Totals>, stats: &[RuleStats]) -> Vec<String> {
     notes.map(|(number, note)| format!("{} {note}.", counted(number, "request"))).collect()
 }
 
-/// A rule with its caps, and whatever tells it from its neighbours.
-fn describe(rule: &Rule) -> String {
-    let spec = rule.spec();
-    let tokens = [
-        (spec.max_requests, "request"),
-        (spec.max_tokens, "token"),
-        (spec.max_input_tokens, "input token"),
-        (spec.max_output_tokens, "output token"),
-    ];
-    let caps = tokens.into_iter().filter_map(|(cap, unit)| Some(counted(cap?, unit)));
-    let only = spec.only_provider.iter().chain(&spec.only_model).map(|name| format!("only {name}"));
-    let details: Vec<_> = caps
-        .chain(spec.max_cost.map(|cap| money(nano_dollars(cap).unwrap_or(0))))
-        .chain(rule.is_keyed().then(|| "for each".to_owned()))
-        .chain(only)
-        .chain(spec.shadow.then(|| "shadow".to_owned()))
-        .collect();
-    let colon = if details.is_empty() { "" } else { ": " };
-    // What is not printable, such as a change of writing direction, must not act on the terminal.
-    let text = format!("{rule}{colon}{}", details.join(", "));
-    text.escape_debug().to_string().replace("\\'", "'").replace("\\\"", "\"")
-}
-
 /// Aligns figures to the right, and leaves out empty columns. Text of any width comes last.
 fn table<const N: usize>(
     out: &mut impl Write,
@@ -166,14 +141,6 @@ fn table<const N: usize>(
     Ok(())
 }
 
-fn count(number: u64) -> String {
-    HumanCount(number).to_string()
-}
-
-fn counted(number: u64, unit: &str) -> String {
-    format!("{} {unit}{}", count(number), if number == 1 { "" } else { "s" })
-}
-
 /// Never rounds some to none, or most to all.
 fn percent(part: u64, whole: u64) -> String {
     match 100.0 * part as f64 / whole as f64 {
@@ -181,10 +148,4 @@ fn percent(part: u64, whole: u64) -> String {
         share if part < whole && share > 99.9 => ">99.9%".to_owned(),
         share => format!("{share:.1}%"),
     }
-}
-
-fn money(nanos: u64) -> String {
-    let dollars = dollars(nanos);
-    let decimals = if nanos > 0 && dollars < 0.1 { 6 } else { 2 };
-    format!("${dollars:.decimals$}")
 }

@@ -21,6 +21,9 @@ pub(super) struct Record {
     pub config: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manual: Option<Version>,
+    /// The lasting manual version, while `manual` is a temporary one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub covered: Option<Version>,
     pub created_at: Nanos,
     pub epoch: u64,
     /// For the children that were reset by themselves in this epoch.
@@ -53,11 +56,26 @@ impl Record {
         serde_json::from_str(text).map_err(|error| StoreError::Damaged(format!("{key}: {error}")))
     }
 
+    /// A temporary version covers a lasting one, so that a raise does not end in no limit at all.
+    pub fn set_manual(&mut self, version: Version) {
+        let lasting = self.manual.take().filter(|old| ends_at(&old.rule).is_none());
+        self.covered = lasting.or(self.covered.take()).filter(|_| ends_at(&version.rule).is_some());
+        self.manual = Some(version);
+    }
+
+    /// Removes the manual version that is in force.
+    pub fn delete_manual(&mut self, now: Nanos) {
+        self.manual = self.covered.take().filter(|_| self.unexpired(now).is_some());
+    }
+
+    fn unexpired(&self, now: Nanos) -> Option<&Version> {
+        self.manual.as_ref().filter(|manual| ends_at(&manual.rule).is_none_or(|at| now < at))
+    }
+
     /// A manual version wins over the config's until it expires.
     pub fn in_force(&self, now: Nanos) -> Option<(Source, &Version)> {
-        let manual =
-            self.manual.as_ref().filter(|manual| ends_at(&manual.rule).is_none_or(|at| now < at));
-        manual
+        self.unexpired(now)
+            .or(self.covered.as_ref())
             .map(|manual| (Source::Manual, manual))
             .or(self.config.as_ref().map(|config| (Source::Config, config)))
     }

@@ -74,7 +74,7 @@ impl Service {
         self.write(|journal, now| {
             let upsert = |rule: &Rule| {
                 revise(journal, rule.id(), now, |record| {
-                    record.manual = Some(Version { rule: rule.clone(), updated_at: now });
+                    record.set_manual(Version { rule: rule.clone(), updated_at: now });
                     Ok(())
                 })
             };
@@ -116,14 +116,14 @@ impl Service {
         Ok(in_force.filter(|rule| rule.source() == Some(Source::Manual)).collect())
     }
 
-    /// Deletes a manual rule. If it covered a config rule, that applies again.
+    /// Deletes a manual rule. If it covered another, that applies again.
     pub async fn delete_rule(&self, id: RuleId) -> Result<(), Error> {
         self.write(|journal, now| {
             let revised = revise(journal, id, now, |record| match record.in_force(now) {
                 None => Err(Error::NotFound),
                 Some((Source::Config, _)) => Err(Error::ConfigRule),
                 Some((Source::Manual, _)) => {
-                    record.manual = None;
+                    record.delete_manual(now);
                     Ok(())
                 }
             });

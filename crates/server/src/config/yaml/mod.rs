@@ -44,6 +44,10 @@ struct Entry {
 }
 
 impl Node {
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.value, Value::List(_))
+    }
+
     /// Gives an error the line of its place, or of as much of that place as the file has.
     pub(super) fn locate(&self, mut invalid: Invalid) -> Invalid {
         let (mut node, mut line) = (self, self.line);

@@ -36,7 +36,7 @@ impl Debt {
         let owed = visit.price(&target, &report).beyond(bill.paid);
         match service.record_once(&records::key(&self.id), visit.subjects(&target), owed).await {
             Ok(false) => {}
-            Ok(true) => visit.account(&target, Operation::FetchResponse, &report, &owed),
+            Ok(true) => visit.account(&target, &report, &owed, None),
             Err(error) => {
                 tracing::warn!("a background response is not charged yet: {error}");
                 responses.keep(self.id.clone(), self.record);

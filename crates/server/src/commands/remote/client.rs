@@ -1,0 +1,108 @@
+//! Calls the API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request, StatusCode};
+use http_body_util::{BodyExt, Full};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::locate::Located;
+use crate::config::Secret;
+use crate::proxy::Trust;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough to save the largest list of rules.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(120);
+
+/// The failures that have an exit code of their own.
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("{0}")]
+    NotAllowed(String),
+}
+
+/// The server has no such rule or key.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(String);
+
+pub struct Client {
+    url: String,
+    token: Secret,
+    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+}
+
+impl Client {
+    pub fn new(Located { url, token }: Located) -> anyhow::Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_connect_timeout(Some(CONNECT_PATIENCE));
+        let tls = HttpsConnectorBuilder::new()
+            .with_tls_config(Trust::default().config_for(&url.0, None)?);
+        let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
+        let pool = legacy::Client::builder(TokioExecutor::new()).build(connector);
+        let url = url.0.to_string();
+        let url = url.trim_end_matches('/').trim_end_matches("/api/v1").to_owned();
+        Ok(Self { url, token, pool })
+    }
+
+    pub async fn get(&self, call: &str) -> anyhow::Result<Value> {
+        self.exchange(Method::GET, call, Vec::new()).await
+    }
+
+    pub async fn delete(&self, call: &str) -> anyhow::Result<()> {
+        self.exchange(Method::DELETE, call, Vec::new()).await.map(drop)
+    }
+
+    pub async fn post(&self, call: &str, body: &impl Serialize) -> anyhow::Result<Value> {
+        self.exchange(Method::POST, call, serde_json::to_vec(body)?).await
+    }
+
+    pub async fn put(&self, call: &str, body: &impl Serialize) -> anyhow::Result<Value> {
+        self.exchange(Method::PUT, call, serde_json::to_vec(body)?).await
+    }
+
+    async fn exchange(&self, method: Method, call: &str, body: Vec<u8>) -> anyhow::Result<Value> {
+        let url = &self.url;
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{url}/api/v1/{call}"))
+            .header(AUTHORIZATION, format!("Bearer {}", self.token.expose()))
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.into())?;
+        let answer = tokio::time::timeout(ANSWER_PATIENCE, async {
+            let (head, body) = self.pool.request(request).await?.into_parts();
+            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
+        });
+        let answer = answer.await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
+        let (status, body) = answer.map_err(|error| {
+            let (cause, advice) = (error.root_cause(), "start it, or give --url or --config");
+            Trouble::Unreachable(format!("cannot reach tokenweir at {url}: {cause}; {advice}"))
+        })?;
+        if status == StatusCode::NO_CONTENT {
+            return Ok(Value::Null);
+        }
+        let foreign = || Trouble::Unreachable(format!("{url} answers {status}, not as tokenweir"));
+        let answer: Value = serde_json::from_slice(&body).ok().with_context(foreign)?;
+        if status.is_success() {
+            return Ok(answer);
+        }
+        let message = answer["error"]["message"].as_str().with_context(foreign)?.to_owned();
+        match status.as_u16() {
+            401 => bail!(Trouble::NotAllowed(format!("{url} does not know this token"))),
+            403 => bail!(Trouble::NotAllowed(message)),
+            404 => bail!(NotFound(message)),
+            503 => bail!(Trouble::Unreachable(message)),
+            _ => bail!(message),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! `tokenweir status` and `tokenweir explain`.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokenweir::{Dimension, Period, Rule, RuleSpec, nano_dollars, normalize_user_path, user_key};
+
+use super::client::{Client, Trouble};
+use super::output::{self, text};
+use super::rule_flags::count;
+use crate::terminal::{self, describe, money};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+/// Who is calling, and what for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, clap::Args)]
+struct SubjectFlags {
+    /// Who is calling, such as /team/ann.
+    #[arg(value_name = "PATH")]
+    #[serde(skip)]
+    path: Option<String>,
+    /// The same as PATH.
+    #[arg(long, value_name = "PATH", conflicts_with = "path")]
+    user_path: Option<String>,
+    /// The provider that serves the call.
+    #[arg(long)]
+    provider: Option<String>,
+    /// MODEL or PROVIDER/MODEL.
+    #[arg(long)]
+    model: Option<String>,
+    /// The kind of request.
+    #[arg(long)]
+    category: Option<String>,
+    /// Whose counters a category rule uses, such as u:42.
+    #[arg(long)]
+    caller: Option<String>,
+    /// Picks other caps in the rules that name it.
+    #[arg(long)]
+    plan: Option<String>,
+    /// The path calls through the proxy, so the rules of the category `ai` apply too.
+    #[arg(long, conflicts_with_all = ["category", "caller"])]
+    #[serde(skip)]
+    proxy: bool,
+}
+
+impl SubjectFlags {
+    fn resolved(&self) -> anyhow::Result<Self> {
+        let mut flags = self.clone();
+        flags.user_path = flags.path.take().or(flags.user_path);
+        if flags.proxy {
+            let path = normalize_user_path(flags.user_path.as_deref().unwrap_or_default())?;
+            (flags.category, flags.caller) = (Some("ai".into()), Some(user_key(&path)));
+        }
+        Ok(flags)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    subjects: SubjectFlags,
+    /// Show it again and again.
+    #[arg(long, short)]
+    watch: bool,
+    /// How often.
+    #[arg(long, default_value = "2s", value_parser = super::duration)]
+    interval: Duration,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct ExplainArgs {
+    #[command(flatten)]
+    subjects: SubjectFlags,
+    /// The estimate of the input.
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    input_tokens: u64,
+    /// The most output that the call can produce.
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
+    max_output_tokens: u64,
+}
+
+pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Result<()> {
+    let call = format!("status?{}", serde_urlencoded::to_string(args.subjects.resolved()?)?);
+    loop {
+        let answer = client.get(&call).await;
+        if args.watch && !json && io::stdout().is_terminal() {
+            writeln!(io::stdout(), "{CLEAR_SCREEN}{:.0}\n", jiff::Timestamp::now())?;
+        }
+        match answer {
+            Ok(answer) if json => output::json(&answer)?,
+            Ok(answer) => table(&answer["statuses"])?,
+            // A watch outlasts a restart of the server.
+            Err(error)
+                if args.watch && matches!(error.downcast_ref(), Some(Trouble::Unreachable(_))) =>
+            {
+                super::complain(&error);
+            }
+            Err(error) => return Err(error),
+        }
+        if !args.watch {
+            return Ok(());
+        }
+        tokio::time::sleep(args.interval).await;
+    }
+}
+
+/// Returns whether the request would pass.
+pub async fn explain(client: &Client, args: ExplainArgs, json: bool) -> anyhow::Result<bool> {
+    let mut ask = json!(args.subjects.resolved()?);
+    ask["input_tokens"] = args.input_tokens.into();
+    ask["max_output_tokens"] = args.max_output_tokens.into();
+    let answer = client.post("check", &ask).await?;
+    let (is_allowed, refusal) = (answer["allowed"] == true, &answer["refusal"]);
+    if json {
+        return output::json(&answer).map(|()| is_allowed);
+    }
+    if is_allowed {
+        output::line("Allowed.")?;
+    } else {
+        output::line(format!("Refused: {}", text(&refusal["message"])))?;
+    }
+    if let Some(id) = refusal["rule"]["id"].as_str() {
+        output::line(format!("The rule in the way is {id}."))?;
+    }
+    output::line("")?;
+    table(&answer["statuses"]).map(|()| is_allowed)
+}
+
+fn table(statuses: &Value) -> anyhow::Result<()> {
+    let mut rows = Vec::new();
+    for status in output::items(statuses) {
+        let rule = Rule::new(RuleSpec::deserialize(&status["rule"])?)?;
+        let resets = text(&status["window_end"]).parse().map(output::from_now).unwrap_or_default();
+        let mut first_row =
+            [rule.id().to_string(), describe(&rule), text(&status["child"]), resets];
+        for [counts, used, held, left] in figures(&rule, status) {
+            let [id, rule, child, resets] = std::mem::take(&mut first_row);
+            rows.push([id, rule, child, counts, used, held, left, resets]);
+        }
+    }
+    if rows.is_empty() {
+        return output::line("No rule applies.");
+    }
+    output::table(["ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "RESETS"], &rows)
+}
+
+/// For each cap: what it counts, and what is used, held and left.
+fn figures(rule: &Rule, status: &Value) -> Vec<[String; 4]> {
+    let only = |note: &str| vec![[note.to_owned(), String::new(), String::new(), String::new()]];
+    if rule.spec().deny {
+        return only("");
+    }
+    if rule.is_keyed() && status["child"].is_null() {
+        return only("name one to see it");
+    }
+    let of_cap = |dimension: Dimension| {
+        let figure = |field: &str| {
+            let amount = &status[field];
+            match dimension {
+                Dimension::Cost => amount.as_f64().and_then(nano_dollars).map(money),
+                _ => amount.as_u64().map(terminal::count),
+            }
+        };
+        let [used, held, left] =
+            ["used", "held", "remaining"].map(|part| figure(&format!("{dimension}_{part}")));
+        let (counts, used) = match rule.period() {
+            Some(Period::Concurrent) => ("in flight".to_owned(), figure("in_flight")),
+            _ => (dimension.as_str().replace('_', " "), used),
+        };
+        Some([counts, used?, held.unwrap_or_default(), left?])
+    };
+    Dimension::COUNTED.into_iter().filter_map(of_cap).collect()
+}

@@ -1,0 +1,49 @@
+//! Text for people at a terminal.
+
+use indicatif::HumanCount;
+use tokenweir::{Rule, dollars, nano_dollars};
+
+/// What is not printable, such as a change of writing direction, must not act on the terminal.
+pub fn printable(text: &str) -> String {
+    let pieces = text.split_inclusive(['\'', '"']);
+    let escape = |piece: &str| {
+        let plain = piece.trim_end_matches(['\'', '"']);
+        format!("{}{}", plain.escape_debug(), &piece[plain.len()..])
+    };
+    pieces.map(escape).collect()
+}
+
+/// A rule with its caps, and whatever tells it from its neighbours.
+pub fn describe(rule: &Rule) -> String {
+    let spec = rule.spec();
+    let tokens = [
+        (spec.max_requests, "request"),
+        (spec.max_tokens, "token"),
+        (spec.max_input_tokens, "input token"),
+        (spec.max_output_tokens, "output token"),
+    ];
+    let caps = tokens.into_iter().filter_map(|(cap, unit)| Some(counted(cap?, unit)));
+    let only = spec.only_provider.iter().chain(&spec.only_model).map(|name| format!("only {name}"));
+    let details: Vec<_> = caps
+        .chain(spec.max_cost.map(|cap| money(nano_dollars(cap).unwrap_or(0))))
+        .chain(rule.is_keyed().then(|| "for each".to_owned()))
+        .chain(only)
+        .chain(spec.shadow.then(|| "shadow".to_owned()))
+        .collect();
+    let colon = if details.is_empty() { "" } else { ": " };
+    format!("{rule}{colon}{}", details.join(", "))
+}
+
+pub fn count(number: u64) -> String {
+    HumanCount(number).to_string()
+}
+
+pub fn counted(number: u64, unit: &str) -> String {
+    format!("{} {unit}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn money(nanos: u64) -> String {
+    let dollars = dollars(nanos);
+    let decimals = if nanos > 0 && dollars < 0.1 { 6 } else { 2 };
+    format!("${dollars:.decimals$}")
+}
