@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokenweir::{Dimension, Error, Health, Rule, RuleStats, Service, Source, Status, to_timestamp};
 
@@ -18,13 +19,14 @@ const MAX_LIMIT: usize = 1_000;
 const CHILDREN_A_LISTING: usize = 20_000;
 
 /// This instance's view of itself and its cluster.
-#[derive(Serialize)]
-struct Overview {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Overview {
     version: &'static str,
     /// Whether the provider and the traffic are simulated.
     demo: bool,
     /// Whether the proxy has any provider.
     proxy: bool,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     now: Timestamp,
     /// How many rules there are.
     rules: usize,
@@ -36,7 +38,7 @@ struct Overview {
 }
 
 /// This instance's requests since it started.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RequestTotals {
     admitted: u64,
     refused: u64,
@@ -46,23 +48,25 @@ struct RequestTotals {
     waiting: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct StoreHealth {
     /// The scheme of the store's URL.
     kind: String,
     health: Health,
     /// When this instance last loaded what the others counted.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     last_sync: Option<Timestamp>,
     /// How often it has lost the store.
     outages: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Instance {
     id: String,
     /// Whether it is the one that answers.
     this: bool,
     alive: bool,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     last_heard: Option<Timestamp>,
 }
 
@@ -100,9 +104,9 @@ pub fn overview(app: &App) -> Answer {
     })
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ActivityQuery {
+pub(super) struct ActivityQuery {
     /// Part of a subject or a name, in any letter case, or a whole id.
     #[serde(default)]
     search: String,
@@ -116,7 +120,7 @@ struct ActivityQuery {
     limit: Option<NonZeroUsize>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum RuleKind {
     Manual,
@@ -124,7 +128,7 @@ enum RuleKind {
     Shadow,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum RuleOrder {
     #[default]
@@ -133,14 +137,14 @@ enum RuleOrder {
     Refused,
 }
 
-#[derive(Serialize)]
-struct ActivityList {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ActivityList {
     rules: Vec<RuleActivity>,
     /// How many rules match, on all pages.
     total: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RuleActivity {
     /// The rule's counter. For a template it is the heaviest child's, unless there are very many.
     status: StatusObject,
@@ -219,9 +223,9 @@ impl RuleOrder {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct SearchQuery {
+pub(super) struct SearchQuery {
     /// Part of a path or a caller's key.
     #[serde(default)]
     search: String,
@@ -229,8 +233,8 @@ struct SearchQuery {
     limit: Option<NonZeroUsize>,
 }
 
-#[derive(Serialize)]
-struct ChildList {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct ChildList {
     /// From the heaviest on.
     children: Vec<StatusObject>,
     /// The children or callers in this instance's memory, whether they match or not.
@@ -252,14 +256,15 @@ pub async fn children(app: &App, id: &str, query: &str) -> Answer {
     .await
 }
 
-#[derive(Serialize)]
-struct RefusalList {
+#[derive(Serialize, JsonSchema)]
+pub(super) struct RefusalList {
     /// Of this instance's last 200, from the newest on.
     refusals: Vec<RefusalObject>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RefusalObject {
+    #[schemars(with = "String", extend("format" = "date-time"))]
     at: Timestamp,
     /// The request's user path, or its caller if the rule is for a category.
     who: String,

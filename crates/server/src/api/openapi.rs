@@ -12,7 +12,7 @@ use tokenweir::Rule;
 use super::error::Failure;
 use super::reply::{self, Reply};
 use super::route::Route;
-use super::{Probe, decisions, keys, paging, rules, settling, status};
+use super::{Probe, decisions, insights, keys, paging, rules, settling, status};
 use crate::auth::Role;
 use crate::keys::KeySpec;
 
@@ -55,6 +55,18 @@ fn calls() -> Vec<Call> {
             .optional_body::<rules::Reset>()
             .errors(&[404, 503]),
         Call::new("POST /api/v1/reset", "Clear the counts of every rule").errors(&[503]),
+        Call::new("GET /api/v1/rules/{id}/children", "List a rule's heaviest children or callers")
+            .query::<insights::SearchQuery>()
+            .answer::<insights::ChildList>()
+            .errors(&[404]),
+        Call::new("GET /api/v1/overview", "Show this instance's traffic and its cluster")
+            .answer::<insights::Overview>(),
+        Call::new("GET /api/v1/overview/rules", "Search and sort the rules, with their activity")
+            .query::<insights::ActivityQuery>()
+            .answer::<insights::ActivityList>(),
+        Call::new("GET /api/v1/refusals", "List this instance's latest refusals")
+            .query::<insights::SearchQuery>()
+            .answer::<insights::RefusalList>(),
         Call::new("GET /api/v1/keys", "List the managed keys")
             .query::<paging::Query>()
             .answer::<keys::KeyList>(),

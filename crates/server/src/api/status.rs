@@ -69,7 +69,7 @@ struct Totals {
 }
 
 /// Null where there is no cap.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Limits {
     requests: Option<u64>,
     tokens: Option<u64>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{SECOND, to_timestamp};
 use tokio::time::{Instant, interval_at};
@@ -16,10 +17,11 @@ const STEP_SECONDS: u64 = 2;
 const STEPS: usize = 450;
 
 /// Requests in each step of time, from the oldest on.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Traffic {
     step_seconds: u64,
     /// When the last step ended. It is null until one has.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     end: Option<Timestamp>,
     admitted: VecDeque<u64>,
     refused: VecDeque<u64>,

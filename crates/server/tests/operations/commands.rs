@@ -64,6 +64,8 @@ async fn one_child_is_reset_alone() {
     let id = operate(&server, "rules list --json").json()["rules"][0]["id"].take();
     operate(&server, &format!("rules reset {} --child /team/ann", id.as_str().unwrap())).ok();
     assert_eq!([left(&server, "/team/ann").await, left(&server, "/team/bob").await], [2, 0]);
+    let heaviest = operate(&server, &format!("status --children {}", id.as_str().unwrap())).ok();
+    assert!(heaviest.lines().nth(1).unwrap().contains("/team/bob"), "{heaviest}");
     operate(&server, "rules reset").fails(1, "name a rule");
     operate(&server, "rules reset --all").ok();
     assert_eq!(left(&server, "/team/bob").await, 2);

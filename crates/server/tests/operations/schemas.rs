@@ -47,8 +47,8 @@ fn the_config_schema_takes_the_examples_and_finds_mistakes() {
         include_str!("../../../../docs/operations.md"),
     ];
     let blocks = pages.iter().flat_map(|page| page.split("```yaml\n").skip(1));
-    let mut good: Vec<_> = blocks.filter_map(|rest| rest.split("```").next()).collect();
-    good.extend([
+    let mut texts: Vec<_> = blocks.filter_map(|rest| rest.split("```").next()).collect();
+    texts.extend([
         include_str!("../../../../examples/engineering.yaml"),
         include_str!("../../../../examples/product.yaml"),
         "{ rules: , max_keys: '${N}', unmatched: '${U}', admin_token: 123, max_body: 1MiB }",
@@ -65,6 +65,7 @@ fn the_config_schema_takes_the_examples_and_finds_mistakes() {
     let script = "import json, sys, yaml, jsonschema_rs
 schema, texts = json.load(sys.stdin)
 print(json.dumps([t for t in texts if not jsonschema_rs.is_valid(schema, yaml.safe_load(t))]))";
-    let input = json!([schema, [&good[..], &bad].concat()]).to_string();
+    texts.extend(bad);
+    let input = json!([schema, good]).to_string();
     assert_eq!(run(python.args(["-c", script]), &input).json(), Value::from_iter(bad));
 }

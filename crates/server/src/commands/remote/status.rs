@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokenweir::{Dimension, Period, Rule, RuleSpec, nano_dollars, normalize_user_path, user_key};
+use tokenweir::{
+    Dimension, Period, Rule, RuleId, RuleSpec, nano_dollars, normalize_user_path, user_key,
+};
 
 use super::client::{Client, Trouble};
 use super::output::{self, text};
@@ -61,6 +63,9 @@ impl SubjectFlags {
 pub struct StatusArgs {
     #[command(flatten)]
     subjects: SubjectFlags,
+    /// Show the heaviest children or callers of this rule.
+    #[arg(long, value_name = "ID", conflicts_with = "SubjectFlags")]
+    children: Option<RuleId>,
     /// Show it again and again.
     #[arg(long, short)]
     watch: bool,
@@ -82,7 +87,11 @@ pub struct ExplainArgs {
 }
 
 pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Result<()> {
-    let call = format!("status?{}", serde_urlencoded::to_string(args.subjects.resolved()?)?);
+    let query = serde_urlencoded::to_string(args.subjects.resolved()?)?;
+    let (call, list) = match args.children {
+        Some(id) => (format!("rules/{id}/children"), "children"),
+        None => (format!("status?{query}"), "statuses"),
+    };
     loop {
         let answer = client.get(&call).await;
         if args.watch && !json && io::stdout().is_terminal() {
@@ -90,7 +99,7 @@ pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Res
         }
         match answer {
             Ok(answer) if json => output::json(&answer)?,
-            Ok(answer) => table(&answer["statuses"])?,
+            Ok(answer) => table(&answer[list])?,
             // A watch outlasts a restart of the server.
             Err(error)
                 if args.watch && matches!(error.downcast_ref(), Some(Trouble::Unreachable(_))) =>
@@ -141,7 +150,7 @@ fn table(statuses: &Value) -> anyhow::Result<()> {
         }
     }
     if rows.is_empty() {
-        return output::line("No rule applies.");
+        return output::line("No rule counts this.");
     }
     output::table(["ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "RESETS"], &rows)
 }
@@ -153,7 +162,7 @@ fn figures(rule: &Rule, status: &Value) -> Vec<[String; 4]> {
         return only("");
     }
     if rule.is_keyed() && status["child"].is_null() {
-        return only("name one to see it");
+        return only("see --children ID");
     }
     let of_cap = |dimension: Dimension| {
         let figure = |field: &str| {
