@@ -66,6 +66,6 @@ fn the_config_schema_takes_the_examples_and_finds_mistakes() {
 schema, texts = json.load(sys.stdin)
 print(json.dumps([t for t in texts if not jsonschema_rs.is_valid(schema, yaml.safe_load(t))]))";
     texts.extend(bad);
-    let input = json!([schema, good]).to_string();
+    let input = json!([schema, texts]).to_string();
     assert_eq!(run(python.args(["-c", script]), &input).json(), Value::from_iter(bad));
 }
