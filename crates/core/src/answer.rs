@@ -52,6 +52,11 @@ impl Refusal {
             _ => None,
         }
     }
+
+    /// How long it stands in the way, for choosing among several refusals.
+    pub fn lasts(&self) -> Duration {
+        self.retry_after().unwrap_or(Duration::MAX)
+    }
 }
 
 /// The limit that blocks a request longest.
@@ -165,6 +170,11 @@ pub struct Headroom {
 }
 
 impl Headroom {
+    /// So much left of a limit that is whole again after `reset_after`.
+    pub fn new(limit: u64, remaining: u64, reset_after: Nanos) -> Self {
+        Self { limit, remaining, reset_after }
+    }
+
     /// The time until the window ends or the bucket is full.
     pub fn reset_after(&self) -> Duration {
         Duration::from_nanos(self.reset_after)

@@ -7,7 +7,8 @@ use std::time::Duration;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use tokenweir_core::{
-    Nanos, Period, RuleSpec, SECOND, Span, Window, Windows, Worth, address_key, user_key,
+    Headers, Headroom, Nanos, Period, RuleSpec, SECOND, Span, Window, Windows, Worth, address_key,
+    user_key,
 };
 
 use crate::sharded::Sharded;
@@ -174,6 +175,18 @@ impl CallerLimiter {
     /// How many calls the caller could make now, if the category is limited.
     pub fn remaining(&self, category: Category, key: &str) -> Option<u64> {
         self.buckets[category as usize].as_ref().map(|buckets| buckets.remaining(key))
+    }
+
+    /// What the caller has left of this category's calls and, for [`Category::Ai`], of tokens.
+    pub fn headers(&self, category: Category, key: &str) -> Headers {
+        let budget = self.limits.tokens_per_day().filter(|_| category == Category::Ai);
+        Headers {
+            requests: self.buckets[category as usize].as_ref().map(|buckets| buckets.headroom(key)),
+            tokens: budget.map(|budget| {
+                let (used, left_of_day) = self.spend(key, 0);
+                Headroom::new(budget, budget.saturating_sub(used), left_of_day)
+            }),
+        }
     }
 
     /// How many callers have a bucket for this category that is not full.

@@ -25,11 +25,15 @@
 //! | `service` | `Service`, the `Store` trait and a store in memory |
 //! | `sqlite`, `postgres`, `mongodb`, `redis` | That store, and `service` |
 //! | `schema` | JSON Schemas of rules and settings, for `schemars` |
+//! | `tower` | `tower::LimitLayer` for axum, hyper and tonic, and `http`. It needs no Tokio by itself |
+//! | `http` | `limit_headers`, which writes `x-ratelimit-*` and `retry-after` |
 
 #![warn(missing_docs)]
 
 mod caller;
 mod clock;
+#[cfg(feature = "http")]
+pub mod limit_headers;
 mod limiter;
 #[cfg(feature = "service")]
 pub mod route;
@@ -38,6 +42,8 @@ mod service;
 mod sharded;
 #[cfg(feature = "service")]
 pub mod store;
+#[cfg(feature = "tower")]
+pub mod tower;
 
 pub use caller::{CallerLimiter, CallerLimits, Category, caller_key};
 pub use clock::{Clock, ManualClock};

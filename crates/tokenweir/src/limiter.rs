@@ -4,7 +4,9 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::time::Duration;
 
-use tokenweir_core::{DEFAULT_MAX_KEYS, Nanos, Refill, Ticks, Worth, nanos, retry_after_seconds};
+use tokenweir_core::{
+    DEFAULT_MAX_KEYS, Headroom, Nanos, Refill, Ticks, Worth, nanos, retry_after_seconds,
+};
 
 use crate::Clock;
 use crate::sharded::Sharded;
@@ -162,10 +164,19 @@ impl<K: Hash + Eq> Limiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        let now = self.clock.now();
-        let used =
-            self.full_at.update(key, now, self.worth_at(now), |full_at| self.used(*full_at, now));
-        self.quota.burst.saturating_sub(used)
+        self.headroom(key).remaining
+    }
+
+    /// What the key could take now, and when its bucket is full.
+    pub fn headroom<Q>(&self, key: &Q) -> Headroom
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
+    {
+        let (Quota { refill, burst }, now) = (self.quota, self.clock.now());
+        let full_at = self.full_at.update(key, now, self.worth_at(now), |full_at| *full_at);
+        let lack = full_at.minus(refill.during(now));
+        Headroom::new(burst, burst.saturating_sub(refill.used(lack)), refill.time_for(lack))
     }
 
     /// How many keys have a bucket that is not full. This looks at every key, and drops the rest.

@@ -7,6 +7,7 @@ mod queue;
 mod report;
 mod settle;
 mod sync;
+mod together;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use crate::{
 };
 use queue::Waiters;
 pub use sync::Exchange;
+pub use together::Tab;
 
 /// Rules and their counters.
 ///
@@ -183,6 +185,11 @@ impl Ledger {
     pub fn has_plan(&self, name: &str) -> bool {
         let plans = &self.census.plans;
         plans.contains_key(name) || plans.keys().any(|plan| plan.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether any rule is for this category.
+    pub fn has_category(&self, name: &str) -> bool {
+        self.index.has_category(name)
     }
 
     /// Takes one short step of dropping idle counters. Returns whether more is due.

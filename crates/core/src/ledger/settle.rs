@@ -92,7 +92,7 @@ impl Ledger {
         }
     }
 
-    fn for_each_match(
+    pub(super) fn for_each_match(
         &mut self,
         subjects: &Subjects<'_>,
         now: Nanos,

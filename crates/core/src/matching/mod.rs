@@ -10,7 +10,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
-use crate::subjects::{check_name, normalize_caller, push_folded};
+use crate::subjects::{check_name, fold, normalize_caller, push_folded};
 use crate::{InputError, Rule, Scope, Subjects, normalize_user_path};
 use names::Names;
 use paths::PathNode;
@@ -113,6 +113,10 @@ impl RuleIndex {
             }
         }
         self.families.retain(|_, rules| !rules.is_empty());
+    }
+
+    pub fn has_category(&self, name: &str) -> bool {
+        self.categories.contains_key(name) || self.categories.contains_key(&*fold(name.trim()))
     }
 
     fn by_name<'r>(&mut self, rule: &'r Rule) -> Option<(&mut ByName, &'r str)> {

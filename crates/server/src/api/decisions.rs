@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenweir::{Refusal, Request};
+use tokenweir::{Refusal, Request, limit_headers};
 use tokenweir_usage::Report;
 
 use super::error::ErrorObject;
@@ -12,7 +12,6 @@ use super::fields::{self, with_subjects};
 use super::status::StatusObject;
 use super::{Answer, ApiError, body, reply};
 use crate::app::App;
-use crate::limit_headers;
 use crate::telemetry::usage_log::{self, Entry, Source};
 
 with_subjects! {

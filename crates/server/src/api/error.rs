@@ -7,11 +7,12 @@ use http::header::{ALLOW, HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenweir::{Dimension, Exceeded, InputError, Refusal, Rule, dollars, retry_after_seconds};
+use tokenweir::{
+    Dimension, Exceeded, InputError, Refusal, Rule, dollars, limit_headers, retry_after_seconds,
+};
 
 use super::reply::{self, Reply};
 use crate::auth::Role;
-use crate::{limit_headers, refusals};
 
 /// A message may quote what the caller sent, which can be long.
 const MAX_MESSAGE_BYTES: usize = 2048;
@@ -64,14 +65,7 @@ enum Amount {
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
-        let r#type = match status.as_u16() {
-            401 => "authentication_error",
-            403 => "permission_error",
-            404 => "not_found_error",
-            429 => "rate_limit_error",
-            500.. => "server_error",
-            _ => "invalid_request_error",
-        };
+        let r#type = limit_headers::error_type(status);
         let message = clipped(message.to_string());
         let error = ErrorObject { r#type, code, message, field: None, rule: None, limit: None };
         Self(Box::new(Failure { status, headers: HeaderMap::new(), error }))
@@ -154,7 +148,7 @@ impl From<Refusal> for ApiError {
             Refusal::Denied(rule) | Refusal::Unpriced(rule) => Some(rule),
             _ => None,
         };
-        let (status, code) = refusals::status_and_code(&refusal);
+        let (status, code) = limit_headers::status_of(&refusal);
         let mut error = Self::new(status, code, &refusal);
         error.0.error.rule = rule.cloned();
         error.0.error.limit = refusal.exceeded().map(LimitDetails::from);

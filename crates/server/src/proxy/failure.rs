@@ -6,11 +6,10 @@ use http::header::WWW_AUTHENTICATE;
 use http::{HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 use tokenweir::route::RouteRefusal;
-use tokenweir::{Dimension, Exceeded, Nanos, Refusal, retry_after_seconds};
+use tokenweir::{Dimension, Exceeded, Nanos, Refusal, limit_headers, retry_after_seconds};
 use tokenweir_usage::{Api, DecodeError, OddPath, RequestError};
 
 use super::{Body, headers};
-use crate::{limit_headers, refusals};
 
 /// Why a call gets no answer from a provider.
 #[derive(Debug)]
@@ -123,7 +122,7 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        let (status, code) = refusals::status_and_code(&refusal);
+        let (status, code) = limit_headers::status_of(&refusal);
         let mut failure = Self::new(status, code, refusal.to_string());
         failure.retry_after = refusal.retry_after();
         if let Refusal::Exceeded(exceeded) = refusal {

@@ -6,11 +6,10 @@ use http::header::{
     UPGRADE,
 };
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tokenweir::{Headers, Nanos, SECOND, nanos, to_timestamp};
+use tokenweir::{Headers, Nanos, SECOND, limit_headers, nanos, to_timestamp};
 use tokenweir_usage::{Api, Operation};
 
 use super::caller::KEY_PROTOCOL;
-use crate::limit_headers;
 
 pub static ANTHROPIC_KEY: HeaderName = HeaderName::from_static("x-api-key");
 pub static AZURE_KEY: HeaderName = HeaderName::from_static("api-key");

@@ -5,6 +5,7 @@ use tokenweir_core::{
 };
 use tokio::sync::oneshot;
 
+use super::state::State;
 use super::{Inner, Reservation, Service};
 
 impl Service {
@@ -58,6 +59,11 @@ impl Service {
         self.inner.state.lock().ledger.has_cost_rules()
     }
 
+    /// Whether any rule is for this category.
+    pub fn has_category(&self, name: &str) -> bool {
+        self.inner.state.lock().ledger.has_category(name)
+    }
+
     /// Whether any rule names this plan.
     pub fn has_plan(&self, name: &str) -> bool {
         self.inner.state.lock().ledger.has_plan(name)
@@ -70,36 +76,52 @@ impl Inner {
         earlier: Option<&Grant>,
         request: &Request<'_>,
     ) -> Result<Grant, Refusal> {
-        let mut waiting = None;
-        let decision = self.with_state(|state, now| {
+        let (decision, waiting) = self.with_state(|state, now| {
             let admission = match earlier {
                 None => state.ledger.acquire(request, now),
                 Some(earlier) => state.ledger.acquire_beside(earlier, request, now),
             };
-            match admission {
-                Admission::Decided(decision) => decision,
-                Admission::Waiting(ticket) => {
-                    let (listener, answer) = oneshot::channel();
-                    state.listeners.insert(ticket, listener);
-                    waiting = Some(Waiting { inner: self, ticket: Some(ticket), answer });
-                    Err(STOPPING)
-                }
-            }
+            self.follow(admission, state)
         });
-        let Some(mut waiting) = waiting else { return decision };
-        let decision = (&mut waiting.answer).await.unwrap_or(Err(STOPPING));
-        waiting.ticket = None;
-        decision
+        match waiting {
+            None => decision,
+            Some(waiting) => waiting.decision().await,
+        }
+    }
+
+    /// The decision, unless there is a place in line at which to await it.
+    #[inline]
+    pub(super) fn follow(
+        &self,
+        admission: Admission,
+        state: &mut State,
+    ) -> (Result<Grant, Refusal>, Option<Waiting<'_>>) {
+        match admission {
+            Admission::Decided(decision) => (decision, None),
+            Admission::Waiting(ticket) => {
+                let (listener, answer) = oneshot::channel();
+                state.listeners.insert(ticket, listener);
+                (Err(STOPPING), Some(Waiting { inner: self, ticket: Some(ticket), answer }))
+            }
+        }
     }
 }
 
 pub(super) const STOPPING: Refusal = Refusal::Overloaded("this instance is stopping");
 
 /// A request's place in line, which it gives up when this is dropped.
-struct Waiting<'a> {
+pub(super) struct Waiting<'a> {
     inner: &'a Inner,
     ticket: Option<Ticket>,
     answer: oneshot::Receiver<Result<Grant, Refusal>>,
+}
+
+impl Waiting<'_> {
+    pub(super) async fn decision(mut self) -> Result<Grant, Refusal> {
+        let decision = (&mut self.answer).await.unwrap_or(Err(STOPPING));
+        self.ticket = None;
+        decision
+    }
 }
 
 impl Drop for Waiting<'_> {

@@ -12,6 +12,7 @@ mod rules;
 mod state;
 mod sync;
 mod tap;
+mod together;
 mod wire;
 
 use std::sync::Arc;

@@ -1,15 +1,20 @@
-//! The headers that tell a client what it has left and when to come back.
+//! The headers that tell a client what it has left and when to come back, and a refusal's status.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
+use http::StatusCode;
 use http::header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
-use tokenweir::{Headers, Headroom, Refusal, retry_after_seconds};
+use tokenweir_core::{Headers, Headroom, Refusal, retry_after_seconds};
 
 /// Some SDKs sleep for as long as they are told, even for days.
 const LONGEST_WAIT_WORTH_RETRYING: Duration = Duration::from_secs(120);
 
-const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
+pub(crate) const EXCEEDED: (StatusCode, &str) =
+    (StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded");
+
+pub(crate) const RETRY_AFTER_MS: HeaderName = HeaderName::from_static("retry-after-ms");
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 static REQUESTS: [HeaderName; 3] = [
     HeaderName::from_static("x-ratelimit-limit-requests"),
@@ -33,6 +38,17 @@ pub fn set_limits(map: &mut HeaderMap, headers: &Headers) {
     }
 }
 
+/// Like [`set_limits`], but leaves a limit in `map` that has no more left than the new one.
+pub fn tighten_limits(map: &mut HeaderMap, headers: &Headers) {
+    let tighter = |[_, remaining, _]: &[HeaderName; 3], headroom: Option<Headroom>| {
+        let shown = map.get(remaining).and_then(|shown| shown.to_str().ok()?.parse::<u64>().ok());
+        headroom.filter(|headroom| shown.is_none_or(|shown| headroom.remaining < shown))
+    };
+    let (requests, tokens) =
+        (tighter(&REQUESTS, headers.requests), tighter(&TOKENS, headers.tokens));
+    set_limits(map, &Headers { requests, tokens });
+}
+
 /// Sets `retry-after`, `retry-after-ms` and `x-should-retry`. `None` is a wait without end.
 pub fn set_retry(map: &mut HeaderMap, wait: Option<Duration>) {
     if let Some(wait) = wait {
@@ -52,8 +68,39 @@ pub fn set_refusal(map: &mut HeaderMap, refusal: &Refusal) {
     set_retry(map, refusal.retry_after());
 }
 
+/// The status that answers a refusal, and the `code` of its error.
+pub fn status_of(refusal: &Refusal) -> (StatusCode, &'static str) {
+    match refusal {
+        Refusal::Exceeded(_) => EXCEEDED,
+        Refusal::Denied(_) => (StatusCode::FORBIDDEN, "denied"),
+        Refusal::Unpriced(_) => (StatusCode::FORBIDDEN, "model_not_priced"),
+        Refusal::Unmatched => (StatusCode::FORBIDDEN, "unmatched"),
+        Refusal::StoreOutage => (StatusCode::SERVICE_UNAVAILABLE, "store_outage"),
+        Refusal::Overloaded(_) => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+        Refusal::Invalid(_) => (StatusCode::BAD_REQUEST, "invalid_request"),
+    }
+}
+
+/// The `type` of an error with this status.
+pub fn error_type(status: StatusCode) -> &'static str {
+    match status.as_u16() {
+        401 => "authentication_error",
+        403 => "permission_error",
+        404 => "not_found_error",
+        429 => "rate_limit_error",
+        500.. => "server_error",
+        _ => "invalid_request_error",
+    }
+}
+
+/// `{"error": {"type", "code", "message"}}`, for the result of [`status_of`].
+pub fn error_json((status, code): (StatusCode, &str), message: impl Display) -> String {
+    let (kind, message) = (error_type(status), message.to_string());
+    serde_json::json!({"error": {"type": kind, "code": code, "message": message}}).to_string()
+}
+
 fn milliseconds(duration: Duration) -> u64 {
-    tokenweir::nanos(duration).div_ceil(1_000_000)
+    tokenweir_core::nanos(duration).div_ceil(1_000_000)
 }
 
 /// One allocation, where `HeaderValue::from` makes two.

@@ -1,0 +1,105 @@
+//! The layer over a [`Service`].
+
+use std::time::Duration;
+
+use http::request::Parts;
+use tokenweir_core::{Estimate, OwnedSubjects, Request, Subjects, Usage};
+
+use super::{Account, Admitted, LimitLayer, Rejection};
+use crate::{Reservation, Service};
+
+/// A [`Request`] that owns its subjects. Make one from that, or from [`Subjects`], with `into`.
+#[derive(Clone, Debug)]
+pub struct Ask {
+    subjects: OwnedSubjects,
+    estimate: Estimate,
+    max_wait: Duration,
+    max_wait_for_holds: Duration,
+}
+
+impl Ask {
+    fn request(&self) -> Request<'_> {
+        let Self { estimate, max_wait, max_wait_for_holds, .. } = *self;
+        Request { subjects: self.subjects.get(), estimate, max_wait, max_wait_for_holds }
+    }
+}
+
+impl From<Request<'_>> for Ask {
+    fn from(Request { subjects, estimate, max_wait, max_wait_for_holds }: Request<'_>) -> Self {
+        Self { subjects: subjects.into(), estimate, max_wait, max_wait_for_holds }
+    }
+}
+
+impl From<Subjects<'_>> for Ask {
+    fn from(subjects: Subjects<'_>) -> Self {
+        Request::new(subjects).into()
+    }
+}
+
+impl LimitLayer {
+    /// Limits each request by the rules that match what `identify` makes of it. `None` exempts it.
+    ///
+    /// When the response ends, the request is charged what its handler reported. With no report it
+    /// is charged its input estimate, unless the response has an error's status.
+    ///
+    /// ```
+    /// # use tokenweir::{Request, Service, Subjects, tower::LimitLayer};
+    /// # #[derive(Clone)] struct User { path: String }
+    /// # fn layer(service: Service) -> LimitLayer {
+    /// LimitLayer::for_service(service, |head| {
+    ///     let path = head.extensions.get::<User>().map_or("/anonymous", |user| &user.path);
+    ///     Some(Request::new(Subjects::user_path(path)).tokens(500, 4_096).into())
+    /// })
+    /// # }
+    /// ```
+    pub fn for_service(
+        service: Service,
+        identify: impl Fn(&Parts) -> Option<Ask> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(move |head| {
+            let (service, ask) = (service.clone(), identify(head));
+            Box::pin(async move {
+                let Some(ask) = ask else { return Ok(Admitted::default()) };
+                let reservation = service.acquire(&ask.request()).await.map_err(Rejection::from)?;
+                let limits = reservation.headers();
+                let held = Held { service, ask, reservation: Some(reservation), used: None };
+                Ok(Admitted { limits, account: Some(Box::new(held)) })
+            })
+        })
+    }
+}
+
+#[derive(Debug)]
+struct Held {
+    service: Service,
+    ask: Ask,
+    /// Until the response ends.
+    reservation: Option<Reservation>,
+    /// The last report, and from the end on, all that has been charged.
+    used: Option<Usage>,
+}
+
+impl Account for Held {
+    fn report(&mut self, total: Usage) {
+        if let Some(reservation) = &mut self.reservation {
+            reservation.grow_hold(total);
+            self.used = Some(total);
+            return;
+        }
+        let charged = self.used.get_or_insert_default();
+        let more = total.beyond(*charged);
+        // It fails only for subjects that would not have been admitted.
+        let _ = self.service.record(self.ask.subjects.get(), more);
+        charged.input_tokens += more.input_tokens;
+        charged.output_tokens += more.output_tokens;
+        charged.cost += more.cost;
+        charged.requests += more.requests;
+    }
+
+    fn end(&mut self, has_failed: bool) {
+        let unreported = if has_failed { Usage::default() } else { self.ask.estimate.abandoned() };
+        if let Some(mut reservation) = self.reservation.take() {
+            reservation.settle(*self.used.get_or_insert(unreported));
+        }
+    }
+}
