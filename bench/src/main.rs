@@ -1,0 +1,31 @@
+//! Times the library beside its peers, in one run, and prints Markdown tables.
+//!
+//! Arguments pick sections by name; with none, all of them run.
+
+mod allow;
+mod measure;
+mod memory;
+mod pauses;
+mod rules;
+
+const SECTIONS: [(&str, fn()); 5] = [
+    ("allow", allow::compare),
+    ("acquire", rules::compare),
+    ("rules", rules::scale),
+    ("memory", memory::compare),
+    ("pauses", pauses::measure),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    if let [flag, subject] = wanted.as_slice()
+        && flag == memory::CHILD_FLAG
+    {
+        return memory::measure_in_this_process(subject);
+    }
+    for (name, run) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            run();
+        }
+    }
+}
