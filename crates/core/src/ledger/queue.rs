@@ -2,6 +2,8 @@
 //!
 //! A request waits in the queue of the one counter that blocks it, so it delays nobody who does
 //! not need that counter. Later requests for that counter go behind it, however small they are.
+//! When another counter then blocks it, it moves on, but keeps its place at its own caller's counter,
+//! and at all of them once it has been sent back to one: small requests would starve it otherwise.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,6 +13,7 @@ use super::pending::Pending;
 use super::{Admission, CounterIds, Grant, Ledger, Places, Ticket};
 use crate::books::{CounterId, Flags, Place};
 use crate::matching::Query;
+use crate::rule::Cap;
 use crate::{Amounts, Cause, Estimate, Nanos, OwnedSubjects, Refusal, Request, SECOND, nanos};
 
 /// The most requests that may wait at once, for room or for the store.
@@ -39,14 +42,16 @@ pub(super) struct Waiter {
     pub deadline: Nanos,
     holds_deadline: Nanos,
     wake_at: Nanos,
-    has_queued: bool,
+    /// The queues that it has been in, and whether it has been sent back to one.
+    visited: CounterIds,
+    has_bounced: bool,
     pub state: State,
 }
 
 #[derive(Debug)]
 pub(super) enum State {
     Arriving,
-    Queued { counter: CounterId, least: Amounts },
+    Queued { counters: CounterIds, least: Amounts },
     Pending(Pending),
 }
 
@@ -55,7 +60,7 @@ struct Queue {
     tickets: BTreeSet<Ticket>,
     /// What they need at the least, in all.
     least: Amounts,
-    /// What the first was last found to wait for.
+    /// What the first was last found to wait for here, and until when. `None` if it waits elsewhere.
     first_block: Option<(Block, Nanos)>,
 }
 
@@ -80,8 +85,16 @@ impl Waiters {
         judge: &Judge<'_>,
     ) -> Option<Block> {
         let queue = self.queues.get(&counter)?;
-        let (first, (ahead, fits_at)) = (queue.tickets.first()?, queue.first_block?);
-        if attempt.ticket.is_some_and(|ticket| ticket <= *first) {
+        if attempt.ticket.is_some_and(|ticket| queue.tickets.first() >= Some(&ticket)) {
+            return None;
+        }
+        let Some((ahead, fits_at)) = queue.first_block else {
+            return Some(judge.soft_block(*judge.caps.first()?, Cause::Queued));
+        };
+        // An upgrade takes effect at once, whoever still waits under the smaller plan.
+        let is_larger =
+            |cap: &Cap| cap.dimension == ahead.cap.dimension && cap.capacity > ahead.cap.capacity;
+        if judge.caps.iter().any(is_larger) && judge.block(&attempt.ask, &queue.least).is_none() {
             return None;
         }
         let mut block = judge.soft_block(ahead.cap, Cause::Queued);
@@ -180,7 +193,8 @@ impl Ledger {
             deadline: self.books.now.saturating_add(nanos(request.max_wait)),
             holds_deadline: self.books.now.saturating_add(nanos(longest_wait)),
             wake_at: 0,
-            has_queued: false,
+            visited: CounterIds::new(),
+            has_bounced: false,
             state: State::Arriving,
         };
         self.place(ticket, waiter, attempt, places, verdict)
@@ -256,22 +270,57 @@ impl Ledger {
         if len >= max_queue {
             return None;
         }
-        open.counter.flags |= Flags::QUEUED;
-        open.stats.queued += u64::from(!std::mem::replace(&mut waiter.has_queued, true));
-        let least = Amounts::from_fn(|dimension| attempt.ask.least(dimension));
-        waiter.state = State::Queued { counter: open.id, least };
+        let id = open.id;
+        open.stats.queued += u64::from(waiter.visited.is_empty());
+        let mut counters = match &mut waiter.state {
+            State::Queued { counters, .. } => std::mem::take(counters),
+            _ => CounterIds::new(),
+        };
+        if !waiter.visited.contains(&id) {
+            waiter.visited.push(id);
+        } else if !counters.is_empty() && !counters.contains(&id) {
+            waiter.has_bounced = true;
+        }
+        counters.retain(|kept| {
+            *kept != id
+                && self
+                    .books
+                    .open(*kept)
+                    .is_some_and(|open| waiter.has_bounced || !open.key.is_empty())
+        });
 
-        let queue = self.waiters.queues.entry(open.id).or_default();
+        let least = Amounts::from_fn(|dimension| attempt.ask.least(dimension));
+        let fits_at = now.saturating_add(block.wait.max(1));
+        for kept in &counters {
+            self.join_queue(ticket, *kept, least, None);
+        }
+        let is_first = self.join_queue(ticket, id, least, Some((block, fits_at)));
+        counters.push(id);
+        waiter.state = State::Queued { counters, least };
+        Some(if is_first { fits_at.min(deadline) } else { deadline })
+    }
+
+    /// Returns whether the request is at the front.
+    fn join_queue(
+        &mut self,
+        ticket: Ticket,
+        counter: CounterId,
+        least: Amounts,
+        block: Option<(Block, Nanos)>,
+    ) -> bool {
+        if let Some(open) = self.books.open(counter) {
+            open.counter.flags |= Flags::QUEUED;
+        }
+        let queue = self.waiters.queues.entry(counter).or_default();
         queue.tickets.insert(ticket);
         queue.least += least;
-        if queue.tickets.first() != Some(&ticket) {
-            return Some(deadline);
+        let is_first = queue.tickets.first() == Some(&ticket);
+        if is_first {
+            // Its leaving stirred the queue, but it is back at the front and cannot go.
+            self.waiters.stirred.remove(&counter);
+            queue.first_block = block;
         }
-        // Its leaving stirred the queue, but it is back at the front and does not fit.
-        self.waiters.stirred.remove(&open.id);
-        let fits_at = now.saturating_add(block.wait.max(1));
-        queue.first_block = Some((block, fits_at));
-        Some(fits_at.min(deadline))
+        is_first
     }
 
     /// Takes a request out of wherever it waits. Its `state` still says where that was.
@@ -281,7 +330,9 @@ impl Ledger {
         match &waiter.state {
             State::Arriving => {}
             State::Pending(pending) => self.end_pending(ticket, pending),
-            State::Queued { counter, least } => self.dequeue(ticket, *counter, *least),
+            State::Queued { counters, least } => {
+                counters.iter().for_each(|counter| self.dequeue(ticket, *counter, *least));
+            }
         }
         Some(waiter)
     }

@@ -126,3 +126,32 @@ async fn a_patient_batch_uses_the_whole_limit_and_is_never_refused() {
     }
     assert!((540..=600).contains(&last), "{last}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn small_requests_on_either_of_its_two_counters_do_not_starve_a_large_one() {
+    let rules = "[{ user_path: /team, period: 10, window: bucket, max_tokens: 100 },
+                  { provider: p, period: 10, window: bucket, max_tokens: 100 }]";
+    let service = service(rules).await;
+    let drain = || {
+        for subjects in [path("/team"), path("/other").provider("p")] {
+            passing(&service, Request::new(subjects).tokens(10, 0), 10);
+        }
+    };
+    drain();
+    let both = Request::new(path("/team").provider("p")).tokens(80, 0).max_wait(seconds(60.0));
+    let large = call(&service, both, 0.0).await;
+    while !large.is_finished() {
+        pass(0.5).await;
+        drain();
+    }
+    assert!(large.await.unwrap().0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upgraded_request_does_not_wait_behind_one_of_the_old_plan() {
+    let rules = "[{ period: minute, max_requests: 1, plans: { pro: { max_requests: 100 } } }]";
+    let service = service(rules).await;
+    assert_eq!(passing(&service, Request::new(path("/")), 2), 1);
+    call(&service, waiting("/", 100.0), 0.0).await;
+    assert_eq!(passing(&service, Request::new(path("/").plan("pro")), 5), 5);
+}
