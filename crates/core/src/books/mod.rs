@@ -19,7 +19,7 @@ pub(crate) use counter::{Counter, Flags, Open, View};
 pub use row::{RowData, SavedRow};
 pub(crate) use shared::SaveOutcome;
 pub use sweep::Cursor;
-use terms::Terms;
+use terms::{Epoch, Terms};
 
 /// Names a counter for as long as it exists, without a copy of its key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -118,8 +118,8 @@ impl Books {
         removed
     }
 
-    pub fn reset_child(&mut self, slot: usize, key: &str, salt: u64) {
-        if self.slots[slot].terms.child_salts.insert(key.into(), salt) != Some(salt) {
+    pub fn reset_child(&mut self, slot: usize, key: &str, at: Nanos) {
+        if self.slots[slot].terms.reset_child(key, at) {
             let place = self.locate(slot, key);
             self.look(&place).clear();
         }

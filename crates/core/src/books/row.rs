@@ -36,6 +36,11 @@ pub struct SavedRow {
 #[serde(default)]
 pub struct RowData {
     pub(super) epoch: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) child_reset_at: Nanos,
+    /// Given with slots and holds, which outlast an epoch but not their rule.
+    #[serde(skip_serializing_if = "is_default")]
+    rule_created_at: Nanos,
     pub(super) saved_at: Nanos,
     pub(super) counts_until: Nanos,
     pub(super) counts: Tally,
@@ -100,8 +105,10 @@ impl Open<'_> {
         }
         self.counter.flags |= Flags::SAVING;
         let (seq, now) = (self.cluster.next_seq(first_seq), self.terms.now);
+        let epoch = self.terms.epoch_of(self.key);
         let mut data = RowData {
-            epoch: self.terms.epoch_of(self.key),
+            epoch: epoch.rule,
+            child_reset_at: epoch.child_reset_at,
             saved_at: now,
             counts_until: self.counter.tally.empty_at(self.moment()),
             counts: self.counter.tally,
@@ -112,15 +119,20 @@ impl Open<'_> {
         if self.cluster.has_company() || self.counter.shared.is_some() {
             self.add_shared_part(&mut data, seq);
         }
+        // A row that frees a hold must stay until even a peer that is only now joining has read it.
+        if self.cluster.has_company() || self.terms.rule.needs_settling() {
+            data.counts_until = data.counts_until.max(now.saturating_add(GRACE));
+        }
+        if data.has_holds() {
+            data.rule_created_at = self.terms.created_at();
+        }
         let (rule, writer) = (self.terms.rule.id(), self.cluster.writer);
         Some(SavedRow { rule, key: self.key.into(), writer, seq, data })
     }
 
     fn add_shared_part(&mut self, data: &mut RowData, seq: u64) {
         let (now, run_life) = (self.terms.now, run_life(self.terms, self.counter.plan));
-        if self.cluster.has_company() {
-            data.counts_until = data.counts_until.max(now.saturating_add(GRACE));
-        }
+
         let shared = self.shared();
         (shared.unsaved, shared.last_seq) = (Amounts::ZERO, Some(seq));
         (data.pending, data.pending_since) = (shared.pending, shared.pending_since);
@@ -145,6 +157,9 @@ impl Open<'_> {
             data.counts.advance(terms.moment(data.plan));
             data.saved_at = now;
         }
+        if data.has_holds() && data.rule_created_at != terms.created_at() {
+            (data.held, data.pending) = Default::default();
+        }
         let is_following = self.cluster.health == Health::Healthy && !self.has(Flags::UNRECALLED);
         let shared = self.shared();
         let known = shared.rows.iter().position(|row| row.writer == writer);
@@ -152,7 +167,7 @@ impl Open<'_> {
             return;
         }
         let before = known.map(|known| shared.rows.swap_remove(known));
-        let is_news = data.epoch == shared.epoch && before.as_ref().is_none_or(|row| row.seq < seq);
+        let is_news = shared.epoch.covers(&data) && before.as_ref().is_none_or(|row| row.seq < seq);
         let (growth, plan) = (growth(before.as_ref().map(|row| &row.data), &data), data.plan);
         shared.rows.reserve_exact(1);
         shared.rows.push(PeerRow { writer, seq, read_at: now, data });
@@ -174,7 +189,7 @@ impl Open<'_> {
         if data.has_holds() {
             self.touch();
         }
-        if data.epoch != self.terms.epoch_of(self.key) {
+        if !self.terms.epoch_of(self.key).covers(&data) {
             return;
         }
         if !self.has(Flags::DIRTY) {
@@ -201,7 +216,6 @@ impl Open<'_> {
 
 fn growth(before: Option<&RowData>, after: &RowData) -> Amounts {
     let Some(run) = &after.run else { return Amounts::ZERO };
-    let before =
-        before.filter(|before| before.epoch == after.epoch).and_then(|row| row.run.as_ref());
+    let before = before.and_then(|row| row.run.as_ref());
     run.total - before.filter(|old| old.began == run.began).map_or(Amounts::ZERO, |old| old.total)
 }

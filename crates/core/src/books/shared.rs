@@ -1,13 +1,13 @@
 //! What a counter knows of other instances, and what they do not know of it yet.
 
-use super::{Flags, Open, RowData, Terms, View};
+use super::{Epoch, Flags, Open, RowData, Terms, View};
 use crate::counter::{Moment, Schedule, Tally, scale};
 use crate::rule::Cap;
 use crate::{Amounts, Cluster, Dimension, Health, Nanos};
 
 #[derive(Debug, Default)]
 pub(super) struct Shared {
-    pub epoch: u64,
+    pub epoch: Epoch,
     pub rows: Vec<PeerRow>,
     /// What was taken here since the last write that was followed by a read.
     pub unsynced: Amounts,
@@ -74,13 +74,13 @@ impl Shared {
         (self.unsynced, self.last_seq) = (self.unsaved, None);
     }
 
-    pub fn begin_epoch(&mut self, epoch: u64) {
+    pub fn begin_epoch(&mut self, epoch: Epoch) {
         (self.epoch, self.unsynced, self.unsaved, self.run) =
             (epoch, Amounts::ZERO, Amounts::ZERO, Run::default());
     }
 
     pub fn current_rows(&self) -> impl Iterator<Item = &RowData> {
-        self.rows.iter().map(|row| &row.data).filter(|data| data.epoch == self.epoch)
+        self.rows.iter().map(|row| &row.data).filter(|data| self.epoch.covers(data))
     }
 
     fn live_rows<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a PeerRow> {
@@ -132,9 +132,11 @@ impl Shared {
         self.rows.retain(|PeerRow { writer, read_at, data, .. }| {
             // A row of another epoch may be of one that this instance is about to hear of.
             let may_count =
-                data.epoch == self.epoch || now < read_at.saturating_add(super::row::GRACE);
+                self.epoch.covers(data) || now < read_at.saturating_add(super::row::GRACE);
             (may_count && now < data.counts_until)
-                || (data.has_holds() && cluster.roster.vouches_for(*writer, *read_at))
+                || (data.has_holds()
+                    && now < data.expires_at()
+                    && cluster.roster.vouches_for(*writer, *read_at))
         });
         !self.rows.is_empty() || now < self.run.reported_at.saturating_add(run_life)
     }

@@ -41,6 +41,7 @@ impl Books {
             counter.worth(key, terms, cluster).0 == Worth::Idle
         });
         if is_done {
+            terms.forget_old_resets();
             let next = (!table.is_empty()).then(|| terms.next_sweep());
             self.schedule_sweep(index, next);
         }

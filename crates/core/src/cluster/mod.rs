@@ -233,7 +233,7 @@ impl Cluster {
 
     /// Ends a round whose every call succeeded.
     pub fn finish_round(&mut self, round: Round, now: Nanos) {
-        self.roster.loaded(&round.loads);
+        self.roster.loaded(&round.loads, self.writer, now);
         self.last_sync = Some(now);
         let is_complete = round.seen.is_some() && round.incarnation == self.incarnation;
         if let Some(seen) = round.seen.filter(|seen| *seen != self.seen) {
@@ -253,6 +253,7 @@ impl Cluster {
         match self.health {
             Health::Degraded => Some(RETRY),
             Health::Idle | Health::Closed => None,
+            Health::Healthy if !self.is_periodic => None,
             _ if self.has_news || self.roster.incarnations() != self.seen => Some(0),
             Health::Joining | Health::Recovering => Some(POLL),
             Health::Healthy => self.roster.next_verdict().map(|at| at.saturating_sub(now)),

@@ -96,6 +96,8 @@ pub(crate) struct Roster {
     pub sharers: u64,
     /// This writer's place among the sharers.
     rank: u64,
+    /// The deaths that other writers' records tell newcomers of.
+    witnessed: BTreeSet<(u64, u64)>,
 }
 
 impl Roster {
@@ -113,13 +115,15 @@ impl Roster {
                 (peer.beat, peer.incarnation, peer.complete_seq) =
                     (*beat, said.incarnation, said.seq);
                 peer.is_closed = said.closed;
-                peer.is_alive =
-                    !said.closed && (is_known || !found_dead.contains(&(*writer, *beat)));
+                // One that has closed stays alive until its last rows have been read.
+                if !said.closed {
+                    peer.is_alive = is_known || !found_dead.contains(&(*writer, *beat));
+                }
                 peer.is_read_out = false;
                 peer.quiet_since = Some(now);
                 peer.last_heard = is_known.then_some(now);
             }
-            peer.must_see_me = said.periodic && !said.seen.contains(&me);
+            peer.must_see_me = said.periodic && !said.closed && !said.seen.contains(&me);
         }
 
         let present: BTreeSet<_> = sightings.iter().map(|sighting| sighting.writer).collect();
@@ -128,10 +132,25 @@ impl Roster {
             peer.is_alive &= quiet_for < SILENCE;
             peer.shares(now) || present.contains(writer)
         });
+        // Each death needs one witness, or the records would grow with the square of past crashes.
+        let is_witness = |other: &&Sighting| {
+            other.writer != me.0
+                && (other.writer < me.0 || !self.vouches_for(other.writer, Nanos::MAX))
+        };
+        self.witnessed = sightings
+            .iter()
+            .filter(is_witness)
+            .flat_map(|other| &other.said.silent)
+            .copied()
+            .collect();
+        self.count(me.0, now);
+    }
+
+    fn count(&mut self, me: u64, now: Nanos) {
         let sharers = || self.peers.iter().filter(|(_, peer)| peer.shares(now));
         self.live = 1 + self.alive().count() as u64;
         self.sharers = 1 + sharers().count() as u64;
-        self.rank = sharers().filter(|(writer, _)| **writer < me.0).count() as u64;
+        self.rank = sharers().filter(|(writer, _)| **writer < me).count() as u64;
     }
 
     pub(super) fn forget(&mut self, writer: u64) {
@@ -151,12 +170,12 @@ impl Roster {
                 after: if from_scratch { 0 } else { peer.cursor },
                 complete: peer.complete_seq,
                 planned_at: now,
-                last_beat: (!peer.is_alive).then_some(peer.beat),
+                last_beat: (peer.is_closed || !peer.is_alive).then_some(peer.beat),
             })
             .collect()
     }
 
-    pub(super) fn loaded(&mut self, loads: &[Load]) {
+    pub(super) fn loaded(&mut self, loads: &[Load], me: u64, now: Nanos) {
         for load in loads {
             let Some(peer) = self.peers.get_mut(&load.writer) else { continue };
             if load.after == 0 {
@@ -167,7 +186,9 @@ impl Roster {
                 peer.cursor = load.complete;
             }
             peer.is_read_out = load.last_beat == Some(peer.beat);
+            peer.is_alive &= !peer.is_read_out;
         }
+        self.count(me, now);
     }
 
     /// Whether the slots and holds in a row of this writer count.
@@ -192,7 +213,8 @@ impl Roster {
 
     pub(super) fn silent(&self) -> Vec<(u64, u64)> {
         let silent = self.peers.iter().filter(|(_, peer)| !peer.is_alive && !peer.is_closed);
-        silent.map(|(writer, peer)| (*writer, peer.beat)).collect()
+        let silent = silent.map(|(writer, peer)| (*writer, peer.beat));
+        silent.filter(|death| !self.witnessed.contains(death)).collect()
     }
 
     /// When the next writer will be found dead, unless there is news of it.

@@ -162,11 +162,11 @@ impl Ledger {
         Some(self.books.remove_rule(slot))
     }
 
-    /// Gives one counter of a rule a new epoch, unless it has this `salt` already.
-    pub fn reset_child(&mut self, id: RuleId, key: &str, salt: u64, now: Nanos) {
+    /// Clears one counter of a rule, unless it has heard of the reset at that time or a later one.
+    pub fn reset_child(&mut self, id: RuleId, key: &str, at: Nanos, now: Nanos) {
         self.advance(now);
         if let Some(slot) = self.books.slot_of(id) {
-            self.books.reset_child(slot, key, salt);
+            self.books.reset_child(slot, key, at);
             self.waiters.stir_all();
         }
     }

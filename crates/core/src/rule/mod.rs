@@ -20,7 +20,8 @@ pub use tolerance::Tolerance;
 
 use crate::counter::Schedule;
 use crate::subjects::normalize_caller;
-use crate::{Dimension, InputError, Nanos, normalize_user_path, to_timestamp};
+use crate::time::DAY;
+use crate::{Dimension, InputError, Nanos, SECOND, normalize_user_path, to_timestamp};
 
 /// Stands for a rule's scope, subject, period and name. It is written as 16 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -138,6 +139,16 @@ impl Rule {
     /// Differs between two versions of a rule if the one cannot take over the other's counts.
     pub fn shape(&self) -> u64 {
         self.shape
+    }
+
+    /// A time by which nothing counts any more of what was charged before `at`.
+    pub fn forgets(&self, at: Nanos) -> Nanos {
+        let period = self.period().map_or(0, Period::seconds) * SECOND;
+        let to_fill = self.limits.iter().flat_map(|limits| {
+            limits.caps.iter().map(|cap| cap.capacity.div_ceil(limits.per_period[cap.dimension]))
+        });
+        at.saturating_add(period.saturating_mul(to_fill.max().unwrap_or(0).saturating_add(2)))
+            .saturating_add(DAY)
     }
 
     /// The same rule, with the facts that a store keeps about it.

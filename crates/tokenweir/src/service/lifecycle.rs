@@ -35,9 +35,7 @@ impl Service {
                 rounds.is_started = true;
                 let mut tasks = service.tasks.lock();
                 tasks.spawn(Arc::clone(inner).run_early_syncs());
-                if !inner.options.flush_interval.is_zero() {
-                    tasks.spawn(Arc::clone(inner).run_rounds());
-                }
+                tasks.spawn(Arc::clone(inner).run_rounds());
             }
             Ok(())
         })
@@ -198,8 +196,7 @@ impl Inner {
 
     async fn say_goodbye(&self, rounds: &mut Rounds) -> Result<(), Error> {
         if rounds.is_started {
-            self.save_resets().await?;
-            self.settle_claims().await?;
+            self.save(None).await?;
             // Evicted counters get their saved counts back, and peers get their notices.
             self.early_sync().await?;
             while self.with_state(|state, _| {
@@ -208,6 +205,7 @@ impl Inner {
                 self.early_sync().await?;
             }
             self.save(None).await?;
+            self.save_resets().await?;
         }
         self.announce(rounds).await?;
         Ok(())

@@ -26,9 +26,9 @@ pub(super) struct Record {
     pub covered: Option<Version>,
     pub created_at: Nanos,
     pub epoch: u64,
-    /// For the children that were reset by themselves in this epoch.
+    /// When children were reset by themselves, for as long as that matters.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub child_salts: BTreeMap<String, u64>,
+    pub child_resets: BTreeMap<String, Nanos>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -90,7 +90,7 @@ impl Record {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Resets {
     epoch: Option<u64>,
-    child_salts: BTreeMap<String, u64>,
+    child_resets: BTreeMap<String, Nanos>,
 }
 
 impl Resets {
@@ -98,15 +98,15 @@ impl Resets {
         *self = Self { epoch: Some(random()), ..Self::default() };
     }
 
-    pub fn add_child(&mut self, key: &str) {
-        self.child_salts.insert(key.to_owned(), random());
+    pub fn add_child(&mut self, key: &str, at: Nanos) {
+        self.child_resets.insert(key.to_owned(), at);
     }
 
     pub fn apply_to(&self, record: &mut Record) {
         if let Some(epoch) = self.epoch {
-            (record.epoch, record.child_salts) = (epoch, BTreeMap::new());
+            (record.epoch, record.child_resets) = (epoch, BTreeMap::new());
         }
-        record.child_salts.extend(self.child_salts.clone());
+        record.child_resets.extend(self.child_resets.clone());
     }
 }
 
@@ -127,6 +127,8 @@ pub(super) struct Rulebook {
     pub by_id: BTreeMap<RuleId, Arc<Rule>>,
     listed: BTreeMap<Order, Arc<Rule>>,
     endings: BTreeSet<(Nanos, RuleId)>,
+    /// Makes each reset of a child later than the one before, however still the clock stands.
+    pub last_reset_at: Nanos,
     /// The resets that hold here, and that the store has yet to hear of.
     pub unsaved_resets: BTreeMap<RuleId, Resets>,
     /// What was wrong with a rule that could not be put in force.
@@ -190,6 +192,8 @@ impl Inner {
             Err(error) => {
                 tracing::error!(%error, "a stored rule cannot be read");
                 rulebook.problem = Some(error.into());
+                // Its reset could never be saved, and would hold up all others.
+                rulebook.unsaved_resets.remove(&id);
                 return;
             }
         };
@@ -200,6 +204,14 @@ impl Inner {
         if rule.spec().per_child && !self.options.templates {
             rulebook.problem = Some(Error::TemplatesDisabled);
         }
+        // It was deleted and created again between two looks at the log.
+        if rulebook
+            .by_id
+            .get(&id)
+            .is_some_and(|old| old.spec().created_at != rule.spec().created_at)
+        {
+            drop(self.with_ledger(|ledger, _| ledger.remove_rule(id)));
+        }
         rulebook.set(id, Some(&rule));
         if let Some(resets) = rulebook.unsaved_resets.get(&id) {
             resets.apply_to(&mut record);
@@ -208,8 +220,8 @@ impl Inner {
         let epoch = record.epoch ^ rule.shape();
         self.with_ledger(|ledger, now| {
             ledger.set_rule(rule, epoch, now);
-            for (key, salt) in &record.child_salts {
-                ledger.reset_child(id, key, *salt, now);
+            for (key, at) in &record.child_resets {
+                ledger.reset_child(id, key, *at, now);
             }
         });
     }

@@ -150,7 +150,12 @@ impl Service {
     pub async fn reset_child(&self, id: RuleId, child: &str) -> Result<(), Error> {
         let key = self.find_rule(id).await?.key_of(child);
         let key = key.map_err(|source| Error::Invalid { index: 0, source })?;
-        self.reset([id], |resets| resets.add_child(&key)).await
+        let at = {
+            let mut rulebook = self.inner.rulebook.write();
+            rulebook.last_reset_at = self.now().max(rulebook.last_reset_at + 1);
+            rulebook.last_reset_at
+        };
+        self.reset([id], |resets| resets.add_child(&key, at)).await
     }
 
     /// Reads the rules now. A started service also does so by itself, every second.
@@ -275,7 +280,11 @@ fn revise(
         record.created_at = now;
     }
     if before != after {
-        (record.epoch, record.child_salts) = (random(), BTreeMap::new());
+        (record.epoch, record.child_resets) = (random(), BTreeMap::new());
+    }
+    if let Some((_, Version { rule, .. })) = record.in_force(now) {
+        let memory = rule.forgets(0);
+        record.child_resets.retain(|_, at| now < at.saturating_add(memory).saturating_add(memory));
     }
     Ok((Record::key(id), after.map(|_| wire::to_json(&record).into())))
 }

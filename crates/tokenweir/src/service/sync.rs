@@ -83,10 +83,15 @@ impl Inner {
         self.with_cluster(|cluster, _| cluster.health())
     }
 
-    /// Saves and loads until the service closes.
+    /// Saves and loads until the service closes. With no flush interval, it only recovers from outages.
     pub(super) async fn run_rounds(self: Arc<Self>) {
         let flush_interval = nanos(self.options.flush_interval);
-        let heartbeat = Duration::from_nanos(flush_interval.min(HEARTBEAT));
+        let is_periodic = flush_interval > 0;
+        let heartbeat = Duration::from_nanos(if is_periodic {
+            flush_interval.min(HEARTBEAT)
+        } else {
+            HEARTBEAT
+        });
         let mut began = Instant::now();
         loop {
             let sooner = self.with_cluster(|cluster, now| cluster.next_round_in(now));
@@ -95,8 +100,10 @@ impl Inner {
             began = Instant::now();
 
             let mut rounds = self.rounds.lock().await;
-            if self.health() == Health::Closed {
-                return;
+            match self.health() {
+                Health::Closed => return,
+                Health::Healthy if !is_periodic => continue,
+                _ => {}
             }
             // A flush that would be overdue by the next heartbeat is made now.
             let is_due = self.now() + HEARTBEAT > rounds.saved_at.saturating_add(flush_interval);
@@ -149,7 +156,14 @@ impl Inner {
     /// Saves the counters that have changed by now. With `rounds`, heartbeats go on meanwhile.
     pub(super) async fn save(&self, mut rounds: Option<&mut Rounds>) -> Result<(), StoreError> {
         // A settle's id goes first, so that a crash between the two cannot make it count twice.
-        self.settle_claims().await?;
+        let mut left = self.state.lock().leases.unasked_claims();
+        while left > 0 {
+            self.settle_claims().await?;
+            left = left.saturating_sub(BATCH);
+            if let Some(rounds) = &mut rounds {
+                self.beat_if_due(rounds).await?;
+            }
+        }
         let mut left = self.with_ledger(|ledger, _| ledger.unsaved());
         while left > 0 {
             let (mut exchange, mut rows) = (Exchange::default(), Vec::new());

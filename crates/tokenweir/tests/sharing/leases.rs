@@ -130,3 +130,38 @@ async fn a_record_with_an_idempotency_key_counts_once_across_instances() {
     pass(2.0).await;
     assert_all(&instances, 14, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_record_with_a_key_limits_during_an_outage_and_still_counts_once() {
+    let instances = three().await;
+    let record = async |instance: &Instance, key| {
+        instance.record_once(key, Subjects::user_path("/a"), Usage::tokens(7, 0)).await.unwrap()
+    };
+    record(&instances[1], "before").await;
+    pass(1.1).await;
+    instances[0].link.cut(Cut::Refusing);
+    pass(1.1).await;
+    record(&instances[0], "during").await;
+    record(&instances[0], "during").await;
+    assert_eq!(instances[0].tokens("/a"), 14);
+    record(&instances[0], "before").await;
+    instances[0].link.cut(Cut::No);
+    pass(3.0).await;
+    assert_all(&instances, 14, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closed_instance_sends_a_settle_elsewhere() {
+    let [closed, others @ ..] = three().await;
+    let token = lease(&closed, 600).await;
+    closed.close().await.unwrap();
+    assert!(
+        closed
+            .settle_lease(&closed.find_lease(&token).unwrap(), Usage::tokens(100, 50))
+            .await
+            .is_err()
+    );
+    settle(&others[0], &token, 50).await;
+    pass(2.0).await;
+    assert_all(&others, 150, 0);
+}

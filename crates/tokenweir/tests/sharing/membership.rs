@@ -1,7 +1,10 @@
 //! Instances that come, go and change rules.
 
-use tokenweir::store::{CounterKey, Row, Store};
-use tokenweir::{Health, Period, Policy, RuleSpec, SECOND};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokenweir::store::{CounterKey, MemoryStore, Row, Store};
+use tokenweir::{Health, ManualClock, Options, Period, Policy, RuleSpec, SECOND, Service};
 
 use crate::world::{World, pass, request};
 
@@ -134,4 +137,56 @@ async fn a_row_that_cannot_be_read_is_skipped() {
     world.store().exchange(&[damaged], &[]).await.unwrap();
     let restarted = world.start().await;
     assert_eq!((restarted.requests("/a/x"), restarted.requests("/a/y")), (3, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_instance_is_not_alone_until_it_has_read_what_the_other_left() {
+    let (_, [a, b]) = World::with([hourly(10)]).await;
+    assert_eq!(b.ask("/a", 10).await, 10);
+    b.close().await.unwrap();
+    while !a.cluster().peers.is_empty() {
+        pass(0.0001).await;
+    }
+    assert_eq!(a.ask("/a", 10).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slots_of_a_deleted_rule_do_not_haunt_a_new_one_with_its_id() {
+    let (_, [a, b]) = World::with([]).await;
+    let rule = || [hourly(1).per(Period::Concurrent)];
+    let id = a.upsert_rules(rule()).await.unwrap()[0].id();
+    let slot = a.acquire(&request("/a")).await.unwrap();
+    pass(2.1).await;
+    a.delete_rule(id).await.unwrap();
+    drop(slot);
+    a.upsert_rules(rule()).await.unwrap();
+    pass(2.1).await;
+    assert_eq!(b.ask("/a", 1).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn writers_records_grow_no_faster_than_the_number_of_crashes() {
+    let (world, []) = World::with([]).await;
+    let mut sizes = Vec::new();
+    for _ in 0..20 {
+        let instance = world.start().await;
+        pass(1.1).await;
+        let records = world.store().survey().await.unwrap().writers;
+        sizes.push(records.iter().map(|record| record.data.len()).max().unwrap());
+        instance.crash();
+    }
+    assert!(sizes[19] < sizes[2] + 20, "{sizes:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_childs_reset_is_forgotten_once_it_no_longer_matters() {
+    let (clock, store) = (ManualClock::at(SECOND), Arc::new(MemoryStore::new()));
+    let options = Options { clock: clock.clock(), ..Options::default() };
+    let service = Service::new(store.clone(), options).await.unwrap();
+    let id = service.upsert_rules([hourly(3).per_child()]).await.unwrap()[0].id();
+    service.reset_child(id, "/a/long-ago").await.unwrap();
+    clock.advance(Duration::from_hours(72));
+    service.reset_child(id, "/a/just-now").await.unwrap();
+    let last = store.log_after(0).await.unwrap().pop().unwrap().data;
+    assert!(last.contains("just-now") && !last.contains("long-ago"));
 }

@@ -1,10 +1,13 @@
 //! A store that fails, hangs or comes back empty.
 
+use std::time::Duration;
+
 use tokenweir::{
-    Dimension, Health, OnStoreOutage, Period, Policy, Refusal, RuleSpec, SECOND, Window,
+    Dimension, Health, OnStoreOutage, Options, Period, Policy, Refusal, RuleSpec, SECOND, Service,
+    Window,
 };
 
-use crate::link::Cut;
+use crate::link::{Cut, Link};
 use crate::world::{Instance, World, burst, pass, request};
 
 fn hourly(limit: u64) -> RuleSpec {
@@ -179,4 +182,18 @@ async fn a_newcomer_that_finds_the_store_empty_first_does_not_reset_the_others()
     for instance in [old, new] {
         assert_eq!((instance.requests("/a"), instance.rule_count()), (7, 2));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_with_no_flush_interval_recovers_by_itself() {
+    let link = Link::new(World::new(0), 0);
+    let options = Options { flush_interval: Duration::ZERO, ..Options::default() };
+    let service = Service::new(link.clone(), options).await.unwrap();
+    service.start().await.unwrap();
+    link.cut(Cut::Refusing);
+    service.flush().await.unwrap_err();
+    assert_eq!(service.cluster().health, Health::Degraded);
+    link.cut(Cut::No);
+    pass(2.0).await;
+    assert_eq!(service.cluster().health, Health::Healthy);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
-use tokenweir_core::{Nanos, OwnedSubjects, Refusal, SECOND, Subjects, Usage};
+use tokenweir_core::{Health, Nanos, OwnedSubjects, Refusal, SECOND, Subjects, Usage};
 use tokio::sync::oneshot;
 
 use super::{AFTERLIFE, Lease, Notice};
@@ -47,7 +47,7 @@ impl Drop for Listener {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// The holder has charged it, and takes that back if a peer was first.
+    /// It has been charged here, which is taken back if another claim was first.
     Charged { has_lapsed: bool },
     /// A settle of a lease that is not open here.
     Settle,
@@ -70,7 +70,9 @@ impl State {
         let has_lapsed = claim.kind == Kind::Charged { has_lapsed: true };
         claim.mark.value = self.leases.next_number() % (1 << 52) * 2 + u64::from(has_lapsed);
         let is_charged = matches!(claim.kind, Kind::Charged { .. });
-        self.leases.has_urgent_claims |= !is_charged || self.ledger.cluster(now).can_sync_early();
+        self.leases.has_urgent_claims |= !is_charged
+            || self.leases.claims.len() >= BATCH
+            || self.ledger.cluster(now).can_sync_early();
         if self.leases.claims.len() < MAX_CLAIMS {
             self.leases.claims.push_back(claim);
         }
@@ -82,6 +84,7 @@ impl State {
         claim: Claim,
         now: Nanos,
     ) -> Result<Option<oneshot::Receiver<bool>>, Refusal> {
+        self.check_running(now)?;
         if self.leases.claims.len() >= MAX_CLAIMS {
             return Err(Refusal::StoreOutage);
         }
@@ -108,6 +111,7 @@ impl State {
     /// Acts on whose claim the store took.
     fn resolve(&mut self, mut claim: Claim, winner: u64, now: Nanos) {
         let (subjects, has_won) = (claim.subjects.get(), winner == claim.mark.value);
+        self.leases.charged_ahead.remove(&claim.mark.id);
         // The subjects were checked when the claim was made, so no error is dropped here.
         let _ = match claim.kind {
             Kind::Charged { .. } if !has_won => {
@@ -123,7 +127,8 @@ impl State {
             }
             _ => Ok(()),
         };
-        if has_won && claim.kind == Kind::Settle {
+        // Also if it lost: the winner may have died before it could tell the holder.
+        if claim.kind == Kind::Settle {
             self.notify(Notice::Settled { number: claim.number }, now);
         }
         claim.listener.iter_mut().for_each(|listener| listener.has_counted = has_won);
@@ -136,36 +141,35 @@ impl State {
 }
 
 impl Inner {
-    /// Asks the store about every claim that has been made by now, and those that follow from them.
+    /// Asks the store about one batch of the oldest claims.
     pub(in crate::service) async fn settle_claims(&self) -> Result<(), StoreError> {
         let _claiming = self.claiming.lock().await;
-        let mut left = {
+        let claims: Vec<_> = {
             let leases = &mut self.state.lock().leases;
-            leases.has_urgent_claims = false;
-            leases.claims.len()
+            leases.has_urgent_claims &= leases.claims.len() > BATCH;
+            leases.claims.drain(..leases.claims.len().min(BATCH)).collect()
         };
-        while left > 0 {
-            let count = left.min(BATCH);
-            let claims: Vec<_> = self.state.lock().leases.claims.drain(..count).collect();
-            // Of several claims on one id, the store hears of the first.
-            let first_marks: BTreeMap<_, _> =
-                claims.iter().rev().map(|claim| (&claim.mark.id, &claim.mark)).collect();
-            let marks: Vec<_> = first_marks.into_values().cloned().collect();
-            let winners = match self.call(self.store.claim(&marks)).await {
-                Ok(winners) => winners,
-                Err(error) => {
-                    let leases = &mut self.state.lock().leases;
-                    claims.into_iter().rev().for_each(|claim| leases.claims.push_front(claim));
-                    return Err(error);
-                }
-            };
-            let winners: BTreeMap<_, _> =
-                marks.into_iter().map(|mark| mark.id).zip(winners).collect();
-            left -= count;
-            for claim in claims {
-                let winner = winners.get(&claim.mark.id).copied().unwrap_or(claim.mark.value);
-                self.with_state(|state, now| state.resolve(claim, winner, now));
+        // Of several claims on one id, the store hears of the first.
+        let first_marks: BTreeMap<_, _> =
+            claims.iter().rev().map(|claim| (&claim.mark.id, &claim.mark)).collect();
+        let marks: Vec<_> = first_marks.into_values().cloned().collect();
+        let winners = if marks.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.call(self.store.claim(&marks)).await
+        };
+        let winners: BTreeMap<_, _> = match winners {
+            Ok(winners) => marks.into_iter().map(|mark| mark.id).zip(winners).collect(),
+            Err(error) => {
+                let leases = &mut self.state.lock().leases;
+                claims.into_iter().rev().for_each(|claim| leases.claims.push_front(claim));
+                return Err(error);
             }
+        };
+
+        for claim in claims {
+            let winner = winners.get(&claim.mark.id).copied().unwrap_or(claim.mark.value);
+            self.with_state(|state, now| state.resolve(claim, winner, now));
         }
         let leases = &self.state.lock().leases;
         if leases.has_urgent_claims || !leases.notices.is_empty() || !leases.listeners.is_empty() {
@@ -203,9 +207,17 @@ impl Service {
         let saved = self.inner.with_state(|state, now| {
             let mark =
                 Mark { id, value: 0, expires_at: wire::seconds(now.saturating_add(KEY_LIFE)) };
-            let (subjects, abandoned) = (subjects.into(), Usage::default());
+            let (subjects, abandoned) = (OwnedSubjects::from(subjects), Usage::default());
+            // A limit must hold through an outage too, so then the charge goes ahead of the store's word.
+            let is_cut_off = state.ledger.cluster(now).health() == Health::Degraded;
+            let goes_ahead = is_cut_off
+                && state.leases.claims.len() < MAX_CLAIMS
+                && state.leases.charged_ahead.insert(mark.id.clone());
+            if goes_ahead {
+                state.ledger.record(&subjects.get(), &usage, now, now)?;
+            }
             let claim = Claim {
-                kind: Kind::Once,
+                kind: if goes_ahead { Kind::Charged { has_lapsed: false } } else { Kind::Once },
                 mark,
                 number: 0,
                 abandoned,

@@ -17,6 +17,7 @@ use tokenweir_core::{
     nanos,
 };
 
+use super::admission::STOPPING;
 use super::state::State;
 use super::{Reservation, Service, random};
 use claims::{Claim, Kind, Listener};
@@ -71,6 +72,8 @@ pub(super) struct Leases {
     endings: BTreeSet<(Nanos, u64)>,
     claims: VecDeque<Claim>,
     has_urgent_claims: bool,
+    /// The idempotency keys that were charged during an outage, until the store has been asked.
+    charged_ahead: BTreeSet<String>,
     notices: Vec<Notice>,
     /// Callers who wait for the next early sync to save what their claims charged.
     listeners: Vec<Listener>,
@@ -85,6 +88,7 @@ impl Leases {
             endings: BTreeSet::new(),
             claims: VecDeque::new(),
             has_urgent_claims: false,
+            charged_ahead: BTreeSet::new(),
             notices: Vec::new(),
             listeners: Vec::new(),
         }
@@ -96,6 +100,10 @@ impl Leases {
 
     pub fn next_end(&self) -> Option<Nanos> {
         self.endings.first().map(|(at, _)| *at)
+    }
+
+    pub fn unasked_claims(&self) -> usize {
+        self.claims.len()
     }
 
     pub fn has_urgent_claims(&self) -> bool {
@@ -177,11 +185,19 @@ impl State {
         true
     }
 
+    /// What a closed service took on would be lost, so the caller must turn to another instance.
+    fn check_running(&mut self, now: Nanos) -> Result<(), Refusal> {
+        if self.ledger.cluster(now).health() == Health::Closed { Err(STOPPING) } else { Ok(()) }
+    }
+
     /// When a lease that is asked to last so long ends. A renewal through a peer takes a heartbeat
     /// to arrive, so with peers it gets that much longer.
-    fn end_of_lease(&mut self, lasts: Duration, now: Nanos) -> Result<Nanos, InputError> {
+    fn end_of_lease(&mut self, lasts: Duration, now: Nanos) -> Result<Nanos, Refusal> {
+        self.check_running(now)?;
         if lasts > MAX_LEASE {
-            return Err(InputError::new("lease_seconds", "is at most a day; renew it to go on"));
+            return Err(
+                InputError::new("lease_seconds", "is at most a day; renew it to go on").into()
+            );
         }
         let grace = if self.ledger.cluster(now).can_sync_early() { HEARTBEAT * 5 / 4 } else { 0 };
         Ok(now.saturating_add(nanos(lasts) + grace))
@@ -206,7 +222,7 @@ impl Service {
                 Ok(_) if state.leases.open.len() >= self.inner.options.max_leases => Err(Some(
                     Refusal::Overloaded("too many reservations are open on this instance"),
                 )),
-                ends_at => ends_at.map_err(|error| Some(error.into())),
+                ends_at => ends_at.map_err(Some),
             };
             let ends_at = match ends_at {
                 Ok(ends_at) => ends_at,
@@ -242,6 +258,7 @@ impl Service {
     /// If the lease has lapsed, what goes beyond its input estimate is added, for up to an hour.
     pub async fn settle_lease(&self, lease: &Lease, usage: Usage) -> Result<bool, Refusal> {
         let saved = self.inner.with_state(|state, now| {
+            state.check_running(now)?;
             if state.end_lease(lease.number, Some(usage), now) {
                 return Ok(state.leases.has_urgent_claims.then(|| state.listen(now)).flatten());
             }
@@ -261,7 +278,7 @@ impl Service {
             let until = state.end_of_lease(lasts, now)?;
             self.inner.attend_by(state, until);
             let is_here = state.leases.move_end(lease.number, |_| until);
-            Ok::<_, InputError>((until, is_here, state.ledger.cluster(now).is_alive(lease.holder)))
+            Ok::<_, Refusal>((until, is_here, state.ledger.cluster(now).is_alive(lease.holder)))
         })?;
         let cluster = self.cluster();
         let has_peers = cluster.peers.iter().any(|peer| peer.alive);
