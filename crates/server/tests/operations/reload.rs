@@ -41,9 +41,7 @@ async fn edits_under_load_keep_the_counts_and_drop_no_request_or_stream() {
         false => vendor::answer(seen),
     });
     let stream = gateway.open(post(CHAT), prompt(json!({"stream": true})).to_string()).await;
-    for _ in 0..8 {
-        server.admin.post("acquire", json!({"user_path": "/quiet"})).await.ok();
-    }
+    server.admin.post("record", json!({"user_path": "/quiet", "requests": 8})).await.ok();
     let is_done = Arc::new(AtomicBool::new(false));
     let load = [(); 8].map(|()| {
         let (gateway, is_done) = (gateway.clone(), is_done.clone());
