@@ -130,6 +130,8 @@ impl Roster {
         self.peers.retain(|writer, peer| {
             let quiet_for = now.saturating_sub(*peer.quiet_since.get_or_insert(now));
             peer.is_alive &= quiet_for < SILENCE;
+            // A store that has lost a peer's record has lost its counts too.
+            peer.must_see_me |= !present.contains(writer);
             peer.shares(now) || present.contains(writer)
         });
         // Each death needs one witness, or the records would grow with the square of past crashes.
@@ -245,5 +247,25 @@ impl Peer {
     fn shares(&self, now: Nanos) -> bool {
         let is_missed = |heard: Nanos| now.saturating_sub(heard) < MISSED_FOR;
         self.is_alive || (!self.is_closed && self.last_heard.is_some_and(is_missed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_that_an_emptied_store_lacks_is_waited_for() {
+        let peer = |beat, seen| {
+            let said = Announcement { periodic: true, seen: vec![seen], ..Announcement::default() };
+            [Sighting { writer: 2, beat, said }]
+        };
+        let (before, after, mut roster) = ((1, 1), (1, 9), Roster::default());
+        roster.update(&peer(1, before), before, 0);
+        assert!(roster.all_have_seen_me());
+        roster.update(&[], after, SECOND);
+        assert!(!roster.all_have_seen_me());
+        roster.update(&peer(2, after), after, 2 * SECOND);
+        assert!(roster.all_have_seen_me());
     }
 }
