@@ -56,7 +56,6 @@ struct Call {
     overrun: Option<Box<(Nanos, OwnedSubjects)>>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost each request an allocation")]
 enum Ending {
     Settle(Grant, Usage),
     /// A settle after the lease has ended, with what that left uncharged.
