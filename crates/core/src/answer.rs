@@ -143,18 +143,23 @@ pub struct Headers {
 }
 
 impl Headers {
-    #[inline]
-    pub(crate) fn tighten(&mut self, dimension: Dimension, other: Headroom) {
-        let least = match dimension {
-            Dimension::Requests => &mut self.requests,
-            Dimension::Cost | Dimension::Concurrency => return,
-            _ => &mut self.tokens,
-        };
-        let is_tighter = |least: Headroom| {
-            (other.remaining, least.reset_after) < (least.remaining, other.reset_after)
-        };
-        if least.is_none_or(is_tighter) {
-            *least = Some(other);
+    /// Takes a limit in place of one that has more left, or as much and resets sooner.
+    #[inline(always)]
+    pub(crate) fn tighten(
+        &mut self,
+        dimension: Dimension,
+        limit: u64,
+        remaining: u64,
+        reset_after: impl FnOnce() -> Nanos,
+    ) {
+        let least = if dimension.is_tokens() { &mut self.tokens } else { &mut self.requests };
+        if least.is_some_and(|least| least.remaining < remaining) {
+            return;
+        }
+        let reset_after = reset_after();
+        if least.is_none_or(|least| remaining < least.remaining || reset_after > least.reset_after)
+        {
+            *least = Some(Headroom { limit, remaining, reset_after });
         }
     }
 }

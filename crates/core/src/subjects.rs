@@ -191,16 +191,18 @@ pub fn normalize_subject(scope: Scope, subject: &str) -> Result<String, InputErr
 }
 
 /// Trims a name, and refuses one that is too long or could not be shown.
-#[inline]
+#[inline(always)]
 pub(crate) fn check_name<'a>(field: &'static str, name: &'a str) -> Result<&'a str, InputError> {
     check_text(field, name, MAX_NAME_BYTES)
 }
 
-#[inline]
+#[inline(always)]
 fn check_text<'a>(field: &'static str, text: &'a str, max: usize) -> Result<&'a str, InputError> {
-    if text.len() > max {
+    if text.is_empty() {
+        Ok(text)
+    } else if text.len() > max {
         Err(InputError::new(field, format!("is longer than {max} bytes")))
-    } else if text.bytes().fold(true, |all, byte| all & byte.is_ascii_graphic()) {
+    } else if text.bytes().all(|byte| byte.is_ascii_graphic()) {
         Ok(text)
     } else if text.contains(char::is_control) {
         Err(InputError::new(field, "holds a control character"))
@@ -225,10 +227,8 @@ pub(crate) fn fold(name: &str) -> String {
 
 #[inline]
 pub(crate) fn push_folded(buffer: &mut String, name: &str) {
-    if name.is_ascii() {
-        let start = buffer.len();
+    if name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
         buffer.push_str(name);
-        buffer[start..].make_ascii_lowercase();
     } else {
         buffer.extend(name.chars().flat_map(char::to_lowercase));
     }

@@ -38,6 +38,7 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
+    #[inline(never)]
     pub(super) fn new(serial: u32, terms: &Terms, may_be_saved: bool) -> Self {
         Self {
             tally: Tally::new(terms.moment(0)),
@@ -48,8 +49,17 @@ impl Counter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, key: &str, terms: &Terms, cluster: &Cluster) {
+        let is_current =
+            self.generation == terms.generation && self.tally.stands_still(&terms.span);
+        if !is_current || self.shared.is_some() {
+            self.let_time_pass(key, terms, cluster);
+        }
+    }
+
+    #[inline(never)]
+    fn let_time_pass(&mut self, key: &str, terms: &Terms, cluster: &Cluster) {
         if self.generation != terms.generation {
             self.catch_up(key, terms);
         }
@@ -90,7 +100,7 @@ impl Counter {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn view(&self, terms: &Terms, cluster: &Cluster) -> View {
         let mut view = View { tally: self.tally, held: self.held, pending: Amounts::ZERO };
         if let Some(shared) = &self.shared {
@@ -122,7 +132,7 @@ pub(crate) struct Open<'a> {
 }
 
 impl<'a> Open<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn advanced(self) -> Self {
         self.counter.advance(self.key, self.terms, self.cluster);
         self
@@ -147,7 +157,7 @@ impl<'a> Open<'a> {
         self.terms.moment(self.counter.plan)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn view(&self) -> View {
         self.counter.view(self.terms, self.cluster)
     }
@@ -172,7 +182,7 @@ impl<'a> Open<'a> {
 
     /// Counts a request, and holds its slot and tokens. `is_known` says that the peers have
     /// already been told of it.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, requests: u64, hold: Amounts, is_known: bool) {
         let mut used = Amounts::ZERO;
         used[Dimension::Requests] = requests;
@@ -185,7 +195,7 @@ impl<'a> Open<'a> {
     }
 
     /// Frees a slot and a hold, and charges what was used in their place.
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, hold: Amounts, usage: &Usage, at: Nanos) {
         let used = usage.amounts(self.terms.rule.counts_cached());
         self.counter.held -= hold;
@@ -217,7 +227,7 @@ impl<'a> Open<'a> {
         self.touch();
     }
 
-    #[inline]
+    #[inline(always)]
     fn charge(&mut self, amounts: Amounts, at: Nanos) {
         let moment = self.moment();
         self.counter.tally.charge(amounts, at, moment);

@@ -144,7 +144,7 @@ impl Books {
         RuleStats { tracked: self.slots[slot].table.len(), ..self.slots[slot].stats }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn locate<'a>(&self, slot: usize, key: &'a str) -> Place<'a> {
         let hash = self.hasher.hash_one(key);
         let table = &self.slots[slot].table;
@@ -157,7 +157,7 @@ impl Books {
     }
 
     /// The counter at a place, or a blank one whose changes are not kept.
-    #[inline]
+    #[inline(always)]
     pub fn look<'a>(&'a mut self, place: &Place<'a>) -> Open<'a> {
         let Self { now, cluster, outbox, slots, blank, .. } = self;
         let Slot { terms, stats, table, forgetful_until, .. } = &mut slots[place.slot];
@@ -174,11 +174,13 @@ impl Books {
     }
 
     /// The counter at a place, made if need be. `None` if the table is full of ones that must stay.
-    #[inline]
+    #[inline(always)]
     pub fn keep<'a>(&'a mut self, place: &Place<'a>) -> Option<Open<'a>> {
-        if place.position.is_some() {
-            return Some(self.look(place));
-        }
+        if place.position.is_some() { Some(self.look(place)) } else { self.make(place) }
+    }
+
+    #[inline(never)]
+    fn make<'a>(&'a mut self, place: &Place<'a>) -> Option<Open<'a>> {
         let position = Some(self.insert(place)?);
         let mut open = self.look(&Place { position, ..*place });
         if open.has(Flags::UNRECALLED) {
@@ -187,14 +189,14 @@ impl Books {
         Some(open)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, id: CounterId) -> Option<Open<'_>> {
         let table = &self.slots.get(id.slot as usize)?.table;
         let position = table.find_by(id.hash, |_, counter| counter.serial == id.serial)?;
         Some(self.open_at(id.slot as usize, position, id.hash))
     }
 
-    #[inline]
+    #[inline(always)]
     fn open_at(&mut self, slot: usize, position: usize, hash: u64) -> Open<'_> {
         let Self { now, cluster, outbox, slots, .. } = self;
         let Slot { terms, stats, table, .. } = &mut slots[slot];
@@ -210,7 +212,6 @@ impl Books {
         *forgetful_until = until.max(*forgetful_until);
     }
 
-    #[inline(never)]
     fn insert(&mut self, place: &Place<'_>) -> Option<usize> {
         match self.slots[place.slot].sweep_at {
             Some(at) if at <= self.now => self.sweep_slot(place.slot, 4),

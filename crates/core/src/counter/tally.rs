@@ -50,11 +50,21 @@ impl Tally {
         }
     }
 
-    /// Lets time pass, and says whether a new window has begun.
+    /// Whether [`advance`](Self::advance) has nothing to do anywhere in this span.
     #[inline]
-    pub fn advance(&mut self, moment: Moment<'_>) -> bool {
+    pub fn stands_still(&self, span: &Span) -> bool {
         match self {
-            Self::Nothing => false,
+            Self::Nothing => true,
+            Self::Window(windows) => windows.start == span.start,
+            Self::Bucket { .. } => false,
+        }
+    }
+
+    /// Lets time pass.
+    #[inline]
+    pub fn advance(&mut self, moment: Moment<'_>) {
+        match self {
+            Self::Nothing => {}
             Self::Window(windows) => windows.roll(moment.span),
             Self::Bucket { at, lack } => {
                 let elapsed = moment.now.saturating_sub(std::mem::replace(at, moment.now));
@@ -64,13 +74,12 @@ impl Tally {
                     *lack =
                         lack.minus(if refill.units == 0 { *lack } else { refill.during(elapsed) });
                 }
-                false
             }
         }
     }
 
     /// Adds use that happened at `at`.
-    #[inline]
+    #[inline(always)]
     pub fn charge(&mut self, amounts: Amounts, at: Nanos, moment: Moment<'_>) {
         self.change(amounts, at, moment, |count, more| count + more, Ticks::plus);
     }
@@ -80,7 +89,7 @@ impl Tally {
         self.change(amounts, at, moment, |count, less| count - less, Ticks::minus);
     }
 
-    #[inline]
+    #[inline(always)]
     fn change(
         &mut self,
         amounts: Amounts,
@@ -130,7 +139,7 @@ impl Tally {
     }
 
     /// What counts against a cap now.
-    #[inline]
+    #[inline(always)]
     pub fn used(&self, dimension: Dimension, moment: Moment<'_>) -> u64 {
         match self {
             Self::Nothing => 0,
@@ -167,7 +176,7 @@ impl Tally {
     }
 
     /// How long until the window ends, or the bucket is full again after `more` was taken.
-    #[inline]
+    #[inline(always)]
     pub fn reset_after(&self, dimension: Dimension, more: u64, moment: Moment<'_>) -> Nanos {
         match self {
             Self::Nothing => 0,

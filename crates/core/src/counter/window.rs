@@ -63,16 +63,14 @@ pub struct Windows<T> {
 }
 
 impl<T: Default> Windows<T> {
-    /// Moves on to `span`, and says whether that was a change. Counts from a clock that ran
-    /// ahead stay current, so they are neither lost nor kept for too long.
+    /// Moves on to `span`. Counts from a clock that ran ahead stay current, so
+    /// they are neither lost nor kept for too long.
     #[inline]
-    pub fn roll(&mut self, span: &Span) -> bool {
-        let has_ended = self.start < span.start;
-        if has_ended {
+    pub fn roll(&mut self, span: &Span) {
+        if self.start < span.start {
             let current = mem::take(&mut self.current);
             self.previous = if self.start >= span.previous_start { current } else { T::default() };
         }
         self.start = span.start;
-        has_ended
     }
 }

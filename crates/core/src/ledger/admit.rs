@@ -150,7 +150,7 @@ impl Ledger {
         verdict.is_ok_and(|verdict| verdict.block.is_none())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn assess<'a>(
         &mut self,
         attempt: &Attempt<'a>,
@@ -171,7 +171,7 @@ impl Ledger {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn weigh(&mut self, attempt: &Attempt<'_>, places: &Places<'_>) -> Result<Verdict, Refusal> {
         let Attempt { query, ask, estimate, .. } = attempt;
         let mut verdict = Verdict::default();
@@ -223,7 +223,7 @@ impl Ledger {
         Ok(verdict)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit(
         &mut self,
         attempt: &Attempt<'_>,

@@ -3,7 +3,7 @@
 use crate::books::{Open, View};
 use crate::counter::Moment;
 use crate::rule::Cap;
-use crate::{Amounts, Cause, Dimension, Estimate, Headers, Headroom, Nanos, SECOND};
+use crate::{Amounts, Cause, Dimension, Estimate, Headers, Nanos, SECOND};
 
 /// The wait of a request that can never fit.
 const NEVER: Nanos = Nanos::MAX;
@@ -64,7 +64,7 @@ pub(super) struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(open: &Open<'a>, plan: Option<&str>) -> Self {
         let plan = open.terms.rule.plan_index(plan);
         let (caps, moment) = (&open.terms.rule.limits(plan).caps, open.terms.moment(plan));
@@ -72,7 +72,7 @@ impl<'a> Judge<'a> {
     }
 
     /// The cap that blocks longest, if `others` are admitted first.
-    #[inline]
+    #[inline(always)]
     pub fn block(&self, ask: &Ask, others: &Amounts) -> Option<Block> {
         let mut longest: Option<Block> = None;
         for cap in self.caps {
@@ -85,7 +85,7 @@ impl<'a> Judge<'a> {
         longest
     }
 
-    #[inline]
+    #[inline(always)]
     fn block_by(&self, cap: Cap, ask: &Ask, others: u64) -> Option<Block> {
         let Cap { dimension, capacity } = cap;
         let (used, held) = match self.used_and_held(dimension) {
@@ -112,7 +112,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Requests count once they are admitted, so their slots take nothing more from that cap.
-    #[inline]
+    #[inline(always)]
     fn used_and_held(&self, dimension: Dimension) -> (u64, u64) {
         let held = if dimension == Dimension::Requests { 0 } else { self.view.held[dimension] };
         (self.view.tally.used(dimension, self.moment), held)
@@ -145,7 +145,7 @@ impl<'a> Judge<'a> {
     }
 
     /// Reports what each cap has left after `requests` more are counted and `hold` is held.
-    #[inline]
+    #[inline(always)]
     pub fn report(&self, requests: u64, hold: &Amounts, headers: &mut Headers) {
         for &Cap { dimension, capacity } in self.caps {
             let (charged, more) = match dimension {
@@ -155,8 +155,8 @@ impl<'a> Judge<'a> {
             };
             let (used, held) = self.used_and_held(dimension);
             let remaining = capacity.saturating_sub(used).saturating_sub(held).saturating_sub(more);
-            let reset_after = self.view.tally.reset_after(dimension, charged, self.moment);
-            headers.tighten(dimension, Headroom { limit: capacity, remaining, reset_after });
+            let reset_after = || self.view.tally.reset_after(dimension, charged, self.moment);
+            headers.tighten(dimension, capacity, remaining, reset_after);
         }
     }
 }

@@ -183,7 +183,7 @@ impl RuleIndex {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn add<'r, 'a>(found: &mut Matches<'r, 'a>, rules: &'r ByName, name: &str, key: &'a str) {
     for rule in rules.get(name).into_iter().flatten() {
         found.push(Match { rule, key, ends: (0, 0) });
