@@ -17,3 +17,7 @@ pub mod server;
 mod spelling;
 mod telemetry;
 mod terminal;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -4,10 +4,11 @@ use tokenweir_server::config::Config;
 
 use crate::timed::Timed;
 
+pub const README: &str = include_str!("../../../../README.md");
 const CONFIGURATION: &str = include_str!("../../../../docs/configuration.md");
 const API: &str = include_str!("../../../../docs/api.md");
 
-fn examples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+pub fn examples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     let blocks = page.split("```").skip(1).step_by(2);
     let examples: Vec<_> = blocks.filter_map(|block| block.strip_prefix(language)).collect();
     assert!(!examples.is_empty());
@@ -16,7 +17,7 @@ fn examples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 
 #[test]
 fn the_config_examples_load() {
-    for example in examples(CONFIGURATION, "yaml") {
+    for example in [README, CONFIGURATION].into_iter().flat_map(|page| examples(page, "yaml")) {
         let env = |name: &str| Some(format!("value-of-{name}"));
         if let Err(error) = Config::parse(example, Path::new("example"), &env) {
             panic!("{error}\n{example}");

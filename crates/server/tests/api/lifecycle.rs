@@ -8,6 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::common::{Client, Server, eventually, tokenweir};
+use crate::docs::{README, examples};
 
 const MONTHLY: &str = "rules: [{ user_path: /a, period: month, max_requests: 3, max_tokens: 99 }]";
 
@@ -41,20 +42,22 @@ async fn the_admin_token_is_generated_once_and_kept_private() {
 }
 
 #[test]
-fn the_commands_that_a_first_start_suggests_show_a_refusal() {
+fn the_commands_of_a_first_start_and_of_the_readme_show_a_refusal() {
     if Command::new("curl").arg("--version").output().is_err() {
         return tokenweir_testkit::skip("first start", "curl is not installed");
     }
     let server = start_with_no_config();
     let output = server.output();
-    let script: Vec<_> = output.lines().filter(|line| line.starts_with("  ")).collect();
-    let run = Command::new("sh").env("no_proxy", "*").args(["-c", &script.join("\n")]).output();
-    let shown = String::from_utf8(run.unwrap().stdout).unwrap();
-    assert_eq!(
-        ["200 OK", "429 Too"].map(|status| shown.matches(status).count()),
-        [2, 1],
-        "{shown}"
-    );
+    let suggested: Vec<_> = output.lines().filter(|line| line.starts_with("  ")).collect();
+    let readme = examples(README, "sh")[0].replace("127.0.0.1:8787", &server.address.to_string());
+    for script in [suggested.join("\n"), readme] {
+        let mut shell = Command::new("sh");
+        let run =
+            shell.current_dir(server.folder()).env("no_proxy", "*").args(["-c", &script]).output();
+        let shown = String::from_utf8(run.unwrap().stdout).unwrap();
+        let counts = ["200 OK", "429 Too"].map(|status| shown.matches(status).count());
+        assert_eq!(counts, [2, 1], "{shown}");
+    }
 }
 
 #[tokio::test]
