@@ -3,17 +3,19 @@
 //! Arguments pick sections by name; with none, all of them run.
 
 mod allow;
+mod flush;
 mod measure;
 mod memory;
 mod pauses;
 mod rules;
 
-const SECTIONS: [(&str, fn()); 5] = [
+const SECTIONS: [(&str, fn()); 6] = [
     ("allow", allow::compare),
     ("acquire", rules::compare),
     ("rules", rules::scale),
     ("memory", memory::compare),
     ("pauses", pauses::measure),
+    ("flush", flush::measure),
 ];
 
 fn main() {

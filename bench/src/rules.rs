@@ -105,11 +105,7 @@ impl Limitador {
             let context =
                 HashMap::from(values.map(|(name, value)| (name.to_owned(), value.to_owned())));
             assert!(
-                !self
-                    .0
-                    .check_rate_limited_and_update(&self.1, &context.into(), 1)
-                    .unwrap()
-                    .limited
+                !self.0.check_rate_limited_and_update(&self.1, &context.into(), 1).unwrap().limited
             );
         }
     }
