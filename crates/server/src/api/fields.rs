@@ -113,5 +113,6 @@ fn describe_seconds(schema: &mut Schema, floor: &str, default: Duration) {
 }
 
 fn seconds(number: serde_json::Number) -> Option<Duration> {
-    Duration::try_from_secs_f64(number.as_f64()?).ok().filter(|duration| *duration <= MAX_LEASE)
+    let seconds = number.as_f64().filter(|seconds| *seconds <= MAX_LEASE.as_secs_f64())?;
+    Duration::try_from_secs_f64(seconds).ok()
 }

@@ -15,6 +15,7 @@ use super::route::Route;
 use super::{Probe, decisions, insights, keys, paging, rules, settling, status};
 use crate::auth::Role;
 use crate::keys::KeySpec;
+use crate::proxy::OwnUsage;
 
 pub fn answer() -> Reply {
     static DOCUMENT: LazyLock<Bytes> = LazyLock::new(|| document().to_string().into());
@@ -186,6 +187,17 @@ struct Schemas {
     written: SchemaGenerator,
 }
 
+/// The proxy's one call of its own. Its other paths are the vendors'.
+fn own_usage(schemas: &mut Schemas) -> Value {
+    let call = Call::new("GET /v1/usage", "Show a key of the proxy its own limits");
+    json!({
+        "operationId": "OwnUsage",
+        "summary": call.summary,
+        "security": [{ "key": [] }],
+        "responses": call.answer::<OwnUsage>().responses(Role::Service, schemas),
+    })
+}
+
 fn document() -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
@@ -201,6 +213,7 @@ fn document() -> Value {
             paths[path][method.to_lowercase()] = call.operation(route, &mut schemas);
         }
     }
+    paths["/v1/usage"]["get"] = own_usage(&mut schemas);
     json!({
         "openapi": "3.1.0",
         "info": {
@@ -211,7 +224,10 @@ fn document() -> Value {
         "security": [{ "token": [] }],
         "paths": paths,
         "components": {
-            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+            "securitySchemes": {
+                "token": { "type": "http", "scheme": "bearer" },
+                "key": { "type": "http", "scheme": "bearer", "description": "A key of the proxy." },
+            },
             "schemas": schemas.written.take_definitions(true),
         },
     })

@@ -31,6 +31,7 @@ use call::Visit;
 use caller::Callers;
 use directory::Directory;
 use failure::Failure;
+pub use own_usage::OwnUsage;
 use relay::Billing;
 pub use stored::collect_background_usage;
 pub use upstream::Trust;

@@ -1,6 +1,8 @@
 //! `GET /v1/usage`: a caller's own limits.
 
 use http::Response;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 use tokenweir::{Refusal, Scope, Service};
 
@@ -8,6 +10,14 @@ use super::Body;
 use super::caller::Caller;
 use super::failure::Failure;
 use crate::api::StatusObject;
+
+/// A caller's own limits.
+#[derive(Serialize, JsonSchema)]
+pub struct OwnUsage<'a> {
+    user_path: &'a str,
+    plan: Option<&'a str>,
+    statuses: Vec<StatusObject>,
+}
 
 /// Provider and model rules tell of other callers' traffic, and shadow rules limit nobody.
 pub fn answer(service: &Service, caller: &Caller) -> Result<Response<Body>, Failure> {
@@ -18,5 +28,5 @@ pub fn answer(service: &Service, caller: &Caller) -> Result<Response<Body>, Fail
     });
     let statuses: Vec<_> = statuses.into_iter().map(StatusObject::from).collect();
     let plan = Some(caller.subjects().plan).filter(|plan| !plan.is_empty());
-    Ok(Body::json(&json!({ "user_path": caller.user_path, "plan": plan, "statuses": statuses })))
+    Ok(Body::json(&json!(OwnUsage { user_path: &caller.user_path, plan, statuses })))
 }

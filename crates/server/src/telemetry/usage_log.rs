@@ -168,10 +168,15 @@ impl Writer {
         let ((running, stopped), (end, ended)) = (mpsc::channel(), oneshot::channel());
         std::thread::spawn(move || {
             let (mut batch, mut goes_on, mut was_failing) = (Vec::new(), true, false);
+            let configured = || app.peek_settings().config.server.usage_log.clone();
+            let mut path = configured();
             while goes_on {
                 let wait = stopped.recv_timeout(WRITE_INTERVAL);
                 goes_on = wait == Err(mpsc::RecvTimeoutError::Timeout);
-                let outcome = write_pending(&app, &mut batch);
+                // A log that a reload turns off still gets its last rows.
+                path = configured().or(path);
+                let Some(path) = &path else { continue };
+                let outcome = write_pending(&app.telemetry.usage_log, path, &mut batch);
                 match &outcome {
                     Err(error) if !goes_on => tracing::error!("usage rows are lost: {error}"),
                     Err(error) if !was_failing => tracing::error!("usage rows must wait: {error}"),
@@ -194,13 +199,12 @@ impl Writer {
 }
 
 /// Rows that could not be written stay in `batch`, and go first the next time.
-fn write_pending(app: &App, batch: &mut Vec<u8>) -> Result<(), String> {
-    let Some(path) = app.peek_settings().config.server.usage_log.clone() else { return Ok(()) };
+fn write_pending(log: &UsageLog, path: &Path, batch: &mut Vec<u8>) -> Result<(), String> {
     let write = |batch: &mut Vec<u8>| {
-        append(&path, batch).map_err(|error| format!("cannot write {}: {error}", path.display()))
+        append(path, batch).map_err(|error| format!("cannot write {}: {error}", path.display()))
     };
     write(batch)?;
-    std::mem::swap(batch, &mut app.telemetry.usage_log.pending.lock());
+    std::mem::swap(batch, &mut log.pending.lock());
     write(batch)
 }
 

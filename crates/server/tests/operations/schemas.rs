@@ -10,7 +10,8 @@ async fn the_openapi_document_has_every_route() {
     let source = include_str!("../../src/api/route.rs");
     let variants = source.split_once("pub enum Route").unwrap().1.split_once("\n}").unwrap().0;
     let names = variants.lines().skip(1).filter_map(|line| line.trim().split(['(', ',']).next());
-    let routes: BTreeSet<_> = names.filter(|name| name.starts_with(char::is_uppercase)).collect();
+    let routes: BTreeSet<_> =
+        names.filter(|name| name.starts_with(char::is_uppercase)).chain(["OwnUsage"]).collect();
 
     let document = Server::start("store: memory").admin.get("openapi.json").await.ok();
     let paths = document["paths"].as_object().unwrap().values();

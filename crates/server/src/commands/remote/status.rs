@@ -141,7 +141,8 @@ fn table(statuses: &Value) -> anyhow::Result<()> {
     let mut rows = Vec::new();
     for status in output::items(statuses) {
         let rule = Rule::new(RuleSpec::deserialize(&status["rule"])?)?;
-        let resets = text(&status["window_end"]).parse().map(output::from_now).unwrap_or_default();
+        let end = text(&status["window_end"]).parse().ok().filter(|_| !is_template(&rule, status));
+        let resets = end.map(output::from_now).unwrap_or_default();
         let mut first_row =
             [rule.id().to_string(), describe(&rule), text(&status["child"]), resets];
         for [counts, used, held, left] in figures(&rule, status) {
@@ -155,13 +156,18 @@ fn table(statuses: &Value) -> anyhow::Result<()> {
     output::table(["ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "RESETS"], &rows)
 }
 
+/// A rule that counts each child by itself has no figures of its own.
+fn is_template(rule: &Rule, status: &Value) -> bool {
+    rule.is_keyed() && status["child"].is_null()
+}
+
 /// For each cap: what it counts, and what is used, held and left.
 fn figures(rule: &Rule, status: &Value) -> Vec<[String; 4]> {
     let only = |note: &str| vec![[note.to_owned(), String::new(), String::new(), String::new()]];
     if rule.spec().deny {
         return only("");
     }
-    if rule.is_keyed() && status["child"].is_null() {
+    if is_template(rule, status) {
         return only("see --children ID");
     }
     let of_cap = |dimension: Dimension| {
