@@ -3,6 +3,7 @@ use serde_json::json;
 use crate::timed::Timed;
 
 const BUDGET: &str = "
+max_output_hold: 1_000_000
 prices:
   house-model: { input: 1, output: 4, cache_read: 0.1, cache_write: 2 }
 rules:
