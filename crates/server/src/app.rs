@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use crate::dashboard::Dashboard;
+use crate::fronts::Watch;
 use crate::pricing::Pricing;
 use crate::proxy::{self, Proxy};
 use crate::telemetry::Telemetry;
@@ -26,6 +27,8 @@ pub struct App {
     pub(crate) tasks: TaskTracker,
     pub(crate) lasting: proxy::Lasting,
     pub(crate) telemetry: Telemetry,
+    pub(crate) envoy: Watch,
+    pub(crate) forward_auth: Watch,
 }
 
 /// What a config sets. A request keeps the settings that it began with.
@@ -55,6 +58,8 @@ impl App {
             tasks: TaskTracker::new(),
             lasting: proxy::Lasting::default(),
             telemetry: Telemetry::default(),
+            envoy: Watch::new("envoy"),
+            forward_auth: Watch::new("forward_auth"),
         }))
     }
 

@@ -9,6 +9,8 @@ mod auth;
 pub mod commands;
 pub mod config;
 mod dashboard;
+mod forwarded;
+mod fronts;
 mod keys;
 pub mod pricing;
 mod proxy;

@@ -24,7 +24,7 @@ use std::fs::OpenOptions;
 use std::io::Write;
 
 pub use certificates::Certificates;
-pub use process::{Process, free_port};
+pub use process::{Process, find_program, free_port};
 pub use server::{Kind, Options, Server};
 
 /// Reports that a suite cannot run here. The caller then returns.

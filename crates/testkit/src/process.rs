@@ -106,7 +106,7 @@ pub fn free_port() -> u16 {
 }
 
 /// Looks on the path, where `scripts/test` installs, and where Debian keeps PostgreSQL.
-pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+pub fn find_program(name: &str) -> Option<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
     let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();

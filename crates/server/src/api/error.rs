@@ -115,6 +115,10 @@ impl ApiError {
         self
     }
 
+    pub fn message(&self) -> &str {
+        &self.0.error.message
+    }
+
     pub fn into_object(self) -> ErrorObject {
         self.0.error
     }

@@ -4,6 +4,7 @@ mod body;
 mod decisions;
 mod error;
 mod fields;
+mod forward_auth;
 mod insights;
 mod keys;
 mod openapi;
@@ -14,8 +15,10 @@ mod rules;
 mod settling;
 mod status;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::Request;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use hyper::body::Incoming;
@@ -35,11 +38,11 @@ pub use status::StatusObject;
 
 type Answer = Result<Reply, ApiError>;
 
-pub async fn handle(app: &Arc<App>, request: Request<Incoming>) -> Reply {
-    answer(app, request).await.unwrap_or_else(ApiError::into_reply)
+pub async fn handle(app: &Arc<App>, request: Request<Incoming>, peer: IpAddr) -> Reply {
+    answer(app, request, peer).await.unwrap_or_else(ApiError::into_reply)
 }
 
-async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
+async fn answer(app: &Arc<App>, request: Request<Incoming>, peer: IpAddr) -> Answer {
     let (head, body) = request.into_parts();
     let (role, read_timeout) = {
         let server = &app.peek_settings().config.server;
@@ -47,6 +50,7 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
     };
     let route = match Route::find(&head.method, head.uri.path()) {
         Ok(route) if role >= route.role() => route,
+        Ok(route @ Route::ForwardAuth) if forward_auth::trusts(app, peer) => route,
         _ if role == Role::Anyone => return Err(ApiError::unauthenticated()),
         Ok(route) => return Err(ApiError::needs(route.role())),
         Err(error) => return Err(error),
@@ -55,7 +59,11 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
     if !query.is_empty() && !route.takes_query() {
         return Err(ApiError::invalid(None, "this call takes no query; send fields as JSON"));
     }
-    let body = body::read(body, route.max_body_bytes(), read_timeout).await?;
+    let body = match route {
+        // nginx announces the client's body, and does not send it.
+        Route::ForwardAuth => Bytes::new(),
+        _ => body::read(body, route.max_body_bytes(), read_timeout).await?,
+    };
 
     // The rarer calls are boxed, to keep this future small for the decisions.
     match route {
@@ -64,6 +72,7 @@ async fn answer(app: &Arc<App>, request: Request<Incoming>) -> Answer {
         Route::Settle => Box::pin(settling::settle(app, &body)).await,
         Route::Renew => Box::pin(settling::renew(app, &body)).await,
         Route::Record => Box::pin(settling::record(app, &body)).await,
+        Route::ForwardAuth => Box::pin(forward_auth::answer(app, &head)).await,
         Route::Status => Box::pin(status::list(app, query)).await,
         Route::Overview => insights::overview(app),
         Route::RuleActivity => Box::pin(insights::rules(app, query)).await,

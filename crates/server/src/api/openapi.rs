@@ -12,7 +12,7 @@ use tokenweir::Rule;
 use super::error::Failure;
 use super::reply::{self, Reply};
 use super::route::Route;
-use super::{Probe, decisions, insights, keys, paging, rules, settling, status};
+use super::{Probe, decisions, forward_auth, insights, keys, paging, rules, settling, status};
 use crate::auth::Role;
 use crate::keys::KeySpec;
 use crate::proxy::OwnUsage;
@@ -40,6 +40,9 @@ fn calls() -> Vec<Call> {
         Call::new("POST /api/v1/record", "Charge usage that had no reservation")
             .body::<settling::Record>()
             .errors(&[503]),
+        Call::new("GET /api/v1/forward-auth", "Admit a request for nginx, Traefik or Caddy")
+            .query::<forward_auth::ForwardQuery>()
+            .errors(&[429, 503]),
         Call::new("GET /api/v1/status", "Show what is used and left")
             .query::<status::StatusQuery>()
             .answer::<status::StatusList>(),

@@ -20,6 +20,7 @@ pub enum Route<'a> {
     Settle,
     Renew,
     Record,
+    ForwardAuth,
     Status,
     Overview,
     RuleActivity,
@@ -46,6 +47,7 @@ impl<'a> Route<'a> {
             "/api/v1/renew" => &[("POST", Self::Renew)],
             "/api/v1/record" => &[("POST", Self::Record)],
             "/api/v1/check" => &[("POST", Self::Check)],
+            "/api/v1/forward-auth" => &[("GET", Self::ForwardAuth)],
             "/api/v1/status" => &[("GET", Self::Status)],
             "/api/v1/overview" => &[("GET", Self::Overview)],
             "/api/v1/overview/rules" => &[("GET", Self::RuleActivity)],
@@ -82,7 +84,7 @@ impl<'a> Route<'a> {
         match self {
             Self::Alive | Self::Ready => Role::Anyone,
             Self::Metrics => Role::Metrics,
-            Self::OpenApi => Role::Service,
+            Self::OpenApi | Self::ForwardAuth => Role::Service,
             Self::Acquire | Self::Check | Self::Settle | Self::Renew | Self::Record => {
                 Role::Service
             }
@@ -97,7 +99,10 @@ impl<'a> Route<'a> {
 
     pub fn takes_query(self) -> bool {
         matches!(self, Self::Status | Self::ListRules | Self::ListKeys | Self::Alive | Self::Ready)
-            || matches!(self, Self::RuleActivity | Self::Children(_) | Self::Refusals)
+            || matches!(
+                self,
+                Self::ForwardAuth | Self::RuleActivity | Self::Children(_) | Self::Refusals
+            )
     }
 
     pub fn max_body_bytes(self) -> usize {

@@ -119,6 +119,7 @@ impl Reloader {
 fn fixed_settings(Config { server, options, .. }: &Config) -> Vec<(&'static str, String)> {
     vec![
         ("listen", server.listen.as_str().to_owned()),
+        ("envoy.listen", format!("{:?}", server.envoy.as_ref().map(|envoy| &envoy.listen))),
         ("store", server.store.expose().to_owned()),
         ("max_connections", server.max_connections.to_string()),
         ("flush_interval", format!("{:?}", options.flush_interval)),

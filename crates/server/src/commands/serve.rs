@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use tokenweir::{Service, store};
 use tokio::sync::Notify;
 use tracing::{info, warn};
@@ -14,7 +14,8 @@ use super::reload::{Reloader, Stamp};
 use super::remote::locate::AddressNote;
 use super::signals::{Signal, Signals};
 use crate::app::App;
-use crate::config::{Config, Listen, Secret};
+use crate::config::{Config, Listen, Secret, ServerConfig};
+use crate::fronts::envoy;
 use crate::telemetry::usage_log;
 use crate::{auth, server};
 
@@ -30,6 +31,9 @@ pub struct Args {
     /// redis://… [default: sqlite://tokenweir.db]
     #[arg(long, value_name = "URL", env = "TOKENWEIR_STORE", hide_env_values = true)]
     store: Option<String>,
+    /// Refuse to start on the default store, which replicas would not share.
+    #[arg(long, env = "TOKENWEIR_REQUIRE_STORE")]
+    require_store: bool,
 }
 
 impl Args {
@@ -42,6 +46,12 @@ impl Args {
         }
         if let Some(store) = &self.store {
             server.store = Secret::new(store);
+        } else if self.require_store && server.store == ServerConfig::default().store {
+            bail!(
+                "name a store in TOKENWEIR_STORE or in the config: postgres://…, mongodb://… or \
+                 redis://… for replicas that share their limits, or \
+                 sqlite:///data/tokenweir.db on a volume for a single one"
+            );
         }
         for (token, variable) in [
             (&mut server.admin_token, "TOKENWEIR_ADMIN_TOKEN"),
@@ -84,6 +94,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let listener = server::bind(listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", listen.as_str()))?;
     let address = listener.local_addr()?;
+    let envoy_listener = envoy::bind(&config).await?;
     let token_file = fill_admin_token(&mut config)?;
 
     let app = start(config).await?;
@@ -93,6 +104,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let usage_log = usage_log::Writer::start(app.clone());
     let _note = token_file.as_deref().and_then(|file| AddressNote::leave(file, address));
     greet(&app, address, token_file.as_deref());
+    if let Some(listener) = envoy_listener {
+        app.spawn(envoy::serve(app.clone(), listener));
+    }
     server::serve(app.clone(), listener).await;
 
     let (closed, ()) = tokio::join!(app.service.close(), usage_log.finish());

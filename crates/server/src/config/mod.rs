@@ -1,5 +1,6 @@
 //! The config file, read and checked as a whole.
 
+pub mod envoy;
 mod error;
 mod parts;
 pub mod proxy;
@@ -72,6 +73,7 @@ pub struct ServerConfig {
     #[serde(deserialize_with = "duration")]
     pub read_timeout: Duration,
     pub max_connections: NonZeroUsize,
+    pub envoy: Option<envoy::EnvoyConfig>,
 }
 
 impl Default for ServerConfig {
@@ -89,6 +91,7 @@ impl Default for ServerConfig {
             drain_timeout: Duration::from_secs(600),
             read_timeout: Duration::from_secs(30),
             max_connections: const { NonZeroUsize::new(65_536).unwrap() },
+            envoy: None,
         }
     }
 }

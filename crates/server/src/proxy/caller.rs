@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
@@ -14,9 +14,10 @@ use tokenweir::{
 };
 
 use super::failure::Failure;
-use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, FORWARDED_FOR, GOOGLE_KEY, PLAN, USER_PATH};
+use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY, PLAN, USER_PATH};
 use crate::config::ProxyConfig;
 use crate::config::proxy::Network;
+use crate::forwarded::client_address;
 use crate::keys::{self, Digest, digest};
 
 /// Browsers cannot set headers on a WebSocket, so OpenAI's SDK puts the key in a subprotocol.
@@ -185,23 +186,6 @@ fn only_value<'a>(map: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'a st
         (Ok(value), None) => Ok(value.filter(|value| !value.is_empty())),
         _ => Err(Failure::invalid(format!("{name} must be sent once, in UTF-8"))),
     }
-}
-
-/// The nearest address that is not a trusted proxy's. Whatever lies beyond it could be forged.
-fn client_address(map: &HeaderMap, peer: IpAddr, trusted: &[Network]) -> IpAddr {
-    let lines = map.get_all(&FORWARDED_FOR).iter().rev();
-    let hops = lines.flat_map(|line| line.as_bytes().rsplit(|byte| *byte == b','));
-    let mut hops = hops.map_while(|hop| {
-        let hop = str::from_utf8(hop).ok()?.trim();
-        hop.parse().or_else(|_| hop.parse().map(|with_port: SocketAddr| with_port.ip())).ok()
-    });
-    let mut address = peer;
-    while trusted.iter().any(|network| network.contains(address))
-        && let Some(hop) = hops.next()
-    {
-        address = hop;
-    }
-    address
 }
 
 fn unauthorized(message: &'static str) -> Failure {

@@ -16,7 +16,6 @@ pub static AZURE_KEY: HeaderName = HeaderName::from_static("api-key");
 pub static GOOGLE_KEY: HeaderName = HeaderName::from_static("x-goog-api-key");
 pub static USER_PATH: HeaderName = HeaderName::from_static("x-user-path");
 pub static PLAN: HeaderName = HeaderName::from_static("x-plan");
-pub static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 static ANTHROPIC_REQUESTS: [HeaderName; 3] = [
     HeaderName::from_static("anthropic-ratelimit-requests-limit"),

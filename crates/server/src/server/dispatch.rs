@@ -18,7 +18,7 @@ pub async fn dispatch(
     if let Some(asset) = dashboard::asset(request.method(), request.uri().path()) {
         asset.map(Either::Left)
     } else if api::owns(request.uri().path()) {
-        api::handle(app, request).await.map(Either::Left)
+        api::handle(app, request, peer.ip()).await.map(Either::Left)
     } else {
         // Boxed, so that API calls do not carry the proxy's much larger future.
         Box::pin(proxy::handle(app, request, peer)).await.map(Either::Right)

@@ -39,7 +39,7 @@ pub async fn serve(app: Arc<App>, listener: TcpListener) {
     app.spawn(app.stopping.clone().run_until_cancelled_owned(collecting).map(drop));
     let recording = dashboard::record_traffic(app.clone());
     app.spawn(app.stopping.clone().run_until_cancelled_owned(recording).map(drop));
-    app.stopping.run_until_cancelled(accept_all(&app, listener)).await;
+    app.stopping.run_until_cancelled(accept_all(&app, listener, connection::serve)).await;
 
     let patience = app.settings().config.server.drain_timeout;
     info!("stopping; requests in flight have {patience:?} to finish");
@@ -51,12 +51,16 @@ pub async fn serve(app: Arc<App>, listener: TcpListener) {
     }
 }
 
-async fn accept_all(app: &Arc<App>, listener: TcpListener) {
+pub(crate) async fn accept_all<F: Future<Output = ()> + Send + 'static>(
+    app: &Arc<App>,
+    listener: TcpListener,
+    converse: fn(Arc<App>, TcpStream, SocketAddr) -> F,
+) {
     let max_connections = app.settings().config.server.max_connections.get();
     let room = Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS)));
     while let Ok(place) = room.clone().acquire_owned().await {
         let (stream, peer) = accept(&listener).await;
-        let connection = connection::serve(app.clone(), stream, peer);
+        let connection = converse(app.clone(), stream, peer);
         app.spawn(async move {
             connection.await;
             drop(place);

@@ -83,11 +83,14 @@ fn of_instance(app: &App, omitted_rules: usize) -> Vec<MetricFamily> {
         .map(|(outcome, count)| (labels([("outcome", outcome)]), count as f64));
     let lag = cluster.last_sync.map(|at| service.now().saturating_sub(at) as f64 / SECOND as f64);
     let peers = cluster.peers.iter().filter(|peer| peer.alive).count();
+    let bad_calls = [&app.envoy, &app.forward_auth]
+        .map(|front| (labels([("front", front.name)]), front.bad_calls.load(Relaxed) as f64));
     let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
     vec![
         family("build_info", "The version of this instance.", [(version, 1.0)]),
         family("decisions_total", "Requests decided.", decisions),
         one("unmatched_total", "Requests that matched no rule.", stats.unmatched),
+        family("front_bad_calls_total", "Calls of a front proxy that made no sense.", bad_calls),
         one("waiting_requests", "Requests waiting for room or the store.", stats.waiting as u64),
         one("store_waits_total", "Requests that waited for the store.", stats.waited_for_store),
         one(

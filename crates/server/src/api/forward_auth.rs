@@ -1,0 +1,146 @@
+//! The check that nginx, Traefik and Caddy make before they pass a request on.
+//!
+//! Its headers are the client's own, so none is read unless the query, which is the operator's,
+//! names it.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use http::request::Parts;
+use http::{HeaderMap, StatusCode};
+use tokenweir::{InputError, Refusal, Request, Subjects, address_key, limit_headers, user_key};
+
+use super::fields::{Text, text, with_subjects};
+use super::reply::{self, Reply};
+use super::{Answer, ApiError, body};
+use crate::app::{App, Settings};
+use crate::{forwarded, fronts};
+
+with_subjects! {
+    /// A request that a front proxy is about to pass on.
+    struct ForwardQuery<'a> {
+        /// The header that holds the user's path, which goes below `user_path`.
+        user_path_header: Option<Text<'a>>,
+        /// The header that holds the id of a signed-in caller.
+        user_header: Option<Text<'a>>,
+        /// The header that holds the provider.
+        provider_header: Option<Text<'a>>,
+        /// The header that holds the model.
+        model_header: Option<Text<'a>>,
+        /// The header that holds the plan.
+        plan_header: Option<Text<'a>>,
+        /// The status in place of 429, from 400 to 499. nginx needs 403.
+        deny_status: Option<u16>,
+    }
+}
+
+pub fn trusts(app: &App, peer: IpAddr) -> bool {
+    forwarded::is_among(&app.peek_settings().config.proxy.trusted_proxies, peer)
+}
+
+pub async fn answer(app: &App, head: &Parts) -> Answer {
+    let count =
+        |error: &ApiError| app.forward_auth.count_bad_call(error.message(), app.service.now());
+    decide(app, head).await.inspect_err(count)
+}
+
+async fn decide(app: &App, head: &Parts) -> Answer {
+    let query = head.uri.query().unwrap_or_default();
+    // Caddy passes on the client's query unless it is given one, so no site may work without.
+    if query.is_empty() && head.headers.contains_key("x-forwarded-uri") {
+        return Err(ApiError::invalid(None, "name a subject in the query, such as ?user_path=/"));
+    }
+    let query: ForwardQuery = body::query(query)?;
+    let (deny_status, settings) = (query.deny_status()?, app.settings());
+    let (user_path, caller) =
+        (query.user_path(&head.headers)?, query.caller(&head.headers, &settings)?);
+    let or_own = |name, own| header(&head.headers, name).map(|value| value.unwrap_or(own));
+    let own = query.subjects();
+    let subjects = Subjects {
+        user_path: &user_path,
+        provider: or_own(&query.provider_header, own.provider)?,
+        model: or_own(&query.model_header, own.model)?,
+        category: own.category,
+        caller: &caller,
+        plan: or_own(&query.plan_header, own.plan)?,
+    };
+    fronts::check_category(&app.service, &subjects)?;
+
+    match app.service.acquire(&Request::new(subjects)).await {
+        Ok(reservation) => {
+            if reservation.needs_settling() {
+                warn_of_blind_spots(app, subjects);
+            }
+            let mut reply = reply::done();
+            limit_headers::set_limits(reply.headers_mut(), &reservation.headers());
+            Ok(reply)
+        }
+        Err(Refusal::Invalid(error)) => Err(error.into()),
+        Err(refusal) => Ok(refuse(&refusal, deny_status)),
+    }
+}
+
+impl ForwardQuery<'_> {
+    fn deny_status(&self) -> Result<StatusCode, InputError> {
+        let status = StatusCode::from_u16(self.deny_status.unwrap_or(429)).ok();
+        let wrong = || InputError::new("deny_status", "must be from 400 to 499");
+        status.filter(StatusCode::is_client_error).ok_or_else(wrong)
+    }
+
+    fn user_path(&self, map: &HeaderMap) -> Result<Cow<'_, str>, ApiError> {
+        let (parent, name) = (text(&self.user_path), text(&self.user_path_header));
+        match header(map, &self.user_path_header)? {
+            Some(path) if path.contains(|c: char| c != '/' && !c.is_whitespace()) => {
+                Ok(format!("{parent}/{path}").into())
+            }
+            _ if name.is_empty() => Ok(parent.into()),
+            // The parent's own path would escape its per-child rules.
+            _ => {
+                Err(ApiError::invalid(Some("user_path_header"), format!("{name:.60?} is missing")))
+            }
+        }
+    }
+
+    fn caller(&self, map: &HeaderMap, settings: &Settings) -> Result<Cow<'_, str>, ApiError> {
+        let own = self.subjects();
+        if own.category.is_empty() && self.user_header.is_some() {
+            return Err(ApiError::invalid(Some("user_header"), "needs a category"));
+        }
+        if let Some(user) = header(map, &self.user_header)? {
+            return Ok(user_key(user).into());
+        }
+        if own.category.is_empty() || !own.caller.is_empty() {
+            return Ok(own.caller.into());
+        }
+        let address = forwarded::forwarded_for(map, &settings.config.proxy.trusted_proxies);
+        let problem = "is needed with a category, unless X-Forwarded-For has the client's address";
+        Ok(address_key(address.ok_or_else(|| ApiError::invalid(Some("caller"), problem))?).into())
+    }
+}
+
+/// A second value could be the client's own, beside the proxy's.
+fn header<'a>(map: &'a HeaderMap, name: &Option<Text>) -> Result<Option<&'a str>, ApiError> {
+    let name = text(name);
+    let mut values = map.get_all(name).iter().map(|value| str::from_utf8(value.as_bytes()));
+    match (values.next().transpose(), values.next()) {
+        (Ok(value), None) => Ok(value.filter(|value| !value.is_empty())),
+        _ => Err(ApiError::invalid(None, format!("{name} must be sent once, in UTF-8"))),
+    }
+}
+
+/// The client may get this answer whole, so it has the message and not the rule.
+fn refuse(refusal: &Refusal, deny_status: StatusCode) -> Reply {
+    let (status, code) = limit_headers::status_of(refusal);
+    let mut reply = reply::json_text(limit_headers::error_json((status, code), refusal));
+    *reply.status_mut() = if refusal.exceeded().is_some() { deny_status } else { status };
+    limit_headers::set_refusal(reply.headers_mut(), refusal);
+    reply
+}
+
+fn warn_of_blind_spots(app: &App, subjects: Subjects) {
+    let matching = app.service.statuses_matching(subjects).unwrap_or_default();
+    for status in matching.iter().filter(|status| status.rule.needs_settling()) {
+        let why = "forward auth sees no tokens, no cost and no end of a request";
+        app.forward_auth.warn_of(&status.rule, why);
+    }
+}

@@ -1,0 +1,137 @@
+//! Charges the descriptors of one call, all of them or none.
+
+use tokenweir::{
+    Dimension, Headers, InputError, Refusal, Request, Service, Status, Subjects, Usage,
+};
+
+use super::answer::Outcome;
+use super::hit::{Hit, invalid};
+use super::messages::RateLimitRequest;
+use crate::app::{App, Settings};
+use crate::config::envoy::{EnvoyConfig, Unit};
+use crate::fronts::{Watch, check_category};
+use crate::pricing::Pricing;
+
+const MAX_DESCRIPTORS: usize = 256;
+
+/// One outcome for each descriptor, or a single one for a call with none or too many.
+pub async fn decide(
+    app: &App,
+    settings: &Settings,
+    config: &EnvoyConfig,
+    call: &RateLimitRequest,
+) -> Vec<Outcome> {
+    let (service, pricing) = (&app.service, app.pricing(settings));
+    let turn_away = |error: InputError, outcomes: usize| {
+        app.envoy.count_bad_call(&error, service.now());
+        vec![Outcome::invalid(error); outcomes]
+    };
+    if !(1..=MAX_DESCRIPTORS).contains(&call.descriptors.len()) {
+        return turn_away(invalid(format!("a call has from 1 to {MAX_DESCRIPTORS} of them")), 1);
+    }
+    let read = call.descriptors.iter().map(|descriptor| {
+        let hit = Hit::read(descriptor, call.hits_addend, config)?;
+        check_category(service, &hit.subjects.get())?;
+        let matching = service.statuses_matching(hit.subjects.get())?;
+        warn_of_blind_spots(&app.envoy, &hit, &matching, pricing);
+        Ok((hit, matching))
+    });
+    let (hits, matching): (Vec<_>, Vec<_>) = match read.collect() {
+        Ok(read) => read,
+        Err(error) => return turn_away(error, call.descriptors.len()),
+    };
+    match charge(service, pricing, &hits).await {
+        Err(error) => turn_away(error, hits.len()),
+        Ok(answers) => {
+            let each = answers.into_iter().zip(hits).zip(matching);
+            each.map(|((answer, hit), matching)| Outcome::new(answer, hit.unit, &matching))
+                .collect()
+        }
+    }
+}
+
+async fn charge(
+    service: &Service,
+    pricing: Pricing<'_>,
+    hits: &[Hit],
+) -> Result<Vec<Result<Headers, Refusal>>, InputError> {
+    let ask = |hit| request(hit, pricing);
+    // Tokens that come with no request are the end of a stream. They are spent, so they count
+    // even past a limit.
+    let is_arrival = hits.iter().any(|hit| hit.requests() > 0);
+    let is_asked = |hit: &Hit| !hit.is_refund && (is_arrival || hit.amount == 0);
+    let asks: Vec<_> = hits.iter().filter(|hit| is_asked(hit)).map(ask).collect();
+    let asked = service.admit_all(&asks).await;
+
+    if !is_arrival || asked.iter().all(Result::is_ok) {
+        let spent = |hit: &&Hit| !hit.is_refund && hit.unit != Unit::Requests && hit.amount > 0;
+        service.record_all(&usages(hits.iter().filter(spent), pricing))?;
+        service.refund_all(&usages(hits.iter().filter(|hit| hit.is_refund), pricing))?;
+    }
+    let mut asked = asked.into_iter();
+    let answer = |hit| {
+        let decided = if is_asked(hit) { asked.next() } else { None };
+        decided.unwrap_or_else(|| standing(service.check(&ask(hit)), hit))
+    };
+    Ok(hits.iter().map(answer).collect())
+}
+
+fn request<'a>(hit: &'a Hit, pricing: Pricing) -> Request<'a> {
+    let mut request = Request::new(hit.subjects.get());
+    request.estimate = pricing.estimate(&request.subjects, 0, 0);
+    request.estimate.requests = hit.requests();
+    request
+}
+
+/// What a refund or a report of tokens is told: it is over only if a charge has passed a limit.
+fn standing(check: Result<Headers, Refusal>, hit: &Hit) -> Result<Headers, Refusal> {
+    check.or_else(|refusal| match refusal.exceeded() {
+        Some(exceeded) if !hit.is_refund && exceeded.observed > exceeded.limit => Err(refusal),
+        exceeded => Ok(exceeded.map(|exceeded| exceeded.headers).unwrap_or_default()),
+    })
+}
+
+/// Joins the amounts of descriptors that have the same subjects, and prices them.
+fn usages<'a>(hits: impl Iterator<Item = &'a Hit>, pricing: Pricing) -> Vec<(Subjects<'a>, Usage)> {
+    let mut groups: Vec<(Subjects, Vec<&Hit>)> = Vec::new();
+    for hit in hits {
+        match groups.iter_mut().find(|(subjects, _)| *subjects == hit.subjects.get()) {
+            Some((_, group)) => group.push(hit),
+            None => groups.push((hit.subjects.get(), vec![hit])),
+        }
+    }
+    let join = |(subjects, group): (Subjects<'a>, Vec<&Hit>)| {
+        let of = |unit| {
+            group.iter().filter(|hit| hit.unit == unit).map(|hit| hit.amount).max().unwrap_or(0)
+        };
+        // What a total has beyond its parts is output, unless only the output was told.
+        let (input, output) = match (of(Unit::InputTokens), of(Unit::OutputTokens)) {
+            (0, output @ 1..) => (of(Unit::Tokens).saturating_sub(output), output),
+            (input, output) => (input, output.max(of(Unit::Tokens).saturating_sub(input))),
+        };
+        let usage = pricing.usage(&subjects, &tokenweir_usage::Usage::new(input, output).into());
+        (subjects, Usage { requests: of(Unit::Requests), ..usage })
+    };
+    groups.into_iter().map(join).collect()
+}
+
+fn warn_of_blind_spots(watch: &Watch, hit: &Hit, matching: &[Status], pricing: Pricing) {
+    let caps = |dimension| matching.iter().any(|status| status.rule.caps(dimension));
+    for rule in matching.iter().map(|status| &status.rule).filter(|rule| rule.needs_settling()) {
+        if rule.caps(Dimension::Concurrency) {
+            watch.warn_of(rule, "Envoy does not tell when a request ends");
+        } else if hit.requests() > 1 && !caps(Dimension::Requests) {
+            watch.warn_of(
+                rule,
+                "hits count as requests, unless unit or envoy.addend_unit is tokens",
+            );
+        } else if hit.unit == Unit::Tokens && rule.caps(Dimension::InputTokens) {
+            watch.warn_of(rule, "a total alone counts as output; send input_tokens too");
+        } else if hit.unit != Unit::Requests
+            && rule.caps(Dimension::Cost)
+            && pricing.cost(&hit.subjects.get(), &tokenweir_usage::Usage::default().into()).is_err()
+        {
+            watch.warn_of(rule, "the descriptor names no model that has a price");
+        }
+    }
+}

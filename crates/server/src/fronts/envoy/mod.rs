@@ -1,0 +1,114 @@
+//! Envoy's rate limit service, v3, over gRPC on a port of its own.
+
+mod answer;
+mod decide;
+mod hit;
+mod messages;
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tonic::server::{Grpc, UnaryService};
+use tonic::{Request, Response, Status};
+use tonic_prost::ProstCodec;
+
+use crate::app::App;
+use crate::auth::Role;
+use crate::config::Config;
+use crate::{forwarded, server};
+use messages::{RateLimitRequest, RateLimitResponse};
+
+const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+/// How often a silent peer is asked whether it is still there.
+const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// No call waits for room, so those in flight at a stop end well within this.
+const DRAIN: Duration = Duration::from_secs(5);
+
+/// Takes the port, if the config names one.
+pub async fn bind(config: &Config) -> anyhow::Result<Option<TcpListener>> {
+    let Some(envoy) = &config.server.envoy else { return Ok(None) };
+    let cannot_listen = || format!("cannot listen for Envoy on {}", envoy.listen.as_str());
+    let listener = server::bind(&envoy.listen).await.with_context(cannot_listen)?;
+    tracing::info!("Envoy's rate limit service is at grpc://{}", listener.local_addr()?);
+    Ok(Some(listener))
+}
+
+/// Answers calls until the server stops.
+pub async fn serve(app: Arc<App>, listener: TcpListener) {
+    app.stopping.run_until_cancelled(server::accept_all(&app, listener, converse)).await;
+}
+
+async fn converse(app: Arc<App>, stream: TcpStream, peer: SocketAddr) {
+    let _ = stream.set_nodelay(true);
+    let stopping = app.stopping.child_token();
+    // Pings begin only after the handshake.
+    let first_bytes = timeout(app.settings().config.server.read_timeout, stream.readable());
+    let Some(Ok(_)) = stopping.run_until_cancelled(first_bytes).await else { return };
+    let service =
+        service_fn(move |request| handle(app.clone(), request, peer.ip()).map(Ok::<_, Infallible>));
+    let mut connection = http2::Builder::new(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .keep_alive_interval(PING_INTERVAL)
+        .serve_connection(TokioIo::new(stream), service);
+    match stopping.run_until_cancelled(&mut connection).await {
+        Some(Ok(())) => {}
+        Some(Err(error)) => tracing::debug!("the gRPC connection from {peer} ended: {error}"),
+        None => {
+            Pin::new(&mut connection).graceful_shutdown();
+            let _ = timeout(DRAIN, connection).await;
+        }
+    }
+}
+
+async fn handle(
+    app: Arc<App>,
+    request: http::Request<Incoming>,
+    peer: IpAddr,
+) -> http::Response<tonic::body::Body> {
+    if !is_welcome(&app, request.headers(), peer) {
+        let why = format!("{peer} is not in envoy.peers, and did not send the service token");
+        app.envoy.count_bad_call(&why, app.service.now());
+        return Status::unauthenticated(why).into_http();
+    }
+    if request.uri().path() != METHOD {
+        return Status::unimplemented(format!("the only method is {METHOD}")).into_http();
+    }
+    Grpc::new(ProstCodec::default()).unary(ShouldRateLimit(app), request).await
+}
+
+fn is_welcome(app: &App, headers: &http::HeaderMap, peer: IpAddr) -> bool {
+    let server = &app.peek_settings().config.server;
+    server.envoy.as_ref().is_some_and(|envoy| forwarded::is_among(&envoy.peers, peer))
+        || Role::of(headers, server) >= Role::Service
+}
+
+struct ShouldRateLimit(Arc<App>);
+
+impl UnaryService<RateLimitRequest> for ShouldRateLimit {
+    type Response = RateLimitResponse;
+    type Future = BoxFuture<'static, Result<Response<RateLimitResponse>, Status>>;
+
+    fn call(&mut self, request: Request<RateLimitRequest>) -> Self::Future {
+        let app = self.0.clone();
+        Box::pin(async move {
+            let settings = app.settings();
+            let envoy = settings.config.server.envoy.as_ref();
+            let envoy =
+                envoy.ok_or_else(|| Status::unavailable("the config has no envoy section"))?;
+            let outcomes = decide::decide(&app, &settings, envoy, request.get_ref()).await;
+            Ok(Response::new(answer::response(&outcomes)))
+        })
+    }
+}
