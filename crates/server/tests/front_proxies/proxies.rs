@@ -80,17 +80,17 @@ async fn caddy_gives_429_and_believes_no_forged_address() {
 async fn traefik_gives_429_and_believes_no_forged_address() {
     let arguments = [
         "--entrypoints.web.address=127.0.0.1:{port}",
-        "--providers.file.filename=traefik.yaml",
+        "--providers.file.filename=traefik-routes.yaml",
         "--global.checknewversion=false",
         "--global.sendanonymoususage=false",
     ];
-    limits_each_address("traefik", "traefik.yaml", &arguments).await;
+    limits_each_address("traefik", "traefik-routes.yaml", &arguments).await;
 }
 
 #[test]
 fn the_docs_show_the_configs_that_are_tested() {
     let page = read("docs/integrations.md");
-    for file in ["tokenweir.yaml", "nginx.conf", "Caddyfile", "traefik.yaml"] {
+    for file in ["tokenweir.yaml", "nginx.conf", "Caddyfile", "traefik-routes.yaml"] {
         assert!(page.contains(&read(&format!("examples/forward-auth/{file}"))), "{file}");
     }
     assert!(page.contains(&read("examples/envoy/tokenweir.yaml")));
