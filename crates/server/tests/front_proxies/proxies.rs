@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use tokenweir_testkit::{Process, find_program, free_port, skip};
 
@@ -27,7 +27,9 @@ async fn limits_each_address(program: &str, example: &str, arguments: &[&str]) {
     let mut command = Command::new(path);
     command.args(arguments.iter().map(|argument| argument.replace("{port}", &port)));
     command.current_dir(folder).env_clear().env("HOME", folder);
-    let _proxy = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
+    // Beside the server's own output, which a failure shows.
+    let log = fs::File::options().append(true).open(folder.join("output.log")).unwrap();
+    let _proxy = Process::spawn(command.stdout(log.try_clone().unwrap()).stderr(log));
 
     let front: SocketAddr = format!("127.0.0.1:{port}").parse().unwrap();
     eventually("the proxy passes requests on", async || {
