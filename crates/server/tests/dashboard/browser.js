@@ -176,6 +176,56 @@ async function onCall() {
   assert.deepEqual(await acquire(shop, 2), [200, 429]);
 }
 
+async function everyKindOfRule() {
+  const expires_at = new Date(Date.now() + 3_600_000).toISOString();
+  const plans = { pro: { max_cost: 99.5 }, free: { max_input_tokens: 10 } };
+  const { json } = await call("PUT", "/api/v1/rules", [
+    {
+      user_path: "/eng/*",
+      per_child: true,
+      period: "day",
+      time_zone: "Asia/Tokyo",
+      max_cost: 0.25,
+      plans,
+    },
+    {
+      user_path: "/app/vip",
+      override: true,
+      period: "day",
+      max_tokens: 9,
+      count_cached: false,
+      expires_at,
+    },
+    { user_path: "/interns", only_model: ["opus-*", "o3"], only_provider: ["east"], deny: true },
+    { provider: "Local", period: "concurrent", max_requests: 8, tolerance: 0 },
+    {
+      model: "openai/GPT-4o",
+      name: "trial",
+      period: "5m",
+      max_output_tokens: 90_000,
+      shadow: true,
+    },
+    {
+      category: "search",
+      period: "second",
+      window: "bucket",
+      max_requests: 5,
+      burst: 20,
+      tolerance: "2.5%",
+    },
+  ]);
+  await signIn(adminToken);
+  await see("Healthy");
+  for (const rule of json.rules) {
+    await page.goto(`${url}/#/rules/${rule.id}`);
+    await see(rule.id);
+    await press("Edit");
+    await confirm("Save rule");
+    const saved = (await call("GET", `/api/v1/rules/${rule.id}`)).json;
+    assert.deepEqual({ ...saved, updated_at: rule.updated_at }, rule);
+  }
+}
+
 async function lifeOfAKey() {
   await signIn(adminToken);
   await follow("Keys");
@@ -234,7 +284,7 @@ async function oddSubjects() {
 }
 
 /** @type {Record<string, () => Promise<void>>} */
-const SCENARIOS = { lifeOfARule, onCall, lifeOfAKey, oddSubjects };
+const SCENARIOS = { lifeOfARule, onCall, everyKindOfRule, lifeOfAKey, oddSubjects };
 
 try {
   await page.goto(url);

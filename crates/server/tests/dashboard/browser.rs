@@ -48,6 +48,11 @@ async fn a_refused_customer_is_explained_and_raised_for_today() {
 }
 
 #[tokio::test]
+async fn saving_an_untouched_form_changes_no_kind_of_rule() {
+    run("everyKindOfRule").await;
+}
+
+#[tokio::test]
 async fn a_key_is_shown_once_and_works_until_it_is_revoked() {
     run("lifeOfAKey").await;
 }

@@ -122,7 +122,11 @@ function verdict({ refusal }, lately, plan) {
       plan && aside(`Judged on the plan ${plan}, which its last request had.`),
     );
   if (refusal) return card("bad", "Refused now", `${capitalised(refusal.message)}.`);
-  if (!lately) return card("good", "Allowed now", "Every rule below has room for this request.");
+  if (!lately) {
+    const advice =
+      "If 429s go on, name the model and the size, or look at the provider's own limits.";
+    return card("good", "Allowed now", `Every rule below has room for this request. ${advice}`);
+  }
   const title = `This request would pass, but one was refused ${ago(lately.at)}`;
   return card(
     "warn",

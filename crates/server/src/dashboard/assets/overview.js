@@ -27,7 +27,11 @@ const SHOWN = 5;
 /** @type {Record<string, [label: string, tone: string, meaning: string]>} */
 const HEALTH = {
   healthy: ["Healthy", "good", "In step with the store and the other instances."],
-  degraded: ["Store out of reach", "bad", "Counts may be behind, and edits fail until it is back."],
+  degraded: [
+    "Degraded",
+    "bad",
+    "Out of reach. Counts may be behind, and edits fail until it is back.",
+  ],
   recovering: ["Recovering", "warn", "The store is back, and the instances are catching up."],
   joining: ["Joining", "warn", "Waiting for the other instances to see this one."],
 };
