@@ -109,6 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     server::serve(app.clone(), listener).await;
 
+    crate::proxy::save_background_debts(&app).await;
     let (closed, ()) = tokio::join!(app.service.close(), usage_log.finish());
     closed.context("cannot save the last counts")?;
     info!("stopped");

@@ -9,6 +9,7 @@ use tokenweir::{
 use tokenweir_usage::{Operation, Report};
 
 use super::caller::Caller;
+use super::other_models::serving_fallback;
 use crate::app::{App, Settings};
 use crate::config::ProxyConfig;
 use crate::telemetry::usage_log::{self, Entry, Source};
@@ -59,11 +60,15 @@ impl Visit {
             Operation::ResponsesSocket => Estimate { requests: 0, ..Estimate::default() },
             Operation::FetchResponse | Operation::CancelResponse => Estimate::default(),
             _ if !operation.costs_tokens() => Estimate::default(),
-            // The provider would pick the model, at a price that we cannot know.
-            Operation::Images | Operation::Realtime if subjects.model.is_empty() => Estimate {
-                input_cost: None,
-                ..pricing.estimate(&subjects, input_tokens, output_tokens)
-            },
+            // The provider would pick the model, and there is no fallback price for it.
+            _ if subjects.model.is_empty()
+                && pricing.cost(&subjects, &Report::default()).is_err() =>
+            {
+                Estimate {
+                    input_cost: None,
+                    ..pricing.estimate(&subjects, input_tokens, output_tokens)
+                }
+            }
             _ => pricing.estimate(&subjects, input_tokens, output_tokens),
         };
         let (max_wait, max_wait_for_holds) = (config.max_wait, config.max_wait_for_holds);
@@ -104,18 +109,27 @@ pub struct Call {
     pub target: Target,
     pub reservation: Reservation,
     pub demand: Demand,
+    /// The models that the provider may use in place of the target's.
+    fallbacks: Vec<String>,
     began_at: Nanos,
     first_output_hold: u64,
     is_settled: bool,
 }
 
 impl Call {
-    pub fn new(visit: &Visit, target: &Target, reservation: Reservation, demand: Demand) -> Self {
+    pub fn new(
+        visit: &Visit,
+        target: &Target,
+        reservation: Reservation,
+        demand: Demand,
+        request: &tokenweir_usage::Request,
+    ) -> Self {
         Self {
             visit: visit.clone(),
             target: target.clone(),
             reservation,
             demand,
+            fallbacks: request.other_models.fallbacks.clone(),
             began_at: visit.app.service.now(),
             first_output_hold: demand.output_tokens,
             is_settled: false,
@@ -146,13 +160,15 @@ impl Call {
         if std::mem::replace(&mut self.is_settled, true) {
             return Usage::default();
         }
+        let fallback = serving_fallback(&self.target, &self.fallbacks, report);
+        let served = fallback.as_ref().unwrap_or(&self.target);
         // With no tokens there is no fee either, though some models have one for each request.
         let usage = match report.usage == tokenweir_usage::Usage::default() {
             true => Usage::default(),
-            false => self.visit.price(&self.target, report),
+            false => self.visit.price(served, report),
         };
         self.reservation.settle(usage);
-        self.visit.account(&self.target, report, &usage, Some(self));
+        self.visit.account(served, report, &usage, Some(self));
         usage
     }
 

@@ -45,6 +45,11 @@ impl Failure {
         Self { param: Some(param), ..self }
     }
 
+    /// Puts the circumstance that the message needs before it.
+    pub fn because(self, circumstance: &str) -> Self {
+        Self { message: format!("{circumstance}: {}", self.message), ..self }
+    }
+
     pub fn into_response(self, api: Api, now: Nanos) -> Response<Body> {
         let mut response = Body::json(&match api {
             Api::OpenAi => json!({ "error": self.openai_error() }),

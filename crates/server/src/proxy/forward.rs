@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, Response, StatusCode};
-use tokenweir::route::{Route, Target};
-use tokenweir::{Headers, Nanos, Scope, Status, Window, from_timestamp};
+use tokenweir::route::{Route, RouteRefusal, Target};
+use tokenweir::{Headers, Nanos, Refusal, Scope, Status, Window, from_timestamp};
+use tokenweir_usage::{Operation, Request};
 
-use super::call::{Call, Demand, Visit};
+use super::call::{Call, Visit};
 use super::failure::Failure;
-use super::headers;
 use super::upstream::{Outgoing, Reply, UpstreamError};
+use super::{headers, other_models};
 
 const DEFAULT_REST: Duration = Duration::from_secs(1);
 /// Daily quotas are the longest that providers ask a client to wait for.
@@ -26,10 +27,18 @@ pub async fn forward(
     outgoing: &Outgoing,
 ) -> Result<(Call, Response<Reply>), Failure> {
     let demand = visit.demand(outgoing.endpoint.operation, &outgoing.request);
+    if demand.operation.costs_tokens() {
+        other_models::check(visit, route, &outgoing.request.other_models)?;
+    }
     let service = &visit.app.service;
     let mut choice = route.choose(service, |target| visit.request(target, demand));
-    let (target, reservation) = choice.acquire().await?;
-    let mut call = Call::new(visit, target, reservation, demand);
+    let (target, reservation) = choice.acquire().await.map_err(|refusal| match refusal {
+        RouteRefusal::Refused(Refusal::Unpriced(_)) if outgoing.request.model.is_none() => {
+            Failure::from(refusal).because("the request names no model").of_param("model")
+        }
+        _ => refusal.into(),
+    })?;
+    let mut call = Call::new(visit, target, reservation, demand, &outgoing.request);
     if let Some(lag) = lag_behind_bucket(&call) {
         tokio::time::sleep(lag).await;
     }
@@ -66,12 +75,14 @@ fn lag_behind_bucket(call: &Call) -> Option<Duration> {
     statuses.iter().any(is_their_bucket).then(|| provider.connect_time().min(LAG_MAX) + JITTER)
 }
 
-/// Admits a call that is not sent at once.
-pub async fn admit(visit: &Visit, route: &Route, demand: Demand) -> Result<Call, Failure> {
+/// Admits a response of a socket, which is not sent at once.
+pub async fn admit(visit: &Visit, route: &Route, request: &Request) -> Result<Call, Failure> {
     visit.caller.check_key(&visit.app.service)?;
+    other_models::check(visit, route, &request.other_models)?;
+    let demand = visit.demand(Operation::Responses, request);
     let mut choice = route.choose(&visit.app.service, |target| visit.request(target, demand));
     let (target, reservation) = choice.acquire().await?;
-    Ok(Call::new(visit, target, reservation, demand))
+    Ok(Call::new(visit, target, reservation, demand, request))
 }
 
 /// Sends a call to one target, which rests if it answers 429.

@@ -12,6 +12,7 @@ mod failure;
 mod forward;
 mod headers;
 mod intake;
+mod other_models;
 mod own_usage;
 mod relay;
 mod socket;
@@ -33,7 +34,7 @@ use directory::Directory;
 use failure::Failure;
 pub use own_usage::OwnUsage;
 use relay::Billing;
-pub use stored::collect_background_usage;
+pub use stored::{collect_background_usage, save_background_debts};
 pub use upstream::Trust;
 
 use crate::app::App;

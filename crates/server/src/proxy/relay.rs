@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use http::Response;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::response::Parts;
-use http::{Response, StatusCode};
 use tokenweir_usage::Meter;
 use tokio::task::JoinHandle;
 
@@ -16,7 +16,7 @@ use super::stored::{Creation, Debt};
 use super::upstream::{Outgoing, Reply};
 use super::{Body, headers};
 
-/// How much of a provider's complaint about its key is passed on.
+/// How much of a provider's error is searched for its key.
 const COMPLAINT_BYTES_MAX: usize = 64 * 1024;
 /// How long a slow store may hold up the end of an answer about a background response.
 const SAVING_WAIT_MAX: Duration = Duration::from_millis(500);
@@ -63,11 +63,12 @@ pub async fn relay(
         meter
     });
     let mut relay = Relay { reply, call, meter, billing };
-    if matches!(head.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+    let first = if head.status.is_client_error() || head.status.is_server_error() {
         head.headers.remove(CONTENT_LENGTH);
-        return Response::from_parts(head, Body::whole(relay.complaint().await));
-    }
-    let first = relay.reply.read_at_hand().await;
+        relay.complaint().await
+    } else {
+        relay.reply.read_at_hand().await
+    };
     let first = relay.pass(first).await;
     let body = match relay.reply.end() {
         Some(Ok(())) => Body::whole(first),
@@ -155,8 +156,8 @@ impl Relay {
         }
     }
 
-    /// Some servers quote the key that they refuse, and that key is the operator's.
-    async fn complaint(mut self) -> Bytes {
+    /// Reads the start of an error. Some servers quote the key in it, and that key is the operator's.
+    async fn complaint(&mut self) -> Bytes {
         let mut text = Vec::new();
         while self.reply.end().is_none() && text.len() < COMPLAINT_BYTES_MAX {
             text.extend_from_slice(&self.reply.read().await);

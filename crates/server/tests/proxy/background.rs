@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use serde_json::json;
+use tokenweir_testkit::Kind;
 
 use crate::common::eventually;
 use crate::common::stand_in::{Script, Step, vendor};
@@ -125,4 +126,43 @@ async fn instances_that_share_a_store_charge_it_once_between_them() {
     for instance in &instances {
         eventually("the total is known", async || instance.tokens().await == 150 + 200).await;
     }
+}
+
+/// Queues a response while the store is out, and returns once the store is back.
+async fn queue_in_an_outage(redis: &mut tokenweir_testkit::Server, gateway: &Gateway) {
+    let is_degraded =
+        async || gateway.server.admin.send("GET", "/readyz", "").await.json["status"] == "degraded";
+    redis.stop();
+    eventually("it notices the outage", is_degraded).await;
+    queue(gateway, "gpt-4o").await;
+    fetch(gateway, BOB).await.expect(404);
+    fetch(gateway, ALICE).await.expect(200);
+    redis.restart();
+    eventually("it has recovered", async || !is_degraded().await).await;
+}
+
+#[tokio::test]
+async fn a_response_that_is_queued_in_a_store_outage_is_saved_afterwards() {
+    let Some(mut redis) = tokenweir_testkit::Server::start(Kind::Redis) else { return };
+    let config = format!("store: {}\nflush_interval: 100ms", redis.fresh_url());
+    let first = Gateway::start(&config);
+    queue_in_an_outage(&mut redis, &first).await;
+
+    let second = Gateway::start(&config);
+    set_status(&second, "completed");
+    eventually("the other knows it", async || fetch(&second, ALICE).await.status == 200).await;
+    eventually("it is charged", async || first.tokens().await == 150).await;
+}
+
+#[tokio::test]
+async fn a_stop_soon_after_a_store_outage_loses_no_debt() {
+    let Some(mut redis) = tokenweir_testkit::Server::start(Kind::Redis) else { return };
+    let mut gateway =
+        Gateway::start(&format!("store: {}\nflush_interval: 100ms", redis.fresh_url()));
+    queue_in_an_outage(&mut redis, &gateway).await;
+    gateway.server.stop();
+    gateway.server.start_again();
+    set_status(&gateway, "completed");
+    fetch(&gateway, ALICE).await.expect(200);
+    eventually("it is charged", async || gateway.tokens().await == 150).await;
 }

@@ -135,8 +135,42 @@ async fn a_redirect_is_followed_by_nobody() {
 #[tokio::test]
 async fn a_provider_that_quotes_its_key_does_not_show_it_to_the_caller() {
     let gateway = Gateway::start("");
-    gateway.provider.always(Script::new(401, "text/plain", ["wrong key: secret-", "openai."]));
-    assert_eq!(gateway.send(post(CHAT), hello()).await.expect(401).text(), "wrong key: ***.");
+    for status in [400, 401, 403, 500, 429] {
+        gateway.provider.always(Script::new(status, "text/plain", ["bad key: secret-", "openai."]));
+        assert_eq!(gateway.send(post(CHAT), hello()).await.expect(status).text(), "bad key: ***.");
+    }
+}
+
+#[tokio::test]
+async fn a_long_error_is_relayed_whole() {
+    let (gateway, piece) = (Gateway::start(""), "x".repeat(50_000));
+    gateway.provider.always(Script::new(400, "text/plain", vec![piece; 8]));
+    assert_eq!(gateway.send(post(CHAT), hello()).await.expect(400).body.len(), 400_000);
+}
+
+#[tokio::test]
+async fn a_model_in_a_path_may_have_escaped_slashes() {
+    let gateway = Gateway::start("rules:\n  - { model: 'org/banned:8b', deny: true }");
+    for path in ["/v1/models/org%2Fllama:8b", "/v1/models/openai%2Forg%2Fllama%3A8b"] {
+        gateway.send(call("GET", path, ALICE), "").await.expect(200);
+        assert_eq!(gateway.provider.last().target, "/v1/models/org%2Fllama:8b");
+    }
+    let deployment = |name: &str| post(&format!("/openai/deployments/{name}/chat/completions"));
+    for name in ["org%2Fllama:8b", "openai%2Forg%2Fllama:8b"] {
+        gateway.send(deployment(name), hello()).await.expect(200);
+        let seen = gateway.provider.last();
+        assert_eq!((seen.target.as_str(), &seen.json()["model"]), (CHAT, &"org/llama:8b".into()));
+    }
+    gateway.send(deployment("org%2fbanned%3A8b"), hello()).await.expect(403);
+}
+
+#[tokio::test]
+async fn gemini_cannot_be_asked_for_a_format_that_hides_its_usage() {
+    let gateway = Gateway::start("");
+    for (query, kept) in [("alt=proto&callback=f", ""), ("%24alt=proto&alt=json", "?alt=json")] {
+        gateway.send(post(&format!("{GENERATE}?{query}")), hello()).await.expect(200);
+        assert_eq!(gateway.provider.last().target, format!("{GENERATE}{kept}"));
+    }
 }
 
 #[tokio::test]

@@ -10,6 +10,7 @@ mod gateway;
 mod holds;
 mod leaving;
 mod metering;
+mod other_models;
 mod refusals;
 mod routes;
 mod sdks;

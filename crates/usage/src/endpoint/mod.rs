@@ -4,6 +4,7 @@ mod routes;
 
 use std::ops::Range;
 
+use percent_encoding::percent_decode_str;
 use routes::route;
 
 /// A family of paths, bodies and error shapes.
@@ -87,7 +88,7 @@ pub enum OddPath {
         "the path must start with a slash, and have no doubled or trailing slash and no segment that ends in a dot"
     )]
     Segment,
-    /// A percent escape, a backslash, a semicolon or the like.
+    /// A percent escape outside the model's name, a backslash, a semicolon or the like.
     #[error("the path may hold only letters, digits and the characters / - _ . : @ ~ + =")]
     Character,
     /// A known endpoint in other letter case.
@@ -128,8 +129,12 @@ impl Endpoint {
     /// [`Operation::Unmeterable`].
     pub fn classify(method: &str, path_and_query: &str) -> Result<Self, OddPath> {
         let path = path_and_query.split_once('?').map_or(path_and_query, |(path, _)| path);
-        check_plain(path)?;
         let mut endpoint = route(method, path, str::eq);
+        if path.contains('%') {
+            endpoint.decode_model(method, path)?;
+        } else {
+            check_plain(path)?;
+        }
         match endpoint.operation {
             Operation::Realtime => endpoint.read_query(path_and_query, path.len() + 1)?,
             Operation::Unmeterable
@@ -151,11 +156,32 @@ impl Endpoint {
             None => return path_and_query.to_owned(),
             Some(Place::Query(span)) => (span, encode(model)),
             Some(Place::Path(span)) if check_plain(&format!("/{model}")).is_ok() => {
-                (span, model.to_owned())
+                let is_one_segment = path_and_query[span.clone()].contains('%')
+                    || path_and_query[..span.start].ends_with("/deployments/");
+                (span, if is_one_segment { model.replace('/', "%2F") } else { model.to_owned() })
             }
             Some(Place::Path(span)) => (span, encode(model)),
         };
         [&path_and_query[..span.start], &model, &path_and_query[span.end..]].concat()
+    }
+
+    /// SDKs escape the slashes in a model's name. Servers may undo that before or after they
+    /// route, so the decoded path must be plain, and must not be another call.
+    fn decode_model(&mut self, method: &str, path: &str) -> Result<(), OddPath> {
+        let Some(Place::Path(span)) = &self.model_place else { return Err(OddPath::Character) };
+        let model = percent_decode_str(&path[span.clone()]).decode_utf8_lossy();
+        let decoded = [&path[..span.start], &model, &path[span.end..]].concat();
+        check_plain(&decoded)?;
+        let other = route(method, &decoded, str::eq_ignore_ascii_case);
+        let is_same = other.operation == self.operation && other.model.as_deref() == Some(&model);
+        // An Azure deployment with a slash in its name leads nowhere once decoded.
+        let leads_nowhere =
+            other.operation == Operation::Unmeterable && self.operation.costs_tokens();
+        if !is_same && !leads_nowhere {
+            return Err(OddPath::Character);
+        }
+        self.model = Some(model.into_owned());
+        Ok(())
     }
 
     fn read_query(&mut self, target: &str, mut at: usize) -> Result<(), OddPath> {

@@ -84,6 +84,8 @@ pub(super) struct Counts {
     values: [Option<u64>; Seconds as usize + 1],
     /// Anthropic's model calls that its top-level counts leave out, with their model if it differs.
     side_calls: Vec<(Option<String>, Usage)>,
+    /// The model that took over, which the start of a stream cannot have named.
+    pub fallback_model: Option<String>,
     pub service_tier: Option<String>,
     pub speed: Option<String>,
 }
@@ -110,9 +112,18 @@ impl Counts {
                 Some(tier) => Some(tier.to_ascii_lowercase()),
                 None => text(&usage["service_tier"]).or_else(|| text(&usage["serviceTier"])),
             };
-        for call in usage["iterations"].as_array().into_iter().flatten() {
-            if matches!(call["type"].as_str(), Some("compaction" | "advisor_message")) {
-                counts.side_calls.push((text(&call["model"]), Self::from_value(call).usage()));
+        let calls = || usage["iterations"].as_array().into_iter().flatten();
+        let fallback = calls().rfind(|call| call["type"] == "fallback_message");
+        counts.fallback_model = fallback.and_then(|call| text(&call["model"]));
+        for call in calls() {
+            let (model, used) = (text(&call["model"]), Self::from_value(call).usage());
+            // A model that declined is paid for if it had begun to answer.
+            let was_replaced =
+                fallback.is_some() && model.is_some() && model != counts.fallback_model;
+            if matches!(call["type"].as_str(), Some("compaction" | "advisor_message"))
+                || (was_replaced && used.output_tokens > 0)
+            {
+                counts.side_calls.push((model, used));
             }
         }
         counts
@@ -155,6 +166,7 @@ impl Counts {
         if !newer.side_calls.is_empty() {
             self.side_calls = newer.side_calls;
         }
+        self.fallback_model = newer.fallback_model.or(self.fallback_model.take());
         self.service_tier = newer.service_tier.or(self.service_tier.take());
         self.speed = newer.speed.or(self.speed.take());
     }

@@ -31,7 +31,12 @@ pub(super) enum Role {
     ItemType,
     FinishReason,
     SearchQuery,
+    /// The list of an answer's images.
+    Data,
     Image,
+    ImageLink,
+    /// The seconds of audio that were transcribed.
+    Duration,
     Error,
 }
 
@@ -68,8 +73,11 @@ impl Role {
             (Root, b"prompt_eval_count") => InputCount,
             (Root, b"eval_count") => OutputCount,
             (Root, b"error") => Error,
-            (Root, b"data") => Output(Whole),
-            (Root | Output(_), b"b64_json") => Image,
+            (Root, b"data") => Data,
+            (Root | Data | Output(_), b"b64_json") => Image,
+            (Data, b"url") => ImageLink,
+            (Data, _) => Output(Whole).member(key),
+            (Root, b"duration") => Duration,
             (Root | Choices, b"finish_reason" | b"finishReason") => FinishReason,
             (Message, b"usage") => OpeningUsage,
             (Root | Envelope | Message, _) => match key {
@@ -110,6 +118,7 @@ impl Role {
                 | Self::OutputCount
                 | Self::Label(_)
                 | Self::ItemType
+                | Self::Duration
         )
     }
 }

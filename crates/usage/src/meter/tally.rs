@@ -22,6 +22,7 @@ pub(super) struct Document {
     piece: u64,
     whole: u64,
     images: u64,
+    image_links: u64,
     web_searches: u64,
     file_searches: u64,
     lists_choices: bool,
@@ -51,6 +52,7 @@ impl Document {
             Role::FinishReason => self.has_finish_reason = true,
             Role::SearchQuery => self.web_searches += 1,
             Role::Image => self.images += 1,
+            Role::ImageLink => self.image_links += 1,
             Role::Error => self.has_error = true,
             _ => {}
         }
@@ -95,7 +97,8 @@ impl Progress {
             self.audio += piece;
         }
         self.uncounted = if document.counts_output { 0 } else { self.uncounted + piece };
-        self.whole = self.whole.max(document.whole + document.images * IMAGE_TOKENS * TOKEN);
+        let images = document.images.max(document.image_links);
+        self.whole = self.whole.max(document.whole + images * IMAGE_TOKENS * TOKEN);
         self.web_searches = self.web_searches.max(document.web_searches);
         self.file_searches = self.file_searches.max(document.file_searches);
         self.has_output |= piece > 0 || self.whole > 0;
@@ -116,6 +119,8 @@ pub(super) struct Tally {
     model: Option<String>,
     service_tier: Option<String>,
     status: Option<String>,
+    /// The length that a transcript gives for its audio.
+    duration_seconds: u64,
     pub id: Option<String>,
     pub stage: Stage,
 }
@@ -178,6 +183,10 @@ impl Tally {
             }
             (Role::ItemType, br#""file_search_call""#) => return document.file_searches += 1,
             (Role::ItemType, _) => return,
+            (Role::Duration, _) => {
+                let seconds: f64 = serde_json::from_slice(value).unwrap_or_default();
+                return self.duration_seconds = seconds.ceil() as u64;
+            }
             (Role::InputCount, _) => Counts::parse(&[br#"{"input_tokens":"#, value, b"}"].concat()),
             (Role::OutputCount, _) => {
                 Counts::parse(&[br#"{"output_tokens":"#, value, b"}"].concat())
@@ -266,7 +275,10 @@ impl Tally {
                 usage.input_characters = usage.input_tokens.saturating_mul(CHARACTERS_PER_TOKEN)
             }
             Operation::Transcription if usage.audio_seconds == 0 => {
-                usage.audio_seconds = usage.output_tokens.div_ceil(SPOKEN_TOKENS_PER_SECOND);
+                usage.audio_seconds = match self.duration_seconds {
+                    0 => usage.output_tokens.div_ceil(SPOKEN_TOKENS_PER_SECOND),
+                    seconds => seconds,
+                };
             }
             Operation::Images if usage.output_image_tokens == 0 => {
                 usage.output_image_tokens = usage.output_tokens
@@ -279,7 +291,7 @@ impl Tally {
         Report {
             usage,
             estimated,
-            model: self.model.clone(),
+            model: self.counts.fallback_model.clone().or_else(|| self.model.clone()),
             service_tier: self.service_tier.clone().or_else(|| self.counts.service_tier.clone()),
             speed: self.counts.speed.clone(),
             response_id: self.id.clone(),

@@ -28,6 +28,7 @@ impl<'a> Quoted<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Cursor<'a> {
     text: &'a str,
     at: usize,

@@ -23,6 +23,10 @@ pub(super) enum Field {
     /// Input that may be a list of separate prompts.
     Prompts,
     Tools,
+    /// Models that the provider may use in place of the one asked for.
+    Fallbacks,
+    /// OpenRouter's switch for fallbacks, which it picks itself if none are listed.
+    Route,
     /// An output format.
     Schema,
     Thinking,
@@ -62,7 +66,16 @@ pub(super) const BODY: Fields = &[
     (&["background"], Field::Background),
     (&["service_tier"], Field::ServiceTier),
     (&["previous_response_id"], Field::PreviousResponse),
+    // OpenRouter's, Anthropic's and LiteLLM's, and Vercel's.
+    (&["models"], Field::Fallbacks),
+    (&["route"], Field::Route),
+    (&["fallbacks"], Field::Fallbacks),
+    (&["context_window_fallbacks"], Field::Fallbacks),
+    (&["content_policy_fallbacks"], Field::Fallbacks),
+    (&["providerOptions"], Field::Nested(&[(&["gateway"], Field::Nested(GATEWAY_OPTIONS))])),
 ];
+
+const GATEWAY_OPTIONS: Fields = &[(&["models"], Field::Fallbacks)];
 
 pub(super) const STREAM_OPTIONS: Fields = &[(&["include_usage"], Field::IncludeUsage)];
 
@@ -81,6 +94,8 @@ pub(super) const MESSAGE: Fields = &[
     (&["max_output_tokens"], Field::Bound),
     (&["service_tier"], Field::ServiceTier),
     (&["previous_response_id"], Field::PreviousResponse),
+    (&["models"], Field::Fallbacks),
+    (&["fallbacks"], Field::Fallbacks),
     (&["response"], Field::Nested(BODY)),
     (&["session"], Field::Nested(BODY)),
 ];
@@ -109,7 +124,7 @@ const GENERATION_CONFIG: Fields = &[
 /// The fields that one object has given so far.
 pub(super) struct Seen {
     fields: Fields,
-    given: u32,
+    given: u64,
 }
 
 impl Seen {

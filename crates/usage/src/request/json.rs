@@ -63,6 +63,7 @@ impl Reading {
         if !(request.stream && matches!(self.operation, Operation::Chat | Operation::Completions)) {
             request.usage_edit = None;
         }
+        request.other_models.in_tools = self.prompt.tool_models;
         request
     }
 
@@ -110,11 +111,9 @@ impl Reading {
             Field::Prompts if first == Some(b'[') => self.prompts(cursor)?,
             Field::Content | Field::Prompts => self.prompt.add_content(cursor)?,
             Field::Schema => self.prompt.add_schema(cursor)?,
-            Field::Tools => {
-                let before = self.prompt.text;
-                self.prompt.add_schema(cursor)?;
-                self.prompt.has_tools |= self.prompt.text > before;
-            }
+            Field::Tools => self.prompt.add_tools(cursor)?,
+            Field::Fallbacks => self.request.other_models.read_fallbacks(cursor)?,
+            Field::Route => self.request.other_models.read_route(cursor)?,
             Field::Thinking if first == Some(b'{') => cursor.object(|cursor, key| {
                 self.prompt.thinks |= key.raw() == b"budget_tokens";
                 cursor.skip()

@@ -4,6 +4,7 @@ mod cursor;
 mod fields;
 mod json;
 mod multipart;
+mod other_models;
 mod prompt;
 mod rewrite;
 mod template;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+pub use other_models::OtherModels;
 pub use rewrite::Rewrite;
 
 use crate::{Endpoint, Operation};
@@ -23,6 +25,8 @@ const MODEL_BYTES_MAX: usize = 512;
 pub struct Request {
     /// The model: the path's if it names one, or else the body's.
     pub model: Option<String>,
+    /// The other models that the request lets the provider run.
+    pub other_models: OtherModels,
     /// Whether the answer is to be streamed.
     pub stream: bool,
     /// Whether the response is to run in the background.

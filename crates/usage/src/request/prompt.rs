@@ -1,6 +1,7 @@
 //! Weighs the parts of a body that the model reads.
 
 use super::cursor::{Cursor, Result};
+use super::other_models::note_in_tool;
 use crate::text::{TOKEN, weigh_json};
 
 /// An image's or a file's tokens do not follow from its size in bytes. This is about what the
@@ -22,6 +23,8 @@ pub(super) struct Prompt {
     pub keywords: u64,
     pub has_tools: bool,
     pub thinks: bool,
+    /// The models that the provider's own tools are told to run.
+    pub tool_models: Vec<String>,
 }
 
 impl Prompt {
@@ -32,14 +35,31 @@ impl Prompt {
 
     /// Adds JSON whose keys the model reads too.
     pub fn add_schema(&mut self, cursor: &mut Cursor) -> Result {
+        self.add_levels(cursor, 0)
+    }
+
+    /// Adds tools. One may name a model in itself or in its `parameters`; deeper lies the user's own.
+    pub fn add_tools(&mut self, cursor: &mut Cursor) -> Result {
+        let before = self.text;
+        self.add_levels(cursor, 2)?;
+        self.has_tools |= self.text > before;
+        Ok(())
+    }
+
+    fn add_levels(&mut self, cursor: &mut Cursor, model_levels: u8) -> Result {
         match cursor.peek() {
-            Some(b'{') => cursor.object(|cursor, key| self.add_schema_member(cursor, key.raw())),
-            Some(b'[') => cursor.array(|cursor| self.add_schema(cursor)),
+            Some(b'{') => cursor.object(|cursor, key| {
+                if model_levels > 0 {
+                    note_in_tool(&mut self.tool_models, cursor, key)?;
+                }
+                self.add_schema_member(cursor, key.raw(), model_levels.saturating_sub(1))
+            }),
+            Some(b'[') => cursor.array(|cursor| self.add_levels(cursor, model_levels)),
             _ => self.add_value(cursor, b""),
         }
     }
 
-    fn add_schema_member(&mut self, cursor: &mut Cursor, key: &[u8]) -> Result {
+    fn add_schema_member(&mut self, cursor: &mut Cursor, key: &[u8], model_levels: u8) -> Result {
         let weight = KEY + weigh_json(key);
         match key {
             b"additionalProperties" | b"strict" | b"required" | b"title" => {
@@ -54,7 +74,7 @@ impl Prompt {
             }
             _ => self.text += weight,
         }
-        self.add_schema(cursor)
+        self.add_levels(cursor, model_levels)
     }
 
     fn add_value(&mut self, cursor: &mut Cursor, key: &[u8]) -> Result {

@@ -249,3 +249,36 @@ fn counting_tokens_costs_none() {
         (0, 0)
     );
 }
+
+#[test]
+fn a_model_that_declined_midway_is_charged_beside_its_fallback() {
+    let report = meter(
+        Messages,
+        events(&[
+            r#"{"type":"message_start","message":{"model":"a","usage":{"input_tokens":90}}}"#,
+            r#"{"type":"message_delta","usage":{"input_tokens":100,"output_tokens":50,"iterations":[
+                {"type":"message","model":"a","input_tokens":90,"output_tokens":0},
+                {"type":"message","model":"b","input_tokens":95,"output_tokens":7},
+                {"type":"message","model":"c","input_tokens":40,"output_tokens":20},
+                {"type":"fallback_message","model":"c","input_tokens":60,"output_tokens":30}]}}"#
+                .replace('\n', "")
+                .as_str(),
+        ]),
+    );
+    assert_eq!((exact(&report), report.model.as_deref()), ((195, 57), Some("c")));
+    assert_eq!(report.delegated, [("b".to_owned(), Usage::new(95, 7))]);
+}
+
+#[test]
+fn an_image_is_estimated_the_same_inline_linked_or_both() {
+    for image in [r#"{"b64_json":"AA"}"#, r#"{"url":"u"}"#, r#"{"url":"u","b64_json":"AA"}"#] {
+        let report = meter(Images, format!(r#"{{"data":[{image},{image}]}}"#));
+        assert_eq!(estimated(&report), (INPUT_ESTIMATE, 2 * 1056));
+    }
+}
+
+#[test]
+fn a_transcript_without_usage_is_as_long_as_it_says() {
+    let report = meter(Transcription, r#"{"duration":599.2,"text":"Hello"}"#);
+    assert_eq!(report.usage.audio_seconds, 600);
+}

@@ -70,6 +70,15 @@ fn odd_paths_are_never_classified() {
         ("/v1/chat/completions;x", OddPath::Character),
         ("/v1/files\\..\\responses", OddPath::Character),
         ("/v1beta/models/g:generateContent#:countTokens", OddPath::Character),
+        ("/openai/deployments/o1%2Fchat/completions", OddPath::Character),
+        ("/openai/deployments/o1%3F/completions", OddPath::Character),
+        ("/openai/deployments/o1%252F/completions", OddPath::Character),
+        ("/openai/deployments/a%2F..%2Fo1/completions", OddPath::Segment),
+        ("/v1beta/models/g%3AgenerateContent:countTokens", OddPath::Character),
+        (
+            "/v1/projects/p%2F/locations/l/publishers/google/models/g:embedContent",
+            OddPath::Character,
+        ),
         ("/V1/Chat/Completions", OddPath::LetterCase),
         ("/v1beta/models/g:GenerateContent", OddPath::LetterCase),
     ] {
@@ -92,6 +101,7 @@ fn the_model_in_a_path_can_be_replaced() {
         ),
         ("POST", "/openai/deployments/a/embeddings", "b?c", "/openai/deployments/b%3Fc/embeddings"),
         ("GET", "/v1/realtime?model=a&x=1", "b&c", "/v1/realtime?model=b%26c&x=1"),
+        ("POST", "/openai/deployments/a/embeddings", "b/c", "/openai/deployments/b%2Fc/embeddings"),
         ("POST", "/v1/messages", "b", "/v1/messages"),
     ] {
         assert_eq!(

@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use tokenweir::route::Target;
 use tokenweir::{Refusal, Usage};
-use tokenweir_usage::{Operation, Report, Request, SessionMeter};
+use tokenweir_usage::{Report, Request, SessionMeter};
 use tokio_tungstenite::tungstenite::Message;
 
 use super::link::{Ending, Event, Link, bytes_of, with_model};
@@ -127,8 +127,7 @@ impl Session {
                 .route(&self.handshake.endpoint, request.model.as_deref())?,
         };
         let route = stored::continuing(visit, route, &request)?;
-        let mut call =
-            forward::admit(visit, &route, visit.demand(Operation::Responses, &request)).await?;
+        let mut call = forward::admit(visit, &route, &request).await?;
         if call.target.provider() != self.connected.provider() {
             let connecting = async {
                 let answer = forward::send(visit, &call.target, &self.handshake).await.ok()?;

@@ -20,8 +20,8 @@ use super::failure::Failure;
 use super::relay::Billing;
 use super::upstream::{Outgoing, forwarded_query};
 pub use background::{Debt, collect_background_usage};
-pub use records::Records;
 use records::{OpenBill, Record};
+pub use records::{Records, save_background_debts};
 
 /// A call that creates a response.
 #[derive(Debug, Default)]

@@ -119,6 +119,14 @@ pub async fn save(app: Arc<App>, id: String) {
     }
 }
 
+/// Saves what a store outage has left unsaved, before a stop would lose it.
+pub async fn save_background_debts(app: &Arc<App>) {
+    let ids: Vec<_> = app.lasting.responses.0.lock().unsaved.keys().cloned().collect();
+    for id in ids {
+        save(app.clone(), id).await;
+    }
+}
+
 pub async fn forget(app: &App, id: &str) {
     app.lasting.responses.0.lock().unsaved.remove(id);
     write(&app.service, id, None).await;

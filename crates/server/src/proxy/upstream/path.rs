@@ -14,6 +14,7 @@ const WITHHELD: &[&str] = &[
     "api_key",
     "access_token",
     "fields",
+    "callback",
     "httpmethod",
     "userproject",
     "_method",
@@ -35,7 +36,7 @@ pub fn at_provider(url: &Uri, api: Api, outgoing: &Outgoing, model: &str) -> Pla
     let (path, query) = called.split_once('?').unwrap_or((&called, ""));
     let base = url.path().trim_end_matches('/');
     let (base, rest) = match api {
-        Api::OpenAi => join_openai(base, path, model),
+        Api::OpenAi => join_openai(base, path),
         Api::Anthropic | Api::Gemini => (without_version_of(path, base), path),
     };
     let mut path_and_query = [base, rest].concat();
@@ -51,7 +52,7 @@ pub fn at_provider(url: &Uri, api: Api, outgoing: &Outgoing, model: &str) -> Pla
 }
 
 /// OpenAI's base URLs end with the version, and clients spell that part in many ways.
-fn join_openai<'a>(base: &'a str, path: &'a str, model: &str) -> (&'a str, &'a str) {
+fn join_openai<'a>(base: &'a str, path: &'a str) -> (&'a str, &'a str) {
     if path.starts_with("/openai/") {
         let root = base.strip_suffix("/openai/v1").or_else(|| base.strip_suffix("/openai"));
         if let Some(root) = root.or(base.is_empty().then_some("")) {
@@ -59,7 +60,7 @@ fn join_openai<'a>(base: &'a str, path: &'a str, model: &str) -> (&'a str, &'a s
         }
     }
     let deployed =
-        path.strip_prefix("/openai/deployments/").and_then(|rest| rest.strip_prefix(model));
+        path.strip_prefix("/openai/deployments/").and_then(|rest| rest.get(rest.find('/')?..));
     let versioned =
         ["/v1", "/openai/v1", "/v1beta/openai", "/openai"].map(|v| path.strip_prefix(v));
     let rest = [deployed].into_iter().chain(versioned).flatten().find(|rest| rest.starts_with('/'));
@@ -80,7 +81,12 @@ pub fn forwarded_query(uri: &Uri) -> impl Iterator<Item = &str> {
 fn forwarded(query: &str) -> impl Iterator<Item = &str> {
     pairs(query).filter(|pair| {
         let name = name_of(pair);
-        !WITHHELD.iter().any(|withheld| name.trim_start_matches('$').eq_ignore_ascii_case(withheld))
+        let is_named = |known: &str| name.trim_start_matches('$').eq_ignore_ascii_case(known);
+        let asks_for_other_format = || {
+            let format = pair.split_once('=').map_or("", |(_, format)| format);
+            is_named("alt") && format != "sse" && !format.starts_with("json")
+        };
+        !WITHHELD.iter().copied().any(is_named) && !asks_for_other_format()
     })
 }
 

@@ -1,0 +1,93 @@
+//! Keeps a request's own fallbacks and tools from reaching a model past that model's rules.
+//!
+//! A call is counted under the rules of the model that it asks for. So it may name another only if
+//! no further rule covers that one.
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use tokenweir::route::{Route, Target};
+use tokenweir::{Refusal, Rule, Scope, Subjects};
+use tokenweir_usage::{OtherModels, Report};
+
+use super::call::Visit;
+use super::failure::Failure;
+
+/// Fails if, at any target of the route, another model would escape a rule or have no price.
+pub fn check(visit: &Visit, route: &Route, others: &OtherModels) -> Result<(), Failure> {
+    for target in route.targets() {
+        if others.has_unnamed_fallback() {
+            check_unnamed(visit, target)?;
+        }
+        for model in others.fallbacks.iter().chain(&others.in_tools) {
+            check_rules(visit, target, model)?;
+        }
+        // A tool's model that has no price takes that of the call.
+        for model in &others.fallbacks {
+            check_price(visit, target, model)?;
+        }
+    }
+    Ok(())
+}
+
+/// The fallback that an answer says has served it. Answers may add a date to the name.
+pub fn serving_fallback(asked: &Target, fallbacks: &[String], report: &Report) -> Option<Target> {
+    let served = report.model.as_deref()?;
+    let models = fallbacks.iter().map(String::as_str).chain([asked.model()]);
+    let is_date = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
+    let model = models
+        .filter(|model| served.strip_prefix(model).is_some_and(is_date))
+        .max_by_key(|model| model.len())?;
+    (model != asked.model()).then(|| Target::new(asked.provider(), model))
+}
+
+fn check_rules(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure> {
+    let other = Target::new(asked.provider(), model);
+    let counted = rules_over(visit, visit.subjects(asked))?;
+    let mut rules = rules_over(visit, visit.subjects(&other))?.into_iter();
+    let Some(rule) = rules.find(|rule| counted.iter().all(|own| own.id() != rule.id())) else {
+        return Ok(());
+    };
+    let (code, problem) = match rule.spec().deny {
+        true => ("denied", "is not allowed"),
+        false => ("other_model_limited", "has a limit of its own that this call would escape"),
+    };
+    let message = format!(
+        "the request's fallbacks or tools name {model:?}, which {problem} for {}; leave it out",
+        rule.subject_label()
+    );
+    Err(Failure::new(StatusCode::FORBIDDEN, code, message))
+}
+
+fn check_price(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure> {
+    let other = Target::new(asked.provider(), model);
+    let subjects = visit.subjects(&other);
+    let estimate = visit.app.pricing(&visit.settings).estimate(&subjects, 0, 0);
+    match visit.app.service.check(&tokenweir::Request { estimate, ..subjects.into() }) {
+        Err(refusal @ Refusal::Unpriced(_)) => {
+            Err(Failure::from(refusal).because(&format!("the request falls back on {model:?}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The provider could pick any model, so no rule may go by the model.
+fn check_unnamed(visit: &Visit, asked: &Target) -> Result<(), Failure> {
+    let service = &visit.app.service;
+    let own = service.statuses_for(visit.subjects(asked).model("")).map_err(Refusal::from)?;
+    let filtered = own.into_iter().map(|status| status.rule);
+    let filtered = filtered.filter(|rule| !rule.spec().only_model.is_empty());
+    let on_models = service.rules().into_iter().filter(|rule| rule.scope() == Scope::Model);
+    if filtered.chain(on_models).all(|rule| rule.spec().shadow) {
+        return Ok(());
+    }
+    let message = "the request lets the provider pick a fallback, past the rules on models; \
+                   list its fallbacks by name, or use a route";
+    Err(Failure::new(StatusCode::FORBIDDEN, "other_model_limited", message))
+}
+
+/// The rules that can refuse a request with these subjects.
+fn rules_over(visit: &Visit, subjects: Subjects) -> Result<Vec<Arc<Rule>>, Refusal> {
+    let statuses = visit.app.service.statuses_matching(subjects)?.into_iter();
+    Ok(statuses.map(|status| status.rule).filter(|rule| !rule.spec().shadow).collect())
+}
