@@ -39,7 +39,7 @@ async fn a_background_response_is_charged_once_however_often_it_is_fetched() {
     join_all((0..10).map(|_| fetch(&gateway, ALICE))).await;
     gateway.send(post(&format!("{FETCH}/cancel")), "").await.expect(200);
     assert_eq!(gateway.used("all").await, (13, 150));
-    assert_eq!(gateway.server.output().matches("output_tokens=50").count(), 1);
+    assert_eq!(gateway.server.output().matches("output_tokens: 50").count(), 1);
 }
 
 #[tokio::test]
