@@ -3,6 +3,7 @@
 mod allocation;
 mod caller;
 mod extremes;
+mod format;
 mod holds;
 mod keys;
 mod leases;
