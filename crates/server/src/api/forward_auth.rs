@@ -34,8 +34,16 @@ with_subjects! {
     }
 }
 
+/// Whether a peer that lacks the token may ask. Only the log can tell the operator if not, since
+/// nginx hides our answer.
 pub fn trusts(app: &App, peer: IpAddr) -> bool {
-    forwarded::is_among(&app.peek_settings().config.proxy.trusted_proxies, peer)
+    let is_trusted = forwarded::is_among(&app.peek_settings().config.proxy.trusted_proxies, peer);
+    if !is_trusted {
+        let why =
+            format_args!("{peer} is not in trusted_proxies, and did not send the service token");
+        app.forward_auth.count_bad_call(why, app.service.now());
+    }
+    is_trusted
 }
 
 pub async fn answer(app: &App, head: &Parts) -> Answer {
@@ -90,11 +98,8 @@ impl ForwardQuery<'_> {
     fn user_path(&self, map: &HeaderMap) -> Result<Cow<'_, str>, ApiError> {
         let (parent, name) = (text(&self.user_path), text(&self.user_path_header));
         match header(map, &self.user_path_header)? {
-            Some(path) if path.contains(|c: char| c != '/' && !c.is_whitespace()) => {
-                Ok(format!("{parent}/{path}").into())
-            }
+            Some(path) if fronts::names_a_child(path) => Ok(format!("{parent}/{path}").into()),
             _ if name.is_empty() => Ok(parent.into()),
-            // The parent's own path would escape its per-child rules.
             _ => {
                 Err(ApiError::invalid(Some("user_path_header"), format!("{name:.60?} is missing")))
             }

@@ -48,6 +48,11 @@ impl Watch {
     }
 }
 
+/// Whether adding this to a path leads below it. The parent itself escapes its per-child rules.
+pub fn names_a_child(path: &str) -> bool {
+    path.split('/').any(|segment| !segment.trim().is_empty())
+}
+
 /// Refuses a category that is neither a rule's nor one of the five that may be left unlimited.
 pub fn check_category(service: &Service, subjects: &Subjects) -> Result<(), InputError> {
     let name = subjects.category.trim();

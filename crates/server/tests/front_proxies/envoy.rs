@@ -184,6 +184,7 @@ async fn a_mistake_is_over_the_limit_and_names_its_cause() {
         (descriptor("user_path=/a&unit=token", None), "unit"),
         (descriptor("user_path=/a/..", None), "user_path"),
         (descriptor("user_path=/a", i64::MAX), "2^53"),
+        (descriptor("user_path=/a&user_path=/", None), "no child"),
         (overridden, "override"),
     ];
     for (wrong, cause) in cases {
@@ -192,7 +193,7 @@ async fn a_mistake_is_over_the_limit_and_names_its_cause() {
         assert!(body(&answer)["error"]["message"].to_string().contains(cause), "{}", body(&answer));
     }
     assert_eq!(rls.code(&[]), OVER);
-    assert!(has_metric(&rls.server, r#"tokenweir_front_bad_calls_total{front="envoy"} 10"#).await);
+    assert!(has_metric(&rls.server, r#"tokenweir_front_bad_calls_total{front="envoy"} 11"#).await);
     assert_eq!(rls.used("user_path=/a", "requests_used").await, 0);
 }
 

@@ -8,6 +8,7 @@ use tokenweir::{InputError, MAX_COUNT, OwnedSubjects, Subjects, address_key, use
 
 use super::messages::{Descriptor, Entry};
 use crate::config::envoy::{EnvoyConfig, Meaning, Unit};
+use crate::fronts::names_a_child;
 
 /// What one descriptor asks for.
 #[derive(Debug)]
@@ -85,6 +86,9 @@ impl Said {
         let value = str::from_utf8(&entry.value).map_err(|_| wrong("is not UTF-8"))?.trim();
         match meaning {
             _ if value.is_empty() => return Err(wrong("is empty")),
+            Meaning::UserPath if !field.is_empty() && !names_a_child(value) => {
+                return Err(wrong("names no child of the path before it"));
+            }
             Meaning::UserPath => field.extend(["/", value.trim_start_matches('/')]),
             _ if !field.is_empty() => return Err(wrong("says what an earlier entry has said")),
             Meaning::User => *field = user_key(value),
