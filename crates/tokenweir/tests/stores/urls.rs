@@ -21,6 +21,9 @@ async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
         ("mongodb://app:s3cr3t@127.0.0.1:port/db", "port"),
         ("mongodb://app:s3cr3t/db", "port"),
         ("mongodb+srv://app:s3cr3t@127.0.0.1:1,127.0.0.1:2/db", "one host"),
+        ("redis://:s3cr3t@127.0.0.1:port", "invalid port"),
+        ("redis://:s3cr3t@127.0.0.1:65536/0", "invalid port"),
+        ("redis://:s3cr3t@[::1/0", "IPv6"),
         ("redis://:s3cr3t@127.0.0.1/first", "database number"),
         ("redis://127.0.0.1?ssl=true&password=s3cr3t", "only Redis options"),
     ] {

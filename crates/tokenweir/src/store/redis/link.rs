@@ -103,6 +103,8 @@ fn client(url: &str) -> Result<Client, StoreError> {
         ));
     }
 
+    // The driver would say only that it did not parse.
+    let url = url::Url::parse(&url).map_err(|cause| invalid(&cause.to_string()))?;
     let info = url.into_connection_info().map_err(|error| invalid(&error.to_string()))?;
     let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
     if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
