@@ -148,11 +148,20 @@ async function onCall() {
   await see("Refused now");
   await see("limit of 4 requests per day");
   await press("Raise /app/acme");
+  await dialog.getByLabel("Until").selectOption("");
+  await see("comes on top of these caps");
+  await dialog.getByLabel("Until").selectOption({ index: 1 });
+  await see("less what is used already");
+  await type("Requests on plan pro", "4");
+  await press("Raise limit");
+  await seeBeside("Requests on plan pro", /more than the 4 used/);
+  await type("Requests on plan pro", "8");
   await confirm("Raise limit");
   await see("Allowed now");
   assert.deepEqual([await acquire(acme), await acquire(other)], [[200], [429]]);
   const [{ rule }] = (await call("GET", "/api/v1/status?user_path=/app/acme")).json.statuses;
-  assert.deepEqual([rule.override, rule.plans.pro.max_requests], [true, 8]);
+  assert.deepEqual([rule.override, rule.plans.pro.max_requests], [true, 4]);
+  assert.deepEqual(await acquire(acme, 4), [200, 200, 200, 429]);
   assert.ok(Date.parse(rule.expires_at) - Date.now() <= 25 * 3_600_000);
 
   await follow("Rules");

@@ -9,11 +9,12 @@ import { describe, isKeyed, label, member } from "./rules.js";
 import { aside, button, subject } from "./widgets.js";
 
 /** @param {Status} status */
-export function counterActions({ rule, child }) {
+export function counterActions(status) {
+  const { rule, child } = status;
   if (rule.deny) return null;
   const whose = child ?? label(rule);
   return [
-    button("Raise", () => raise(rule.id, child), { "aria-label": `Raise ${whose}` }),
+    button("Raise", () => raise(rule.id, status), { "aria-label": `Raise ${whose}` }),
     button("Reset", () => reset(rule, child), { "aria-label": `Reset ${whose}` }),
   ];
 }

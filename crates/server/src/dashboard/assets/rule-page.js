@@ -66,7 +66,7 @@ export function rulePage(id) {
 function actions(rule) {
   const all = isKeyed(rule) ? " all" : "";
   return [
-    !rule.deny && button(`Raise${all}`, () => raise(rule.id, null), { class: "primary" }),
+    !rule.deny && button(`Raise${all}`, () => raise(rule.id), { class: "primary" }),
     !rule.deny && button(`Reset${all}`, () => reset(rule, null)),
     button("Edit", async () => edit(await api.rule(rule.id))),
     rule.source === "manual" && button("Delete", () => remove(rule)),
