@@ -184,7 +184,12 @@ impl Rule {
         let is_child = self.scope != Scope::UserPath || child.split('/').count() == depth;
         match child.strip_prefix(&self.child_prefix()) {
             Some(key) if self.is_keyed() && is_child && !key.is_empty() => Ok(key.to_owned()),
-            _ => Err(InputError::new("child", format!("has no counter of its own under {self}"))),
+            _ => {
+                let is_path = self.is_keyed() && self.scope == Scope::UserPath;
+                let hint = if is_path { "; give a child's whole path" } else { "" };
+                let problem = format!("has no counter of its own under {self}{hint}");
+                Err(InputError::new("child", problem))
+            }
         }
     }
 

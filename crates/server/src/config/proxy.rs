@@ -105,7 +105,7 @@ impl TryFrom<String> for BaseUrl {
         let url: Uri = text.trim().parse().map_err(|_| FORM)?;
         match (url.scheme_str(), url.authority()) {
             (_, Some(host)) if host.as_str().contains('@') => {
-                Err("url cannot hold a user or password; use key or headers")
+                Err("url cannot hold a user or password; a provider takes key or headers")
             }
             (_, Some(host)) if host.port().is_none() && host.as_str() != host.host() => {
                 Err("url has a port that is not a number up to 65535")

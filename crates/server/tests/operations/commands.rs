@@ -57,6 +57,27 @@ async fn a_raise_of_a_manual_rule_ends_in_that_rule() {
 }
 
 #[tokio::test]
+async fn an_override_keeps_the_caps_and_window_that_it_does_not_change() {
+    let server = Server::start(
+        "store: memory
+rules: [{ user_path: /eng/*, name: each, per_child: true, period: day, time_zone: Asia/Tokyo,
+          max_requests: 2, max_tokens: 900 }]",
+    );
+    let set = "rules set --json --user-path eng/web/ann --period day --max-requests 9 --for 1h";
+    operate(&server, &format!("{set} --override")).fails(1, "there is user path /eng/* per day");
+    assert!(operate(&server, set).err.contains("still applies"));
+
+    let raised = operate(&server, &format!("{set} --override --name each"));
+    assert!(raised.err.contains("counts from zero"), "{raised:?}");
+    let rule = raised.json()["rules"][0].take();
+    let kept = ["max_requests", "max_tokens", "time_zone", "per_child"].map(|field| &rule[field]);
+    assert_eq!(json!(kept), json!([9, 900, "Asia/Tokyo", false]));
+    spend(&server, "/eng/web/ann", 2).await;
+    operate(&server, "explain /eng/web/ann").ok();
+    assert!(operate(&server, "rules export").err.contains("expires_at"));
+}
+
+#[tokio::test]
 async fn one_child_is_reset_alone() {
     let server = Server::start(TEAM);
     spend(&server, "/team/ann", 2).await;

@@ -7,6 +7,7 @@ mod output;
 mod rule_flags;
 mod rules;
 mod status;
+mod templates;
 
 use std::io;
 use std::process::ExitCode;

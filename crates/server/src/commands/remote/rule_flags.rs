@@ -103,7 +103,7 @@ pub struct Changes {
     per_child: Option<bool>,
     /// Exempts the path from its parent's per-child rule of the same period and name.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    r#override: Option<bool>,
+    pub r#override: Option<bool>,
     /// Only reports what the rule would refuse.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     shadow: Option<bool>,

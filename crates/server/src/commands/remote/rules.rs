@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokenweir::{Rule, RuleId, RuleSpec, Source};
 
 use super::client::{Client, NotFound};
-use super::output;
 use super::rule_flags::{Changes, Which};
+use super::{output, templates};
 use crate::config;
 use crate::terminal::describe;
 
@@ -123,18 +123,28 @@ async fn find(client: &Client, id: RuleId) -> anyhow::Result<Option<RuleSpec>> {
 
 async fn set(client: &Client, args: Set) -> anyhow::Result<Vec<RuleSpec>> {
     let Set { which, file, r#for, until, replace, changes } = args;
+    let end = r#for.map(|lasts| Timestamp::now().checked_add(lasts)).transpose()?.or(until);
     let mut rules = match &file {
         Some(file) => config::load_rules(file)?,
         None => {
-            let old = find(client, which.id()?).await?.filter(|_| !replace);
+            let old = find(client, which.id()?).await?;
             ensure!(old.is_some() || which.id.is_none(), "there is no rule with this id");
-            let rule = changes.apply_to(old.unwrap_or_else(|| which.spec()));
-            // JSON would turn a cost that is no number into none.
-            Rule::new(rule.clone())?;
+            let overrides = changes.r#override == Some(true);
+            let may_be_raise = old.is_none() && (overrides || end.is_some());
+            let others =
+                if may_be_raise { fetch(client, Filter { source: None }).await? } else { vec![] };
+            let start = match old {
+                _ if replace => which.spec(),
+                Some(old) => old,
+                None if overrides => templates::inherit(which.spec(), others.clone())?,
+                None => which.spec(),
+            };
+            let rule = changes.apply_to(start);
+            // Checked here, as JSON would turn a cost that is no number into none.
+            templates::caution(&Rule::new(rule.clone())?, others)?;
             vec![rule]
         }
     };
-    let end = r#for.map(|lasts| Timestamp::now().checked_add(lasts)).transpose()?.or(until);
     rules.iter_mut().for_each(|rule| rule.expires_at = end.or(rule.expires_at));
     let answer = match rules.as_slice() {
         [rule] => client.put("rules", rule).await?,
@@ -169,6 +179,11 @@ fn show(rules: &[RuleSpec], json: bool) -> anyhow::Result<()> {
 
 /// A rule a line, without what the server fills in.
 fn export(rules: Vec<RuleSpec>, json: bool) -> anyhow::Result<()> {
+    if rules.iter().any(|rule| rule.expires_at.is_some()) {
+        eprintln!(
+            "note: a config takes no rule with expires_at, and those that they cover are not here"
+        );
+    }
     let write = |mut rule: RuleSpec| {
         (rule.id, rule.scope, rule.subject, rule.period_seconds) = (None, None, None, None);
         (rule.source, rule.created_at, rule.updated_at) = (None, None, None);
