@@ -1,0 +1,30 @@
+"""Measures the release binary beside its peers, in one run, and prints Markdown tables.
+
+Arguments pick sections by name; with none, all of them run. `scripts/bench` installs the peers.
+"""
+
+import os
+import resource
+import sys
+
+import large
+import replay
+import small
+from servers import LOAD_CORE
+
+SECTIONS = {
+    "api": small.decisions,
+    "proxy": small.proxy,
+    "litellm": small.litellm,
+    "prompt": large.prompt,
+    "stream": large.stream,
+    "open-streams": large.memory,
+    "replay": replay.replay,
+}
+
+if __name__ == "__main__":
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    os.sched_setaffinity(0, {LOAD_CORE})
+    for name in sys.argv[1:] or SECTIONS:
+        SECTIONS[name]()
