@@ -54,7 +54,8 @@ class Line:
 
     def end_stream(self, events: int = 0) -> None:
         self.provider.sendall(EVENT * events + STREAM_END)
-        if read_until(self.client, b"\r\n" + LAST_CHUNK).count(b"data: ") <= events:
+        # A proxy may cut its chunks anywhere, so count the one letter that only the word has.
+        if read_until(self.client, b"\r\n" + LAST_CHUNK).count(b"w") != events:
             raise RuntimeError("events were lost")
 
     def close(self) -> None:
