@@ -15,6 +15,8 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::dispatch::dispatch;
+use super::eager::eagerly;
+use super::socket::Socket;
 use crate::app::App;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -22,21 +24,18 @@ const LINGER_QUIET: Duration = Duration::from_millis(500);
 const LINGER_MAX: Duration = Duration::from_secs(5);
 
 pub async fn serve(app: Arc<App>, stream: TcpStream, peer: SocketAddr) {
-    // It fails only if the client has gone, which the first read finds too.
-    let _ = stream.set_nodelay(true);
     let service = service_fn(|request| dispatch(&app, request, peer).map(Ok::<_, Infallible>));
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(app.settings().config.server.read_timeout)
         .max_header_size(MAX_HEAD_BYTES)
-        // An open stream keeps the buffer that its prompt was read through.
         .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(Socket::new(stream)), service)
         .with_upgrades();
 
     // A token of its own, since polling one takes its lock.
     let stopping = app.stopping.child_token();
-    let outcome = match stopping.run_until_cancelled(&mut connection).await {
+    let outcome = match stopping.run_until_cancelled(eagerly(&mut connection)).await {
         Some(outcome) => outcome,
         None => {
             Pin::new(&mut connection).graceful_shutdown();
@@ -52,7 +51,7 @@ pub async fn serve(app: Arc<App>, stream: TcpStream, peer: SocketAddr) {
 
 /// Closing a socket with unread input resets it, and a client that is still sending a body that we
 /// refused would never see why.
-async fn discard_input(mut stream: TcpStream) {
+async fn discard_input(mut stream: Socket) {
     let mut buffer = vec![0; 16 << 10];
     while let Ok(Ok(1..)) = timeout(LINGER_QUIET, stream.read(&mut buffer)).await {}
 }

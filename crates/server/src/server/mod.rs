@@ -2,6 +2,8 @@
 
 mod connection;
 mod dispatch;
+mod eager;
+mod socket;
 
 use std::io;
 use std::net::SocketAddr;
