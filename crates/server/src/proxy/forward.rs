@@ -61,7 +61,8 @@ pub async fn forward(
 fn lag_behind_bucket(call: &Call) -> Option<Duration> {
     let Call { visit, target, reservation, .. } = call;
     let Headers { requests, tokens } = reservation.headers();
-    let has_room = [requests, tokens].into_iter().flatten().all(|room| room.remaining > 0);
+    let has_room =
+        [requests, tokens].into_iter().flatten().all(|room| room.remaining > room.limit / 2);
     if has_room || visit.config().max_wait.is_zero() {
         return None;
     }
@@ -72,7 +73,16 @@ fn lag_behind_bucket(call: &Call) -> Option<Duration> {
             && !status.rule.spec().shadow
     };
     let provider = visit.settings.proxy.directory.provider(target.provider())?;
-    statuses.iter().any(is_their_bucket).then(|| provider.connect_time().min(LAG_MAX) + JITTER)
+    let lag = provider.connect_time().min(LAG_MAX) + JITTER;
+    statuses.iter().any(|status| is_their_bucket(status) && is_within(lag, status)).then_some(lag)
+}
+
+/// Whether all that is left in a bucket has come in during the last `lag`, and so may not be in the
+/// provider's yet.
+fn is_within(lag: Duration, bucket: &Status) -> bool {
+    let (Some((now, full_at)), taken) = (bucket.window, bucket.utilisation()) else { return false };
+    let to_fill = Duration::from_nanos(full_at - now).as_secs_f64();
+    to_fill * (1.0 - taken) <= lag.as_secs_f64() * taken
 }
 
 /// Admits a response of a socket, which is not sent at once.
@@ -132,4 +142,26 @@ fn retry_after(map: &HeaderMap, now: Nanos) -> Option<Duration> {
             let date = jiff::fmt::rfc2822::parse(hint).ok()?.timestamp();
             Some(Duration::from_nanos(from_timestamp(date).saturating_sub(now)))
         })
+}
+
+#[cfg(test)]
+mod tests {
+    use tokenweir::{Period, Policy, Rule, RuleSpec, Subjects, Usage};
+    use tokenweir_core::Ledger;
+
+    use super::*;
+
+    #[test]
+    fn a_bucket_is_within_the_lag_once_less_is_left_than_that_refills() {
+        let spec = RuleSpec::provider("p").per(Period::SECOND).window(Window::Bucket);
+        let rule = Rule::new(spec.max_requests(100)).unwrap();
+        let after = |requests| {
+            let mut ledger = Ledger::new(Policy::default());
+            ledger.set_rule(rule.clone().into(), 0, 0);
+            let usage = Usage { requests, ..Usage::default() };
+            ledger.record(&Subjects::default().provider("p"), &usage, 0, 0).unwrap();
+            is_within(Duration::from_millis(50), &ledger.status(rule.id(), 0).unwrap())
+        };
+        assert_eq!([60, 94, 96, 100].map(after), [false, false, true, true]);
+    }
 }

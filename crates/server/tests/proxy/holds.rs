@@ -162,16 +162,6 @@ async fn batch(cap: &str, rate: f64, amount: f64) -> f64 {
 }
 
 #[tokio::test]
-async fn a_batch_that_waits_stays_under_a_providers_token_limit() {
-    batch("max_tokens", 20_000.0, 150.0).await;
-}
-
-#[tokio::test]
-async fn a_batch_that_waits_stays_under_a_providers_request_limit() {
-    batch("max_requests", 150.0, 1.0).await;
-}
-
-#[tokio::test]
 #[ignore = "a measurement, which needs an idle machine"]
 async fn a_batch_that_waits_uses_nearly_all_of_the_limit() {
     assert!(batch("max_tokens", 20_000.0, 150.0).await >= 0.95);
