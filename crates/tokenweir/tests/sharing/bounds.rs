@@ -4,11 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokenweir::{Period, Policy, RuleSpec, Tolerance, Usage, Window};
 
-use crate::world::{World, burst, ms, pass, request};
-
-fn hourly(limit: u64) -> RuleSpec {
-    RuleSpec::user_path("/a").per(Period::HOUR).max_requests(limit)
-}
+use crate::world::{World, burst, hourly, ms, pass, request};
 
 #[tokio::test(start_paused = true)]
 async fn a_burst_takes_the_whole_limit_and_at_most_the_tolerance_more() {

@@ -6,11 +6,7 @@ use std::time::Duration;
 use tokenweir::store::{CounterKey, MemoryStore, Row, Store};
 use tokenweir::{Health, ManualClock, Options, Period, Policy, RuleSpec, SECOND, Service};
 
-use crate::world::{World, pass, request};
-
-fn hourly(limit: u64) -> RuleSpec {
-    RuleSpec::user_path("/a").per(Period::HOUR).max_requests(limit)
-}
+use crate::world::{World, hourly, pass, request};
 
 #[tokio::test(start_paused = true)]
 async fn edits_resets_and_deletions_reach_every_instance_within_two_flush_intervals() {

@@ -8,11 +8,7 @@ use tokenweir::{
 };
 
 use crate::link::{Cut, Link};
-use crate::world::{Instance, World, burst, pass, request};
-
-fn hourly(limit: u64) -> RuleSpec {
-    RuleSpec::user_path("/a").per(Period::HOUR).max_requests(limit)
-}
+use crate::world::{Instance, World, burst, hourly, pass, request};
 
 fn cut_all(instances: &[Instance], cut: Cut) {
     instances.iter().for_each(|instance| instance.link.cut(cut));

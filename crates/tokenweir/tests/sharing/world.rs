@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokenweir::store::{MemoryStore, Store};
 use tokenweir::{
-    Clock, Dimension, Nanos, Options, Policy, Request, RuleSpec, SECOND, Service, Status, Subjects,
-    nanos,
+    Clock, Dimension, Nanos, Options, Period, Policy, Request, RuleSpec, SECOND, Service, Status,
+    Subjects, nanos,
 };
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -159,6 +159,10 @@ impl Deref for Instance {
     fn deref(&self) -> &Service {
         &self.service
     }
+}
+
+pub fn hourly(limit: u64) -> RuleSpec {
+    RuleSpec::user_path("/a").per(Period::HOUR).max_requests(limit)
 }
 
 pub fn request(path: &str) -> Request<'_> {
