@@ -36,6 +36,9 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// What an instance answers once it has begun to stop.
+    pub const STOPPING: Self = Self::Overloaded("this instance is stopping");
+
     /// The limit in the way, if that is the reason.
     pub fn exceeded(&self) -> Option<&Exceeded> {
         match self {

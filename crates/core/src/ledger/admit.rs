@@ -166,7 +166,7 @@ impl Ledger {
         let refuses_outages = policy.on_store_outage == OnStoreOutage::Refuse;
         match self.books.cluster.health {
             Health::Degraded if refuses_outages && verdict.is_matched => Err(Refusal::StoreOutage),
-            Health::Closed => Err(Refusal::Overloaded("this instance is stopping")),
+            Health::Closed => Err(Refusal::STOPPING),
             _ => Ok(verdict),
         }
     }

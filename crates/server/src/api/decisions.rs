@@ -60,7 +60,7 @@ pub async fn acquire(app: &App, body: &[u8]) -> Answer {
     } else {
         // The caller could not settle with an instance that is stopping, so it is sent elsewhere.
         let waiting = Box::pin(app.stopping.run_until_cancelled(app.service.acquire(&request)));
-        waiting.await.ok_or(Refusal::Overloaded("this instance is stopping"))??
+        waiting.await.ok_or(Refusal::STOPPING)??
     };
     let limits = reservation.headers();
     let mut reply = match app.service.lease(reservation, request.subjects, ask.lease_seconds)? {

@@ -101,13 +101,14 @@ impl Inner {
             Admission::Waiting(ticket) => {
                 let (listener, answer) = oneshot::channel();
                 state.listeners.insert(ticket, listener);
-                (Err(STOPPING), Some(Waiting { inner: self, ticket: Some(ticket), answer }))
+                (
+                    Err(Refusal::STOPPING),
+                    Some(Waiting { inner: self, ticket: Some(ticket), answer }),
+                )
             }
         }
     }
 }
-
-pub(super) const STOPPING: Refusal = Refusal::Overloaded("this instance is stopping");
 
 /// A request's place in line, which it gives up when this is dropped.
 pub(super) struct Waiting<'a> {
@@ -118,7 +119,7 @@ pub(super) struct Waiting<'a> {
 
 impl Waiting<'_> {
     pub(super) async fn decision(mut self) -> Result<Grant, Refusal> {
-        let decision = (&mut self.answer).await.unwrap_or(Err(STOPPING));
+        let decision = (&mut self.answer).await.unwrap_or(Err(Refusal::STOPPING));
         self.ticket = None;
         decision
     }

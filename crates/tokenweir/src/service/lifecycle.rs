@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenweir_core::{Health, SECOND, Sighting};
+use tokenweir_core::{Health, Refusal, SECOND, Sighting};
 use tokio::time::sleep;
 
-use super::admission::STOPPING;
 use super::journal::Changes;
 use super::sync::Rounds;
 use super::{Error, Inner, Service, lease, random, wire};
@@ -177,7 +176,7 @@ impl Inner {
         let before = self.with_state(|state, now| {
             let before = state.ledger.cluster(now).health();
             state.ledger.cluster(now).close();
-            state.ledger.dismiss_waiters(&STOPPING);
+            state.ledger.dismiss_waiters(&Refusal::STOPPING);
             state.end_all_leases(now);
             before
         });

@@ -17,7 +17,6 @@ use tokenweir_core::{
     nanos,
 };
 
-use super::admission::STOPPING;
 use super::state::State;
 use super::{Reservation, Service, random};
 use claims::{Claim, Kind, Listener};
@@ -32,6 +31,7 @@ pub(super) const SECRET: &str = "lease_secret";
 const AFTERLIFE: Nanos = 3_600 * SECOND;
 /// How many leases are ended while admission waits.
 const STEP: usize = 16;
+const TOO_MANY: Refusal = Refusal::Overloaded("too many reservations are open on this instance");
 
 pub(super) fn new_secret() -> Arc<str> {
     [(); 5].map(|()| format!("{:013x}", random())).concat().into()
@@ -187,7 +187,11 @@ impl State {
 
     /// What a closed service took on would be lost, so the caller must turn to another instance.
     fn check_running(&mut self, now: Nanos) -> Result<(), Refusal> {
-        if self.ledger.cluster(now).health() == Health::Closed { Err(STOPPING) } else { Ok(()) }
+        if self.ledger.cluster(now).health() == Health::Closed {
+            Err(Refusal::STOPPING)
+        } else {
+            Ok(())
+        }
     }
 
     /// When a lease that is asked to last so long ends. A renewal through a peer takes a heartbeat
@@ -217,19 +221,15 @@ impl Service {
     ) -> Result<Option<String>, Refusal> {
         let Some(grant) = reservation.end() else { return Ok(None) };
         let issued = self.inner.with_state(|state, now| {
-            let ends_at = match state.end_of_lease(lasts, now) {
-                Ok(_) if !grant.needs_settling() => Err(None),
-                Ok(_) if state.leases.open.len() >= self.inner.options.max_leases => Err(Some(
-                    Refusal::Overloaded("too many reservations are open on this instance"),
-                )),
-                ends_at => ends_at.map_err(Some),
-            };
-            let ends_at = match ends_at {
-                Ok(ends_at) => ends_at,
-                Err(refusal) => {
-                    state.ledger.settle(grant, &Usage::default(), now);
-                    return refusal.map_or(Ok(None), Err);
-                }
+            let is_full = state.leases.open.len() >= self.inner.options.max_leases;
+            let ends_at =
+                state.end_of_lease(lasts, now).and_then(|at| match grant.needs_settling() {
+                    true if is_full => Err(TOO_MANY),
+                    is_needed => Ok(is_needed.then_some(at)),
+                });
+            let Ok(Some(ends_at)) = ends_at else {
+                state.ledger.settle(grant, &Usage::default(), now);
+                return ends_at.map(|_| None);
             };
             let (number, holder) = (state.leases.next_number(), state.ledger.cluster(now).writer());
             let (abandoned, subjects) = (grant.abandoned(), OwnedSubjects::from(subjects));
