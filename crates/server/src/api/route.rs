@@ -1,118 +1,171 @@
-//! Which call a request is, and who may make it.
+//! What a row of the [table of calls](super::table) says, and finding a request's row.
 
-use http::Method;
+use std::net::IpAddr;
+use std::sync::Arc;
 
-use super::ApiError;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use super::table::ROUTES;
+use super::{Answer, ApiError};
+use crate::app::App;
 use crate::auth::Role;
+
+/// Stands for one segment in a route's path.
+pub const ID: &str = "{id}";
+const DEFAULT_MAX_BODY_BYTES: usize = 64 << 10;
 
 /// Whether a path is the API's, rather than the proxy's.
 pub fn owns(path: &str) -> bool {
     path.starts_with("/api/") || matches!(path, "/" | "/api" | "/healthz" | "/readyz" | "/metrics")
 }
 
-/// A call, with the id in its path if it has one.
-#[derive(Clone, Copy, Debug)]
-pub enum Route<'a> {
-    Alive,
-    Ready,
-    Acquire,
-    Check,
-    Settle,
-    Renew,
-    Record,
-    ForwardAuth,
-    Status,
-    Overview,
-    RuleActivity,
-    Children(&'a str),
-    Refusals,
-    ListRules,
-    PutRules,
-    GetRule(&'a str),
-    DeleteRule(&'a str),
-    ResetRule(&'a str),
-    ResetAll,
-    ListKeys,
-    CreateKey,
-    RevokeKey(&'a str),
-    OpenApi,
-    Metrics,
+/// A request that has passed its route's checks.
+pub struct Input<'a> {
+    pub app: &'a Arc<App>,
+    pub head: &'a Parts,
+    /// What stands for `{id}` in the path, if the route has one.
+    pub id: &'a str,
+    pub query: &'a str,
+    pub body: Bytes,
 }
 
-impl<'a> Route<'a> {
-    pub fn find(method: &Method, path: &'a str) -> Result<Self, ApiError> {
-        let offered: &[(&str, Self)] = match path.strip_suffix('/').unwrap_or(path) {
-            "/api/v1/acquire" => &[("POST", Self::Acquire)],
-            "/api/v1/settle" => &[("POST", Self::Settle)],
-            "/api/v1/renew" => &[("POST", Self::Renew)],
-            "/api/v1/record" => &[("POST", Self::Record)],
-            "/api/v1/check" => &[("POST", Self::Check)],
-            "/api/v1/forward-auth" => &[("GET", Self::ForwardAuth)],
-            "/api/v1/status" => &[("GET", Self::Status)],
-            "/api/v1/overview" => &[("GET", Self::Overview)],
-            "/api/v1/overview/rules" => &[("GET", Self::RuleActivity)],
-            "/api/v1/refusals" => &[("GET", Self::Refusals)],
-            "/api/v1/rules" => &[("GET", Self::ListRules), ("PUT", Self::PutRules)],
-            "/api/v1/reset" => &[("POST", Self::ResetAll)],
-            "/api/v1/keys" => &[("GET", Self::ListKeys), ("POST", Self::CreateKey)],
-            "/api/v1/openapi.json" => &[("GET", Self::OpenApi)],
-            "/metrics" => &[("GET", Self::Metrics)],
-            "/healthz" => &[("GET", Self::Alive)],
-            "/readyz" => &[("GET", Self::Ready)],
-            other if let Some(id) = other.strip_prefix("/api/v1/keys/") => {
-                &[("DELETE", Self::RevokeKey(id))]
-            }
-            other => {
-                let rest = other.strip_prefix("/api/v1/rules/").ok_or_else(no_such_call)?;
-                match rest.split_once('/') {
-                    None => &[("GET", Self::GetRule(rest)), ("DELETE", Self::DeleteRule(rest))],
-                    Some((id, "reset")) => &[("POST", Self::ResetRule(id))],
-                    Some((id, "children")) => &[("GET", Self::Children(id))],
-                    Some(_) => return Err(no_such_call()),
-                }
-            }
-        };
-        let asked = if method == Method::HEAD { "GET" } else { method.as_str() };
-        match offered.iter().find(|(method, _)| *method == asked) {
-            Some((_, route)) => Ok(*route),
-            None => Err(ApiError::wrong_method(offered.iter().map(|(method, _)| *method))),
-        }
-    }
+pub type Handler = for<'a> fn(&'a Input<'a>) -> BoxFuture<'a, Answer>;
+pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
+/// One call of the API: how it is reached, who may make it, what it reads and what it answers.
+pub struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
     /// The least role that may make the call.
-    pub fn role(self) -> Role {
-        match self {
-            Self::Alive | Self::Ready => Role::Anyone,
-            Self::Metrics => Role::Metrics,
-            Self::OpenApi | Self::ForwardAuth => Role::Service,
-            Self::Acquire | Self::Check | Self::Settle | Self::Renew | Self::Record => {
-                Role::Service
-            }
-            Self::Overview | Self::RuleActivity | Self::Children(_) | Self::Refusals => Role::Admin,
-            Self::Status | Self::ListRules | Self::GetRule(_) => Role::Service,
-            Self::ListKeys | Self::CreateKey | Self::RevokeKey(_) => Role::Admin,
-            Self::PutRules | Self::DeleteRule(_) | Self::ResetRule(_) | Self::ResetAll => {
-                Role::Admin
-            }
-        }
-    }
-
-    pub fn takes_query(self) -> bool {
-        matches!(self, Self::Status | Self::ListRules | Self::ListKeys | Self::Alive | Self::Ready)
-            || matches!(
-                self,
-                Self::ForwardAuth | Self::RuleActivity | Self::Children(_) | Self::Refusals
-            )
-    }
-
-    pub fn max_body_bytes(self) -> usize {
-        match self {
-            Self::PutRules => 64 << 20,
-            _ => 64 << 10,
-        }
-    }
+    pub role: Role,
+    /// Lets some addresses in that lack the role.
+    pub trusts_peer: fn(&App, IpAddr) -> bool,
+    pub handler: Handler,
+    /// OpenAPI's `operationId`, after which generated clients name their methods.
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub query: Query,
+    /// With none, the body is left unread.
+    pub max_body_bytes: Option<usize>,
+    pub body: Option<SchemaOf>,
+    pub is_body_required: bool,
+    pub answer: Content,
+    /// The statuses of its errors, beside those that any call can have.
+    pub errors: &'static [u16],
 }
 
-fn no_such_call() -> ApiError {
-    ApiError::not_found("unknown_route", "there is no such call; the API is under /api/v1/")
+pub enum Query {
+    Refused,
+    Ignored,
+    Fields(SchemaOf),
+}
+
+/// What a call answers with when it succeeds.
+pub enum Content {
+    Json(SchemaOf),
+    Text,
+    Nothing,
+}
+
+impl Route {
+    /// The route of a request, and the id in its path.
+    pub fn find<'a>(method: &str, path: &'a str) -> Result<(&'static Self, &'a str), ApiError> {
+        let path = path.strip_suffix('/').unwrap_or(path);
+        let method = if method == "HEAD" { "GET" } else { method };
+        let at_path = || ROUTES.iter().filter_map(|route| Some((route, route.id_in(path)?)));
+        if let Some(found) = at_path().find(|(route, _)| route.method == method) {
+            return Ok(found);
+        }
+        if at_path().next().is_none() {
+            let message = "there is no such call; the API is under /api/v1/";
+            return Err(ApiError::not_found("unknown_route", message));
+        }
+        Err(ApiError::wrong_method(at_path().map(|(route, _)| route.method)))
+    }
+
+    /// The id in `path`, which is empty if this route takes none. `None` if the path is another's.
+    fn id_in<'a>(&self, path: &'a str) -> Option<&'a str> {
+        if !self.path.contains('{') {
+            return (path == self.path).then_some("");
+        }
+        let (before, after) = self.path.split_once(ID)?;
+        path.strip_prefix(before)?.strip_suffix(after).filter(|id| !id.contains('/'))
+    }
+
+    pub const fn get(path: &'static str, role: Role, handler: Handler) -> Self {
+        Self {
+            method: "GET",
+            path,
+            role,
+            trusts_peer: |_, _| false,
+            handler,
+            name: "",
+            summary: "",
+            query: Query::Refused,
+            max_body_bytes: Some(DEFAULT_MAX_BODY_BYTES),
+            body: None,
+            is_body_required: false,
+            answer: Content::Json(serde_json::Map::json_schema),
+            errors: &[],
+        }
+    }
+
+    pub const fn post(path: &'static str, role: Role, handler: Handler) -> Self {
+        Self { method: "POST", ..Self::get(path, role, handler) }
+    }
+
+    pub const fn put(path: &'static str, role: Role, handler: Handler) -> Self {
+        Self { method: "PUT", ..Self::get(path, role, handler) }
+    }
+
+    pub const fn delete(path: &'static str, role: Role, handler: Handler) -> Self {
+        Self { method: "DELETE", answer: Content::Nothing, ..Self::get(path, role, handler) }
+    }
+
+    pub const fn named(self, name: &'static str, summary: &'static str) -> Self {
+        Self { name, summary, ..self }
+    }
+
+    pub const fn or_peers(self, trusts_peer: fn(&App, IpAddr) -> bool) -> Self {
+        Self { trusts_peer, ..self }
+    }
+
+    pub const fn query<T: JsonSchema>(self) -> Self {
+        Self { query: Query::Fields(T::json_schema), ..self }
+    }
+
+    pub const fn ignoring_query(self) -> Self {
+        Self { query: Query::Ignored, ..self }
+    }
+
+    pub const fn body<T: JsonSchema>(self) -> Self {
+        Self { is_body_required: true, ..self.optional_body::<T>() }
+    }
+
+    pub const fn optional_body<T: JsonSchema>(self) -> Self {
+        Self { body: Some(T::json_schema), ..self }
+    }
+
+    pub const fn max_body_bytes(self, bytes: usize) -> Self {
+        Self { max_body_bytes: Some(bytes), ..self }
+    }
+
+    pub const fn ignoring_body(self) -> Self {
+        Self { max_body_bytes: None, ..self }
+    }
+
+    pub const fn answer<T: JsonSchema>(self) -> Self {
+        Self { answer: Content::Json(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub const fn answer_text(self) -> Self {
+        Self { answer: Content::Text, ..self }
+    }
+
+    pub const fn errors(self, errors: &'static [u16]) -> Self {
+        Self { errors, ..self }
+    }
 }

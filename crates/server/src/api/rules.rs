@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokenweir::{Error, Rule, RuleId, RuleSpec, Scope, Subjects};
 use tracing::info;
 
-use super::{Answer, ApiError, body, in_background, paging, reply};
+use super::{Answer, ApiError, Input, body, in_background, paging, reply};
 use crate::app::App;
 use crate::terminal::{describe, printable};
 
@@ -58,11 +57,12 @@ pub async fn list(app: &App, query: &str) -> Answer {
     .await
 }
 
-pub fn get(app: &App, id: &str) -> Answer {
+pub fn get(&Input { app, id, .. }: &Input) -> Answer {
     reply::json(&app.service.rule(rule_id(id)?).ok_or(Error::NotFound)?)
 }
 
-pub async fn put(app: &App, body: Bytes) -> Answer {
+pub async fn put(Input { app, body, .. }: &Input<'_>) -> Answer {
+    let body = body.clone();
     let (specs, list) = in_background(move || read_rules(&body)).await?;
     let rules = app.service.upsert_rules(specs).await.map_err(|error| match (error, list) {
         (Error::Invalid { index, source }, Some(list)) => {
@@ -99,7 +99,7 @@ fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiE
     }
 }
 
-pub async fn delete(app: &App, id: &str) -> Answer {
+pub async fn delete(&Input { app, id, .. }: &Input<'_>) -> Answer {
     let id = rule_id(id)?;
     let label = label(app, id);
     app.service.delete_rule(id).await?;

@@ -6,18 +6,27 @@ use crate::common::{ADMIN_TOKEN, Server, tokenweir};
 use crate::shell::{python, run};
 
 #[tokio::test]
-async fn the_openapi_document_has_every_route() {
-    let source = include_str!("../../src/api/route.rs");
-    let variants = source.split_once("pub enum Route").unwrap().1.split_once("\n}").unwrap().0;
-    let names = variants.lines().skip(1).filter_map(|line| line.trim().split(['(', ',']).next());
-    let routes: BTreeSet<_> =
-        names.filter(|name| name.starts_with(char::is_uppercase)).chain(["OwnUsage"]).collect();
-
-    let document = Server::start("store: memory").admin.get("openapi.json").await.ok();
-    let paths = document["paths"].as_object().unwrap().values();
-    let operations = paths.flat_map(|methods| methods.as_object().unwrap().values());
-    let described = operations.map(|operation| operation["operationId"].as_str().unwrap());
-    assert_eq!(described.collect::<BTreeSet<_>>(), routes, "add the call to api/openapi.rs");
+async fn each_call_in_the_openapi_document_is_served_and_has_a_name_of_its_own() {
+    let server = Server::start("store: memory");
+    let document = server.admin.get("openapi.json").await.ok();
+    let mut names = BTreeSet::new();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        let path = path.replace("{id}", "0123456789abcdef");
+        for (method, operation) in methods.as_object().unwrap() {
+            let name = operation["operationId"].as_str().unwrap();
+            assert!(!name.is_empty() && names.insert(name), "{method} {path} is named {name:?}");
+            let reply = server.admin.send(&method.to_uppercase(), &path, "").await;
+            assert_ne!(reply.json["error"]["code"], "unknown_route", "{name}");
+            assert!(operation["responses"].get(reply.status.to_string()).is_some(), "{name}");
+        }
+        if path.starts_with("/api/") {
+            let refusal = server.admin.send("TRACE", &path, "").await;
+            let served = refusal.header("allow").unwrap().split(", ").map(str::to_lowercase);
+            let described = methods.as_object().unwrap().keys().cloned();
+            assert_eq!(BTreeSet::from_iter(served), BTreeSet::from_iter(described), "{path}");
+        }
+    }
+    assert!(names.is_superset(&["Acquire", "Ready", "OwnUsage"].into()));
 }
 
 #[test]
