@@ -108,13 +108,19 @@ impl App {
 }
 
 async fn apply(service: &Service, config: &Config) -> anyhow::Result<()> {
-    let specs = config.rules.iter().map(|rule| rule.spec().clone());
-    for rule in service.replace_config_rules(specs).await? {
-        tracing::warn!(
-            "the manual rule for {rule} wins over the config file; \
-             DELETE /api/v1/rules/{} to go back to the file's",
-            rule.id()
-        );
+    if let Some(plan) = config.undefined_plans.iter().find(|plan| !service.has_plan(&plan.name)) {
+        anyhow::bail!("{}", plan.error);
+    }
+    if config.has_file {
+        let specs = config.rules.iter().map(|rule| rule.spec().clone());
+        for rule in service.replace_config_rules(specs).await? {
+            tracing::warn!(
+                "the manual rule for {} wins over the config file; \
+                 DELETE /api/v1/rules/{} to go back to the file's",
+                crate::terminal::printable(&rule.to_string()),
+                rule.id()
+            );
+        }
     }
     service.set_policy(config.options.policy);
     if config.server.usage_log.is_some() || service.has_cost_rules() {

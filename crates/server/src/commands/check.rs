@@ -9,7 +9,7 @@ use tokenweir::store::MemoryStore;
 use tokenweir::{Category, Dimension, Rule, Scope, Service, Subjects};
 
 use crate::app::App;
-use crate::config::Config;
+use crate::config::{Config, UndefinedPlan};
 
 /// Stands for any child of a path, and for any caller.
 const SOMEONE: &str = "someone";
@@ -23,12 +23,18 @@ pub struct Args {
 /// Builds all that `serve` would, on a store in memory, and asks the limiter itself what matches.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(args: &Args) -> anyhow::Result<()> {
-    let config = Config::load(&args.file)?;
+    let mut config = Config::load(&args.file)?;
+    // Only the real store can tell a plan that the rules have dropped from a slip of the pen.
+    let undefined_plans = std::mem::take(&mut config.undefined_plans);
     let service = Service::new(Arc::new(MemoryStore::new()), config.options.clone()).await?;
     let app = App::new(service, config).await?;
     let (service, config) = (&app.service, &app.settings().config);
 
     let mut out = std::io::stdout().lock();
+    for UndefinedPlan { error, .. } in undefined_plans {
+        let outcome = "the server takes this only if a rule on its store has once named the plan";
+        writeln!(out, "warning: {error} in this file; {outcome}")?;
+    }
     for warning in uncovered_keys(service, config).chain(unpriced_models(service, config)) {
         writeln!(out, "warning: {warning}")?;
     }

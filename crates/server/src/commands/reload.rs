@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::ensure;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -70,7 +69,7 @@ impl Reloader {
             if !(is_asked || is_due && self.app.settings().config.server.watch_config) {
                 continue;
             }
-            let loaded = self.load(&seen, is_asked).await;
+            let loaded = self.load().await;
             if !is_asked && self.look().await != seen {
                 continue;
             }
@@ -96,10 +95,7 @@ impl Reloader {
         spawn_blocking(|| files.map(|file| Stamp::of(&file?))).await.unwrap_or_default()
     }
 
-    async fn load(&self, [file, _]: &Stamps, is_asked: bool) -> anyhow::Result<Config> {
-        // `command > FILE` empties the file first, and loading that would drop every count.
-        let is_empty = file.as_ref().is_some_and(|file| file.length == 0);
-        ensure!(is_asked || !is_empty, "the file is empty; send SIGHUP if that is meant");
+    async fn load(&self) -> anyhow::Result<Config> {
         let load = self.load.clone();
         spawn_blocking(move || load()).await?
     }

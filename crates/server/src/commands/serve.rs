@@ -39,7 +39,7 @@ pub struct Args {
 impl Args {
     /// The config file under the flags, with tokens from the environment where it has none.
     fn load(&self) -> anyhow::Result<Config> {
-        let mut config = self.config.as_ref().map_or_else(Config::empty, Config::load)?;
+        let mut config = self.config.as_ref().map_or_else(Config::without_file, Config::load)?;
         let server = &mut config.server;
         if let Some(listen) = &self.listen {
             server.listen = listen.clone();

@@ -43,8 +43,20 @@ pub struct Config {
     pub options: Options,
     /// The `rules` in their order, then those that `ratelimit` stands for.
     pub rules: Vec<Rule>,
+    /// Without a file, an instance has no say in which config rules there are.
+    pub has_file: bool,
+    /// They are valid only if the store knows them from an earlier rule.
+    pub undefined_plans: Vec<UndefinedPlan>,
     pub prices: Arc<PriceList>,
     pub prices_file: Option<PathBuf>,
+}
+
+/// A plan that a key names, and no rule of its file does.
+#[derive(Debug)]
+pub struct UndefinedPlan {
+    pub name: String,
+    /// Points at the first place that names it.
+    pub error: ConfigError,
 }
 
 /// The settings of the process itself.
@@ -130,17 +142,27 @@ impl Config {
         Self::parse(&text, path, &|name| std::env::var(name).ok())
     }
 
-    /// The config of an empty file.
-    pub fn empty() -> Result<Self, ConfigError> {
-        Self::parse("", Path::new(""), &|_| None)
+    /// The config of an instance that is given no file.
+    pub fn without_file() -> Result<Self, ConfigError> {
+        Ok(Self { has_file: false, ..Self::parse("{}", Path::new(""), &|_| None)? })
     }
 
     /// Reads `text` as the content of `path`.
     pub fn parse(text: &str, path: &Path, env: yaml::Env) -> Result<Self, ConfigError> {
         let in_file = |invalid| ConfigError::new(path, invalid);
         let root = yaml::parse(text, env).map_err(in_file)?;
+        let located = |invalid| in_file(root.locate(invalid));
+        // `command > FILE` empties the file first, and loading that would lift every limit.
+        if root.is_null() {
+            let problem = "the file is empty; write `rules: []` if it is meant to have no rules";
+            return Err(located(Invalid::at([], problem)));
+        }
         let folder = path.parent().unwrap_or(path);
-        Self::from_tree(&root, folder).map_err(|invalid| in_file(root.locate(invalid)))
+        let mut config = Self::from_tree(&root, folder).map_err(located)?;
+        for (name, invalid) in config.proxy.undefined_plans(&config.rules) {
+            config.undefined_plans.push(UndefinedPlan { name, error: located(invalid) });
+        }
+        Ok(config)
     }
 
     fn from_tree(root: &yaml::Node, folder: &Path) -> Result<Self, Invalid> {
@@ -154,11 +176,21 @@ impl Config {
         }
 
         server.validate()?;
-        let (options, rules) = (limits.options(), limits.into_rules()?);
-        proxy.validate(&rules)?;
+        let options = limits.options();
+        let rules = limits.into_rules()?;
+        proxy.validate()?;
         let prices_file = prices.prices_file.as_ref().map(|file| folder.join(file));
         let prices = Arc::new(PriceList::new(prices.load(folder)?, proxy.provider_urls()));
-        Ok(Self { server, proxy, options, rules, prices, prices_file })
+        Ok(Self {
+            server,
+            proxy,
+            options,
+            rules,
+            has_file: true,
+            undefined_plans: Vec::new(),
+            prices,
+            prices_file,
+        })
     }
 }
 

@@ -7,12 +7,12 @@ use tokenweir::{Rule, Scope, normalize_subject};
 use tokenweir_usage::Api;
 
 use super::Invalid;
-use super::proxy::{Key, Provider, ProxyConfig, Route, Timeouts};
+use super::proxy::{Provider, ProxyConfig, Route, Timeouts};
 
 impl ProxyConfig {
-    pub(super) fn validate(&self, rules: &[Rule]) -> Result<(), Invalid> {
+    pub(super) fn validate(&self) -> Result<(), Invalid> {
         self.validate_targets()?;
-        self.validate_callers(rules)?;
+        self.validate_keys()?;
         if !(1..=self.max_body_memory).contains(&self.max_body) {
             let problem = "must be more than zero, and at most max_body_memory";
             return Err(Invalid::at(["max_body".into()], problem));
@@ -46,28 +46,39 @@ impl ProxyConfig {
         Ok(())
     }
 
-    fn validate_callers(&self, rules: &[Rule]) -> Result<(), Invalid> {
-        const UNKNOWN_PLAN: &str = "is not one of the plans of any rule";
-        let plans: HashSet<_> =
-            rules.iter().flat_map(|rule| rule.spec().plans.keys()).map(|name| fold(name)).collect();
-        let is_unknown =
-            |plan: &Option<String>| plan.as_ref().is_some_and(|name| !plans.contains(&fold(name)));
+    fn validate_keys(&self) -> Result<(), Invalid> {
         let mut seen = HashSet::new();
-        for (index, Key { key, plan, .. }) in self.keys.iter().enumerate() {
-            let at = |field: &str, problem| {
-                Invalid::at(["keys".into(), index.into(), field.into()], problem)
-            };
-            if !seen.insert(key) {
-                return Err(at("key", "is the same as an earlier key"));
+        match self.keys.iter().position(|key| !seen.insert(&key.key)) {
+            Some(index) => {
+                let place = ["keys".into(), index.into(), "key".into()];
+                Err(Invalid::at(place, "is the same as an earlier key"))
             }
-            if is_unknown(plan) {
-                return Err(at("plan", UNKNOWN_PLAN));
+            None => Ok(()),
+        }
+    }
+
+    /// Each plan that a caller has and these rules lack, with the first place that names it.
+    pub(super) fn undefined_plans(&self, rules: &[Rule]) -> Vec<(String, Invalid)> {
+        let defined = rules.iter().flat_map(|rule| rule.spec().plans.keys());
+        let mut seen: HashSet<_> = defined.map(|name| fold(name)).collect();
+        let of_keys = self
+            .keys
+            .iter()
+            .enumerate()
+            .map(|(index, key)| (&key.plan, vec!["keys".into(), index.into(), "plan".into()]));
+        let of_anonymous = self
+            .anonymous
+            .iter()
+            .map(|anonymous| (&anonymous.plan, vec!["anonymous".into(), "plan".into()]));
+        let mut undefined = Vec::new();
+        for (plan, place) in of_keys.chain(of_anonymous) {
+            if let Some(name) = plan.as_deref().map(fold)
+                && seen.insert(name.clone())
+            {
+                undefined.push((name, Invalid::at(place, "is not one of the plans of any rule")));
             }
         }
-        if self.anonymous.as_ref().is_some_and(|anonymous| is_unknown(&anonymous.plan)) {
-            return Err(Invalid::at(["anonymous".into(), "plan".into()], UNKNOWN_PLAN));
-        }
-        Ok(())
+        undefined
     }
 }
 

@@ -35,6 +35,25 @@ fn a_wrong_config_fails_with_its_file_and_line() {
 }
 
 #[test]
+fn an_empty_file_fails() {
+    let (passes, said) = check("\u{FEFF}# nothing yet\r\n");
+    assert!(!passes && said.contains("the file is empty"), "{said}");
+}
+
+#[test]
+fn a_plan_that_the_file_lacks_is_pointed_out_on_its_line() {
+    let found = warnings(
+        "rules: [{ user_path: /a, period: day, max_requests: 1, plans: { Pro: {} } }]
+keys:
+  - { key: secret-0, user_path: /a, plan: pro }
+  - { key: secret-1, user_path: /a, plan: gold }
+  - { key: secret-2, user_path: /a, plan: GOLD }",
+    );
+    assert_eq!(found.len(), 1, "{found:?}");
+    assert!(found[0].starts_with("limits.yaml, line 4: keys[1].plan: "), "{found:?}");
+}
+
+#[test]
 fn keys_that_no_rule_covers_are_pointed_out_by_path() {
     let warnings = warnings(
         "

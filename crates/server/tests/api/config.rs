@@ -25,8 +25,15 @@ fn error(text: &str) -> String {
 }
 
 #[test]
-fn a_file_with_nothing_in_it_gives_the_defaults() {
-    for text in ["", "\u{FEFF}", "# later\n", "---\n", "{}", "rules:\nkeys:\nlisten: ~\n"] {
+fn an_empty_file_is_an_error() {
+    for text in ["", " \r\n\n", "\u{FEFF}", "\u{FEFF}\n# later\n", "---\n", "~"] {
+        assert!(error(text).contains("the file is empty"), "{text:?}");
+    }
+}
+
+#[test]
+fn a_file_that_sets_nothing_gives_the_defaults() {
+    for text in ["rules: []", "{}", "rules:\nkeys:\nlisten: ~\n"] {
         let config = parse(text).unwrap();
         assert_eq!(config.server.listen.as_str(), "127.0.0.1:8787");
         assert_eq!(config.server.store.expose(), "sqlite://tokenweir.db");
@@ -145,7 +152,6 @@ fn a_mistake_is_reported_with_its_line_field_and_cause() {
         (rule("max_cost: 1\n    only_model: ['a*b']"), 5, "rules[0].only_model: "),
         (rule("max_cost: 1\n    plans: { pro: { max_cots: 2 } }"), 5, "plans.pro: unknown key"),
         (rule("max_cost: 1\n  - { user_path: /a, period: daily, max_cost: 2 }"), 5, "rules[1]"),
-        ("keys:\n  - { key: k, user_path: /a, plan: gold }".into(), 2, "keys[0].plan: "),
         ("prices:\n  m: { input: 1, output: -1 }".into(), 2, "`output` must be from 0"),
         ("prices:\n  m: { input: 1 }".into(), 2, "prices.m.output: is missing"),
         ("\nprices_file: absent.json".into(), 2, "prices_file: absent.json: "),

@@ -12,7 +12,7 @@ use tokenweir_server::app::App;
 use tokenweir_server::config::{Config, Secret};
 use tokenweir_server::server;
 
-use crate::common::{ADMIN_TOKEN, Client};
+use crate::common::{ADMIN_TOKEN, Client, or_defaults};
 
 pub struct Timed {
     pub service: Service,
@@ -23,6 +23,7 @@ pub struct Timed {
 impl Timed {
     /// Starts an hour before midnight UTC on 15 March 2027.
     pub async fn start(config: &str) -> Self {
+        let config = or_defaults(config);
         let mut config = Config::parse(config, Path::new("config.yaml"), &|_| None).unwrap();
         config.server.admin_token = Some(Secret::new(ADMIN_TOKEN));
         let clock =

@@ -9,7 +9,7 @@ pub mod stand_in;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
-pub use server::{ADMIN_TOKEN, SERVICE_TOKEN, Server, tokenweir};
+pub use server::{ADMIN_TOKEN, SERVICE_TOKEN, Server, or_defaults, tokenweir};
 
 /// How long a test waits for something that should happen at once, on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(30);

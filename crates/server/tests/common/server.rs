@@ -22,6 +22,11 @@ pub fn tokenweir(folder: &Path) -> Command {
     command
 }
 
+/// A test writes `""` for a config with no settings, but a file must not be empty.
+pub fn or_defaults(config: &str) -> &str {
+    if config.is_empty() { "{}" } else { config }
+}
+
 /// A running `tokenweir serve`, which is killed when it is dropped.
 #[derive(Debug)]
 pub struct Server {
@@ -41,10 +46,20 @@ impl Server {
 
     pub fn start_with_env(config: &str, env: &[(&str, &str)]) -> Self {
         let folder = TempDir::new().unwrap();
-        fs::write(folder.path().join("config.yaml"), config).unwrap();
+        fs::write(folder.path().join("config.yaml"), or_defaults(config)).unwrap();
+        Self::serve(folder, &["--config", "config.yaml"], env)
+    }
+
+    /// Serves a store with no config file.
+    pub fn start_without_config(store: &str) -> Self {
+        Self::serve(TempDir::new().unwrap(), &["--store", store], &[])
+    }
+
+    fn serve(folder: TempDir, args: &[&str], env: &[(&str, &str)]) -> Self {
         let mut command = tokenweir(folder.path());
         command
-            .args(["serve", "--config", "config.yaml", "--listen", "127.0.0.1:0"])
+            .args(["serve", "--listen", "127.0.0.1:0"])
+            .args(args)
             .env("TOKENWEIR_ADMIN_TOKEN", ADMIN_TOKEN)
             .env("TOKENWEIR_SERVICE_TOKEN", SERVICE_TOKEN)
             .envs(env.iter().copied());

@@ -12,20 +12,20 @@ use crate::common::stand_in::{Step, vendor};
 use crate::common::{ADMIN_TOKEN, Server, eventually, tokenweir};
 use crate::gateway::{CHAT, Gateway, hello, post, prompt};
 
-const RELOADED: &str = "reloaded the config";
+pub const RELOADED: &str = "reloaded the config";
 
 fn capped(cap: u64) -> String {
     format!("rules: [{{ user_path: /a, period: month, max_requests: {cap} }}]\n")
 }
 
 /// Makes a change, and waits for the log to have this message once more.
-async fn after(server: &Server, message: &str, change: impl FnOnce()) {
+pub async fn after(server: &Server, message: &str, change: impl FnOnce()) {
     let before = server.output().matches(message).count();
     change();
     eventually(message, async || server.output().matches(message).count() > before).await;
 }
 
-async fn save(server: &Server, text: &str, message: &str) {
+pub async fn save(server: &Server, text: &str, message: &str) {
     after(server, message, || fs::write(server.folder().join("config.yaml"), text).unwrap()).await;
 }
 
@@ -86,7 +86,10 @@ async fn a_wrong_empty_or_missing_file_is_reported_and_changes_nothing() {
     let server = Server::start(&capped(3));
     server.admin.post("acquire", json!({"user_path": "/a"})).await.ok();
     save(&server, "rulez: []", "line 1").await;
-    save(&server, "", "the file is empty").await;
+    for nothing in ["", "\u{FEFF} \n# to do\n"] {
+        save(&server, nothing, "the file is empty").await;
+        after(&server, "the file is empty", || server.signal(Signal::HUP)).await;
+    }
     let remove = || fs::remove_file(server.folder().join("config.yaml")).unwrap();
     after(&server, "cannot read the file", remove).await;
     assert_eq!(server.admin.status("").await["requests_remaining"], 2);

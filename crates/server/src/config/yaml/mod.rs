@@ -54,6 +54,10 @@ impl Entry {
 }
 
 impl Node {
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
     pub(super) fn is_list(&self) -> bool {
         matches!(self.value, Value::List(_))
     }
