@@ -26,16 +26,17 @@ mod time;
 
 pub use amounts::{Amounts, Dimension, NANOS_PER_DOLLAR, Usage, dollars, nano_dollars};
 pub use answer::{Cause, Exceeded, Headers, Headroom, Refusal};
-pub use books::{Cursor, RowData, SavedRow, Unsaved};
+pub use books::{Basis, Carryover, Cursor, RowData, SavedRow, Unsaved};
 pub use cluster::{
     Announcement, Cluster, ClusterStatus, HEARTBEAT, Health, Load, PeerStatus, Reading, Round,
     Sighting, Skew,
 };
 pub use counter::{Refill, Span, Ticks, Windows};
-pub use ledger::{Exchange, Grant, Ledger, Manner, Tab, Ticket};
+pub use ledger::{Exchange, Grant, Ledger, Manner, Proposal, StoredRule, Tab, Ticket};
+pub use matching::ModelName;
 pub use policy::{OnStoreOutage, Policy, Unmatched};
 pub use request::{Estimate, Request};
-pub use rule::{Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Tolerance, Window};
+pub use rule::{Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Tolerance, UNLIMITED, Window};
 pub use status::{RecentRefusal, RuleStats, Stats, Status};
 pub use subjects::{
     InputError, MAX_COUNT, MAX_NAME_BYTES, MAX_PATH_BYTES, OwnedSubjects, Subjects, address_key,

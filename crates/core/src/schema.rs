@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
+use crate::rule::caps::{Count, Dollars};
 use crate::{Period, Rule, RuleSpec, Tolerance};
 
 impl JsonSchema for Rule {
@@ -44,5 +45,38 @@ impl JsonSchema for Tolerance {
             "description": "How far several instances may together pass a limit.",
             "examples": ["5%", 0, "unbounded"],
         })
+    }
+}
+
+impl JsonSchema for Count {
+    fn schema_name() -> Cow<'static, str> {
+        "CountCap".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "integer", "minimum": 0 }, { "const": "unlimited" }] })
+    }
+}
+
+impl JsonSchema for Dollars {
+    fn schema_name() -> Cow<'static, str> {
+        "CostCap".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "type": "number" }, { "const": "unlimited" }] })
+    }
+}
+
+/// Stands for a rule inside another, since a schema that holds itself could not be written inline.
+pub(crate) struct CoveredRule;
+
+impl JsonSchema for CoveredRule {
+    fn schema_name() -> Cow<'static, str> {
+        "CoveredRule".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "object" })
     }
 }

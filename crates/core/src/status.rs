@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::{Amounts, Dimension, Nanos, Rule};
+use crate::{Amounts, Dimension, Nanos, Rule, RuleId};
 
 /// The state of one counter, summed over all instances.
 #[derive(Clone, Debug)]
 pub struct Status {
-    /// The counter's rule.
+    /// The rule whose caps apply to the counter, which for an overridden child is the override.
     pub rule: Arc<Rule>,
+    /// The rule that an override takes the place of.
+    pub template: Option<RuleId>,
     /// The child's path or the caller's key. A keyed rule that is listed by itself has none, and
     /// its counts are zero.
     pub child: Option<String>,
@@ -60,6 +62,7 @@ pub struct RuleStats {
     /// Requests that matched and were admitted.
     pub admitted: u64,
     /// Requests whose refusal named this rule or, for a shadow rule, that it would have refused.
+    /// It starts from zero when `shadow` is switched.
     pub refused: u64,
     /// Requests that queued for its room.
     pub queued: u64,

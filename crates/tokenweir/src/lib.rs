@@ -52,16 +52,17 @@ pub use clock::{Clock, ManualClock};
 pub use limiter::{Limiter, LimiterOptions, Quota, Throttled};
 #[cfg(feature = "service")]
 pub use service::{
-    Error, Lease, MAX_LEASE, MAX_RULES, Options, Reservation, Service, UsageEntry, UsageLogger,
-    UsageTap, check_rules,
+    ConfigFile, Error, Expected, Lease, MAX_LEASE, MAX_RULES, Options, Reservation, Revision,
+    Service, UsageEntry, UsageLogger, UsageTap, check_config_rules, check_rules,
 };
 pub use tokenweir_core::{
     Amounts, Caps, Cause, ClusterStatus, DEFAULT_MAX_KEYS, Dimension, Estimate, Exceeded, Headers,
     Headroom, Health, InputError, MAX_COUNT, MAX_NAME_BYTES, MAX_PATH_BYTES, NANOS_PER_DOLLAR,
     Nanos, OnStoreOutage, OwnedSubjects, PeerStatus, Period, Policy, RecentRefusal, Refusal,
     Request, Rule, RuleId, RuleSpec, RuleStats, SECOND, Scope, Source, Stats, Status, Subjects,
-    Tolerance, Unmatched, Usage, Window, address_key, dollars, from_timestamp, nano_dollars, nanos,
-    normalize_subject, normalize_user_path, retry_after_seconds, to_timestamp, user_key,
+    Tolerance, UNLIMITED, Unmatched, Usage, Window, address_key, dollars, from_timestamp,
+    nano_dollars, nanos, normalize_subject, normalize_user_path, retry_after_seconds, to_timestamp,
+    user_key,
 };
 
 /// Runs the guide's examples. The file is a link to the manual, so a package gets a copy.

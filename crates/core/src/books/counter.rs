@@ -1,6 +1,7 @@
 //! One counter, and what can happen to it on this instance.
 
 use super::shared::Shared;
+use super::terms::Replaced;
 use super::{CounterId, Fit, Outbox, Terms};
 use crate::counter::{Moment, Tally};
 use crate::rule::Limits;
@@ -51,76 +52,96 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
-    pub(super) fn new(serial: u32, terms: &Terms, may_be_saved: bool) -> Self {
-        Self {
+    pub(super) fn new(serial: u32, terms: Terms<'_>, may_be_saved: bool) -> Self {
+        let mut counter = Self {
             tally: Tally::new(terms.moment(0)),
             serial,
             generation: terms.generation,
             flags: if may_be_saved { Flags::UNRECALLED } else { Flags::empty() },
             ..Self::default()
+        };
+        if !terms.transfers().is_empty() {
+            counter.carry(terms);
         }
+        counter
+    }
+
+    /// What it knows of other instances, which it begins to keep if it has not.
+    pub(super) fn shared(&mut self, terms: Terms<'_>) -> &mut Shared {
+        let new = || Box::new(Shared { epoch: terms.epoch(), ..Shared::default() });
+        self.shared.get_or_insert_with(new)
     }
 
     /// Makes the blank counter like a new one under these terms.
     #[inline(never)]
-    pub(super) fn renew(&mut self, terms: &Terms, may_be_saved: bool) -> &mut Self {
+    pub(super) fn renew(&mut self, terms: Terms<'_>, may_be_saved: bool) -> &mut Self {
         *self = Self::new(0, terms, may_be_saved);
         self
     }
 
     #[inline(always)]
-    pub(super) fn advance(&mut self, key: &str, terms: &Terms, cluster: &Cluster) {
+    pub(super) fn advance(&mut self, terms: Terms<'_>, cluster: &Cluster) {
         let is_current =
             self.generation == terms.generation && self.tally.stands_still(&terms.span);
         if !is_current || self.shared.as_ref().is_some_and(|shared| !shared.stands_still(cluster)) {
-            self.let_time_pass(key, terms, cluster);
+            self.let_time_pass(terms, cluster);
         }
     }
 
     #[inline(never)]
-    fn let_time_pass(&mut self, key: &str, terms: &Terms, cluster: &Cluster) {
+    fn let_time_pass(&mut self, terms: Terms<'_>, cluster: &Cluster) {
         if self.generation != terms.generation {
-            self.catch_up(key, terms);
+            self.catch_up(terms);
         }
         let moment = terms.moment(self.plan);
         if let Some(shared) = &mut self.shared {
             shared.advance(&self.tally, moment, cluster);
         }
+        self.tally.keep_within(&terms.rule.limits(self.plan).lifted, moment);
         self.tally.advance(moment);
     }
 
     /// Goes through the edits that it has missed. A bucket refilled at each version's pace in turn,
     /// and a plan's place among the others may have moved.
     #[cold]
-    fn catch_up(&mut self, key: &str, terms: &Terms) {
+    fn catch_up(&mut self, terms: Terms<'_>) {
         let missed = terms.generation.wrapping_sub(self.generation);
-        for index in terms.earlier.len().saturating_sub(missed.into())..terms.earlier.len() {
-            let (rule, ended_at) = &terms.earlier[index];
-            if matches!(self.tally, Tally::Bucket { at, .. } if at <= *ended_at) {
-                let per_period = &rule.limits(self.plan).per_period;
-                self.tally.advance(Moment { now: *ended_at, per_period, ..terms.moment(0) });
+        let era = terms.era_before(missed);
+        for index in terms.replaced.len().saturating_sub(missed.into())..terms.replaced.len() {
+            let Replaced { rule, era: its_era, ended_at } = &terms.replaced[index];
+            if *its_era == era && matches!(self.tally, Tally::Bucket { at, .. } if at < *ended_at) {
+                let limits = rule.limits(self.plan);
+                let (schedule, per_period) = (&rule.schedule, &limits.per_period);
+                let moment = Moment { now: *ended_at, schedule, per_period, ..terms.moment(0) };
+                self.tally.keep_within(&limits.lifted, moment);
+                self.tally.advance(moment);
             }
-            let next = terms.earlier.get(index + 1).map_or(&terms.rule, |(next, _)| next);
+            let next = terms.replaced.get(index + 1).map_or(&terms.state.rule, |next| &next.rule);
             self.plan = next.plan_index(rule.plan_name(self.plan));
         }
         self.generation = terms.generation;
         if missed > terms.edits_in_epoch {
-            self.clear(key, terms);
+            self.clear(terms);
+        } else if era != terms.era() {
+            self.begin_era(era, terms);
         }
     }
 
     /// Starts a new epoch. Slots and holds belong to requests in flight, and stay.
     #[cold]
-    fn clear(&mut self, key: &str, terms: &Terms) {
+    fn clear(&mut self, terms: Terms<'_>) {
         self.tally = Tally::new(terms.moment(self.plan));
         if let Some(shared) = &mut self.shared {
-            shared.begin_epoch(terms.epoch_of(key));
+            shared.begin_epoch(terms.epoch());
             shared.estimate_bucket(&mut self.tally, terms, self.plan);
+        }
+        if self.shared.is_some() || !terms.transfers().is_empty() {
+            self.carry(terms);
         }
     }
 
     #[inline(always)]
-    pub(super) fn view(&self, terms: &Terms, cluster: &Cluster) -> View {
+    pub(super) fn view(&self, terms: Terms<'_>, cluster: &Cluster) -> View {
         let mut view = View { tally: self.tally, held: self.held, pending: Amounts::ZERO };
         if let Some(shared) = &self.shared {
             shared.add_peers(&mut view, terms.moment(self.plan), cluster);
@@ -142,9 +163,8 @@ pub(crate) struct View {
 #[derive(Debug)]
 pub(crate) struct Open<'a> {
     pub id: CounterId,
-    pub key: &'a str,
     pub counter: &'a mut Counter,
-    pub terms: &'a Terms,
+    pub terms: Terms<'a>,
     pub stats: &'a mut RuleStats,
     pub cluster: &'a mut Cluster,
     pub(super) outbox: &'a mut Outbox,
@@ -153,15 +173,15 @@ pub(crate) struct Open<'a> {
 impl<'a> Open<'a> {
     #[inline(always)]
     pub(super) fn advanced(self) -> Self {
-        self.counter.advance(self.key, self.terms, self.cluster);
+        self.counter.advance(self.terms, self.cluster);
         self
     }
 
     /// A copy for code that seldom runs, so that this one can stay in registers.
     #[inline(always)]
     pub fn aside(&mut self) -> Open<'_> {
-        let Self { id, key, counter, terms, stats, cluster, outbox } = self;
-        Open { id: *id, key, counter, terms, stats, cluster, outbox }
+        let Self { id, counter, terms, stats, cluster, outbox } = self;
+        Open { id: *id, counter, terms: *terms, stats, cluster, outbox }
     }
 
     /// False for the blank counter.
@@ -177,7 +197,11 @@ impl<'a> Open<'a> {
     }
 
     pub(super) fn clear(&mut self) {
-        self.counter.clear(self.key, self.terms);
+        self.counter.clear(self.terms);
+    }
+
+    pub(super) fn shared(&mut self) -> &mut Shared {
+        self.counter.shared(self.terms)
     }
 
     #[inline]
@@ -201,7 +225,7 @@ impl<'a> Open<'a> {
     }
 
     pub fn status(&self, plan: Option<&str>) -> Status {
-        let rule = &self.terms.rule;
+        let rule = self.terms.rule;
         let plan = if plan.is_some() { rule.plan_index(plan) } else { self.counter.plan };
         let (View { tally, held, .. }, moment) = (self.view(), self.terms.moment(plan));
         let mut capacity = Amounts::ZERO;
@@ -214,8 +238,10 @@ impl<'a> Open<'a> {
             Tally::Bucket { .. } => (Some((moment.now, tally.empty_at(moment))), Amounts::ZERO),
         };
         let used = Amounts::from_fn(|dimension| tally.used(dimension, moment));
-        let child = rule.child_of(self.key);
-        Status { rule: rule.clone(), child, window, used, previous, held, capacity }
+        let own_id = self.terms.state.rule.id();
+        let template = (rule.id() != own_id).then_some(own_id);
+        let child = self.terms.child();
+        Status { rule: rule.clone(), child, template, window, used, previous, held, capacity }
     }
 
     /// Counts a request, and holds its slot and tokens. It has no `fit` if the peers have already
@@ -235,7 +261,7 @@ impl<'a> Open<'a> {
     /// Frees a slot and a hold, and charges what was used in their place.
     #[inline(always)]
     pub fn settle(&mut self, hold: Amounts, usage: &Usage, at: Nanos) {
-        let used = usage.amounts(self.terms.rule.counts_cached());
+        let used = usage.amounts(self.terms.rule.counts_cached);
         self.counter.held -= hold;
         self.charge(used, at);
         if self.cluster.has_company() {
@@ -254,7 +280,7 @@ impl<'a> Open<'a> {
     }
 
     pub fn refund(&mut self, usage: &Usage, at: Nanos) {
-        let amounts = usage.amounts(self.terms.rule.counts_cached());
+        let amounts = usage.amounts(self.terms.rule.counts_cached);
         let moment = self.moment();
         self.counter.tally.refund(amounts, at, moment);
         if let Some(shared) = &mut self.counter.shared {

@@ -1,12 +1,16 @@
 //! Every rule's counters: finding, making and dropping them.
 
 mod backlog;
+mod basis;
+mod carried;
 mod counter;
+mod overrides;
 mod row;
 mod shared;
 mod slack;
 mod sweep;
 mod terms;
+mod transfer;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::BuildHasher;
@@ -15,17 +19,22 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use slab::Slab;
 
-use crate::matching::Map;
+use crate::counter::Schedule;
+use crate::matching::{Link, Map};
 use crate::{
-    Cluster, Hasher, KeyHash, Nanos, Policy, Rule, RuleId, RuleStats, Sought, Table, Text, Worth,
+    Cluster, Hasher, KeyHash, Nanos, Policy, Rule, RuleId, RuleStats, Sought, StoredRule, Table,
+    Text, Worth,
 };
 use backlog::Backlog;
 pub use backlog::Unsaved;
+pub use basis::{Basis, Carryover};
 pub(crate) use counter::{Counter, Flags, Open, View};
+pub(crate) use overrides::Override;
 pub use row::{RowData, SavedRow};
 pub(crate) use slack::{Fit, SaveOutcome};
 pub use sweep::Cursor;
-use terms::{Epoch, Terms};
+pub(crate) use terms::Terms;
+use terms::{Edit, Epoch, RuleState};
 
 /// Names a counter for as long as it exists, without a copy of its key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -60,12 +69,31 @@ impl Place<'_> {
 /// One rule and its counters.
 #[derive(Debug)]
 pub(crate) struct Slot {
-    pub terms: Terms,
+    /// The rule without what it takes from a template.
+    pub written: Arc<Rule>,
+    pub is_in_force: bool,
+    /// Since when that version applies.
+    pub since: Nanos,
+    /// An override's templates.
+    pub links: Vec<Link>,
+    pub state: RuleState,
     pub stats: RuleStats,
     table: Table<CompactString, Counter>,
     sweep_at: Option<Nanos>,
     /// Until then the store may hold counts of keys that the table lacks.
     forgetful_until: Nanos,
+}
+
+impl Slot {
+    pub fn rewrite(&mut self, stored: &StoredRule) {
+        // What a shadow rule would have refused was not refused.
+        if self.written.spec().shadow != stored.rule.spec().shadow {
+            self.stats.refused = 0;
+        }
+        self.written = Arc::clone(&stored.rule);
+        self.is_in_force = stored.is_in_force;
+        self.since = stored.since;
+    }
 }
 
 /// The counters that the store has not been told about.
@@ -87,6 +115,8 @@ pub(crate) struct Books {
     pub slots: Slab<Slot>,
     slot_by_id: Map<RuleId, usize>,
     sweeps: BTreeSet<(Nanos, usize)>,
+    /// The rules that have moved to other windows, whose rows must be saved to last as long.
+    resaves: Vec<(usize, Cursor)>,
     hasher: Hasher,
     last_serial: u32,
     /// Stands in for a counter that does not exist, so that a refusal or a look adds none.
@@ -103,15 +133,30 @@ impl Books {
         self.slot_by_id.get(&id).copied()
     }
 
-    #[inline]
-    pub fn rule(&self, slot: usize) -> &Arc<Rule> {
-        &self.slots[slot].terms.rule
+    /// The slot of a rule that is in force.
+    pub fn slot_in_force(&self, id: RuleId) -> Option<usize> {
+        self.slot_of(id).filter(|slot| self.slots[*slot].is_in_force)
     }
 
-    pub fn add_rule(&mut self, rule: Arc<Rule>, epoch: u64) -> usize {
+    #[inline]
+    pub fn written(&self, slot: usize) -> &Arc<Rule> {
+        &self.slots[slot].written
+    }
+
+    #[inline]
+    pub fn terms<'a>(&'a self, place: &Place<'a>) -> Terms<'a> {
+        self.slots[place.slot()].state.terms(place.key)
+    }
+
+    /// Makes a slot for a rule that is not in force yet.
+    pub fn add_rule(&mut self, rule: Arc<Rule>) -> usize {
         let id = rule.id();
         let slot = self.slots.insert(Slot {
-            terms: Terms::new(rule, epoch),
+            written: Arc::clone(&rule),
+            is_in_force: false,
+            since: 0,
+            links: Vec::new(),
+            state: RuleState::new(rule, Basis::default()),
             stats: RuleStats::default(),
             table: Table::new(self.hasher.clone()),
             sweep_at: None,
@@ -121,31 +166,58 @@ impl Books {
         slot
     }
 
-    pub fn edit_rule(&mut self, slot: usize, rule: Arc<Rule>, epoch: u64) {
-        if self.slots[slot].terms.edit(rule, epoch, self.now) {
-            self.slots[slot].forgetful_until = 0;
-            self.sweep_soon(slot);
+    pub fn edit_rule(&mut self, slot: usize, rule: Arc<Rule>, basis: Basis) {
+        let old = &self.slots[slot].state.basis;
+        let is_new = |(key, at): &(&String, &Nanos)| old.child_resets.get(*key) < Some(at);
+        let reset: Vec<_> =
+            basis.child_resets.iter().filter(is_new).map(|(key, _)| key.clone()).collect();
+        let transfers = basis.carryover.transfers.iter();
+        let changed = transfers.filter(|(key, new)| old.carryover.transfers.get(*key) != Some(new));
+        let transferred: Vec<_> = changed.map(|(key, _)| key.clone()).collect();
+
+        match self.slots[slot].state.edit(rule, basis, self.now) {
+            Edit::Kept => {}
+            Edit::MovedToOtherWindows => {
+                self.resaves.push((slot, Cursor::default()));
+                self.sweep_soon(slot);
+            }
+            Edit::Cleared => {
+                self.slots[slot].forgetful_until = 0;
+                self.sweep_soon(slot);
+            }
+        }
+        for key in reset {
+            let place = self.locate(slot, &key);
+            self.look(&place).clear();
+        }
+        for key in transferred {
+            let place = self.locate(slot, &key);
+            if let Some(counter) = self.keep(&place) {
+                counter.counter.carry(counter.terms);
+            }
         }
     }
 
     pub fn remove_rule(&mut self, slot: usize) -> Slot {
         self.schedule_sweep(slot, None);
+        self.resaves.retain(|(other, _)| *other != slot);
         let removed = self.slots.remove(slot);
-        self.slot_by_id.remove(&removed.terms.rule.id());
+        self.slot_by_id.remove(&removed.written.id());
         removed
     }
 
-    pub fn reset_child(&mut self, slot: usize, key: &str, at: Nanos) {
-        if self.slots[slot].terms.reset_child(key, at) {
+    /// Brings a bucket up to date, before an override changes the pace at which it refills.
+    pub fn refill_at_old_pace(&mut self, slot: usize, key: &str) {
+        if matches!(self.slots[slot].state.rule.schedule, Schedule::Bucket(_)) {
             let place = self.locate(slot, key);
-            self.look(&place).clear();
+            self.look(&place);
         }
     }
 
     /// Has a counter follow the plan of a request that it did not admit. The request's wait was
     /// reckoned at that plan's pace, so a bucket must refill at it.
     pub fn adopt_plan(&mut self, place: &Place<'_>, plan: Option<&str>) {
-        if self.rule(place.slot()).spec().plans.is_empty() {
+        if !self.terms(place).rule.has_plans() {
             return;
         }
         let mut open = self.look(place);
@@ -171,14 +243,15 @@ impl Books {
     #[inline(always)]
     pub fn look<'a, 'k: 'a>(&'a mut self, place: &Place<'k>) -> Open<'a> {
         let Self { now, cluster, outbox, slots, blank, .. } = self;
-        let Slot { terms, stats, table, forgetful_until, .. } = &mut slots[place.slot()];
-        terms.advance(*now);
+        let Slot { state, stats, table, forgetful_until, .. } = &mut slots[place.slot()];
+        state.advance(*now);
+        let terms = state.terms(place.key);
         let counter = match table.get(place.id.hash, Text(place.key)) {
             Some((_, counter)) => counter,
             None => blank.renew(terms, *now < *forgetful_until),
         };
         let id = CounterId { serial: counter.serial, ..place.id };
-        Open { id, key: place.key, counter, terms, stats, cluster, outbox }.advanced()
+        Open { id, counter, terms, stats, cluster, outbox }.advanced()
     }
 
     /// The counter at a place, made if need be. `None` if the table is full of ones that must stay.
@@ -201,10 +274,10 @@ impl Books {
     #[inline(always)]
     pub fn open(&mut self, id: CounterId) -> Option<Open<'_>> {
         let Self { now, cluster, outbox, slots, .. } = self;
-        let Slot { terms, stats, table, .. } = slots.get_mut(id.slot as usize)?;
+        let Slot { state, stats, table, .. } = slots.get_mut(id.slot as usize)?;
         let (key, counter) = table.get(id.hash, id)?;
-        terms.advance(*now);
-        Some(Open { id, key, counter, terms, stats, cluster, outbox }.advanced())
+        state.advance(*now);
+        Some(Open { id, counter, terms: state.terms(key), stats, cluster, outbox }.advanced())
     }
 
     /// Notes that a saved row found no place in the table.
@@ -226,12 +299,13 @@ impl Books {
         // Zero is the blank counter's.
         self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
         let slot = &mut self.slots[place.slot()];
-        slot.terms.advance(self.now);
-        let counter = Counter::new(self.last_serial, &slot.terms, self.now < slot.forgetful_until);
+        slot.state.advance(self.now);
+        let terms = slot.state.terms(place.key);
+        let counter = Counter::new(self.last_serial, terms, self.now < slot.forgetful_until);
         let is_unrecalled = counter.flags.contains(Flags::UNRECALLED);
         slot.table.insert(place.id.hash, place.key.into(), counter);
         if slot.sweep_at.is_none() {
-            let at = slot.terms.next_sweep();
+            let at = slot.state.next_sweep();
             self.schedule_sweep(place.slot(), Some(at));
         }
         if is_unrecalled {

@@ -1,5 +1,6 @@
 //! What a counter knows of other instances, and what they do not know of it yet.
 
+use super::carried::Carried;
 use super::{Epoch, RowData, Terms, View};
 use crate::counter::{Moment, Schedule, Tally, scale};
 use crate::rule::Cap;
@@ -21,6 +22,7 @@ pub(super) struct Shared {
     pub pending: Amounts,
     pub pending_since: Nanos,
     pub run: Run,
+    pub carried: Option<Box<Carried>>,
 }
 
 /// This writer's running total for a bucket, by whose growth its peers drain theirs.
@@ -86,12 +88,21 @@ impl Shared {
     }
 
     pub fn begin_epoch(&mut self, epoch: Epoch) {
-        (self.epoch, self.unsynced, self.unsaved, self.run) =
-            (epoch, Amounts::ZERO, Amounts::ZERO, Run::default());
+        self.epoch = epoch;
+        self.unsynced = Amounts::ZERO;
+        self.unsaved = Amounts::ZERO;
+        self.run = Run::default();
+        self.carried = None;
     }
 
-    fn current_rows(&self) -> impl Iterator<Item = &RowData> {
+    /// The rows that no reset has cleared.
+    fn valid_rows(&self) -> impl Iterator<Item = &RowData> {
         self.rows.iter().map(|row| &row.data).filter(|data| self.epoch.covers(data))
+    }
+
+    /// Those of them that were saved in the present era.
+    fn current_rows(&self) -> impl Iterator<Item = &RowData> {
+        self.valid_rows().filter(|data| data.era == self.epoch.era)
     }
 
     pub fn live_rows<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a PeerRow> {
@@ -104,7 +115,9 @@ impl Shared {
     pub fn add_peers(&self, view: &mut View, moment: Moment<'_>, cluster: &Cluster) {
         // A bucket has taken in its peers' use as it learned of it.
         if !matches!(moment.schedule, Schedule::Bucket(_)) {
-            self.current_rows().for_each(|data| view.tally.add_saved(&data.counts, moment));
+            let peers = self.valid_rows().filter_map(|data| data.tally_in(self.epoch.era));
+            let carried = self.carried.iter().map(|carried| &carried.total);
+            peers.chain(carried).for_each(|counts| view.tally.add_saved(counts, moment));
         }
         for row in self.live_rows(cluster) {
             view.held += row.data.held;
@@ -120,7 +133,7 @@ impl Shared {
 
     /// Sets a bucket that has not followed its peers step by step: to the latest of their views,
     /// plus what that one had not heard of.
-    pub fn estimate_bucket(&self, own: &mut Tally, terms: &Terms, plan: u8) {
+    pub fn estimate_bucket(&self, own: &mut Tally, terms: Terms<'_>, plan: u8) {
         let Some(latest) = self.current_rows().max_by_key(|data| data.saved_at) else { return };
         let (Tally::Bucket { lack: own, .. }, Tally::Bucket { lack, at }) = (own, latest.counts)
         else {
@@ -128,7 +141,8 @@ impl Shared {
         };
         let known = latest.run.as_ref().map_or(Amounts::ZERO, |run| run.known);
         let (missed, moment) = (self.known_total() - known, terms.moment(plan));
-        for &Cap { dimension, capacity } in &terms.rule.limits(plan).caps {
+        let limits = terms.rule.limits(plan);
+        for &Cap { dimension, capacity } in limits.caps.iter().chain(&limits.lifted) {
             let (refill, index) = (moment.refill(dimension), dimension.index());
             // Much that was missed over a long time has been refilled since.
             let then =

@@ -1,17 +1,11 @@
 //! This instance's own part in sharing a counter: what it may take before its peers hear of it.
 
-use super::shared::{PeerRow, Shared};
+use super::shared::PeerRow;
 use super::{Flags, Open, View};
 use crate::rule::Cap;
 use crate::{Amounts, Dimension, Health, Nanos};
 
 impl Open<'_> {
-    pub(super) fn shared(&mut self) -> &mut Shared {
-        self.counter.shared.get_or_insert_with(|| {
-            Box::new(Shared { epoch: self.terms.epoch_of(self.key), ..Shared::default() })
-        })
-    }
-
     /// What the peers have not seen yet.
     #[inline(always)]
     pub fn unsynced(&self) -> &Amounts {
@@ -64,11 +58,11 @@ impl Open<'_> {
     /// By how much a cap may be passed. `None` if peers need not be asked about it.
     #[inline(always)]
     fn overshoot(&self, cap: Cap) -> Option<u64> {
-        let spec = self.terms.rule.spec();
-        if spec.shadow || !self.cluster.can_sync_early() {
+        let rule = self.terms.rule;
+        if rule.spec().shadow || !self.cluster.can_sync_early() {
             return None;
         }
-        spec.tolerance.unwrap_or(self.cluster.tolerance).of(cap.capacity)
+        rule.tolerance.unwrap_or(self.cluster.tolerance).of(cap.capacity)
     }
 
     /// How well it fits a cap's slack to take `more` without a sync, on top of what has been.

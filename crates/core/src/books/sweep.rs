@@ -17,6 +17,12 @@ pub struct Cursor {
 impl Books {
     /// Takes one step of the sweep that is due first. Returns whether more is due.
     pub fn sweep(&mut self) -> bool {
+        if let Some((slot, mut cursor)) = self.resaves.pop() {
+            if self.walk(&mut cursor, Some(slot), |mut counter| counter.touch()) {
+                self.resaves.push((slot, cursor));
+            }
+            return true;
+        }
         let due = |books: &Self| books.sweeps.first().copied().filter(|(at, _)| *at <= books.now);
         if let Some((_, slot)) = due(self) {
             self.sweep_slot(slot);
@@ -26,19 +32,18 @@ impl Books {
 
     pub(super) fn sweep_slot(&mut self, index: usize) {
         let Self { now, cluster, outbox, slots, hasher, .. } = self;
-        let Slot { terms, table, .. } = &mut slots[index];
-        terms.advance(*now);
+        let Slot { state, table, .. } = &mut slots[index];
+        state.advance(*now);
         let is_done = table.sweep(|key, counter| {
             // Saving a long hold again keeps its row from being collected.
             if outbox.is_open && !counter.held.is_zero() && !counter.flags.contains(Flags::DIRTY) {
                 counter.flags |= Flags::DIRTY;
                 outbox.dirty.push(counter.id(index, key, hasher));
             }
-            counter.worth(key, terms, cluster).0 == Worth::Idle
+            counter.worth(state.terms(key), cluster).0 == Worth::Idle
         });
         if is_done {
-            terms.forget_old_resets();
-            let next = (!table.is_empty()).then(|| terms.next_sweep());
+            let next = (!table.is_empty()).then(|| state.next_sweep());
             self.schedule_sweep(index, next);
         }
     }
@@ -55,11 +60,11 @@ impl Books {
     }
 
     pub(super) fn evict(&mut self, slot: usize) -> Worth {
-        let Slot { terms, table, stats, .. } = &mut self.slots[slot];
-        terms.advance(self.now);
+        let Slot { state, table, stats, .. } = &mut self.slots[slot];
+        state.advance(self.now);
         let mut counts_until = 0;
         let evicted = table.evict(|key, counter| {
-            let (worth, until) = counter.worth(key, terms, &self.cluster);
+            let (worth, until) = counter.worth(state.terms(key), &self.cluster);
             counts_until = counts_until.max(until);
             worth
         });
@@ -101,12 +106,12 @@ impl Counter {
     }
 
     /// What dropping the counter would cost, and until when its rows would count.
-    fn worth(&mut self, key: &str, terms: &Terms, cluster: &Cluster) -> (Worth, Nanos) {
+    fn worth(&mut self, terms: Terms<'_>, cluster: &Cluster) -> (Worth, Nanos) {
         let is_waited_for = self.shared.as_ref().is_some_and(|shared| !shared.waiting.is_zero());
         if !self.flags.is_empty() || !self.held.is_zero() || is_waited_for {
             return (Worth::Kept, 0);
         }
-        self.advance(key, terms, cluster);
+        self.advance(terms, cluster);
         let (moment, run_life) = (terms.moment(self.plan), run_life(terms, self.plan));
         let knows_of_peers =
             self.shared.as_mut().is_some_and(|shared| shared.prune(terms.now, cluster, run_life));

@@ -1,23 +1,24 @@
-//! What all the counters of one rule have in common.
+//! What all the counters of one rule have in common, and how that applies to one of them.
 
 use std::collections::VecDeque;
+use std::ops::Deref;
 use std::sync::Arc;
 
-use compact_str::CompactString;
-
 use super::RowData;
-use crate::counter::{Moment, Schedule, Span};
-use crate::matching::Map;
+use super::basis::{Basis, EraTally};
+use super::overrides::Overrides;
+use crate::counter::{Moment, Schedule, Span, Tally};
 use crate::time::HOUR;
-use crate::{Nanos, Rule, SECOND, from_timestamp};
+use crate::{Nanos, Rule, SECOND};
 
-/// A counter that misses more edits than this takes the oldest kept version for those before it.
+/// A bucket that misses more edits than this takes the oldest kept pace for those before it.
 const KEPT_EDITS: usize = 16;
 
 /// Says which rows still count for a counter.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Epoch {
     pub rule: u64,
+    pub era: u32,
     pub child_reset_at: Nanos,
     /// From then on no row holds counts from before that reset, and writers need not know of it.
     forgotten_at: Nanos,
@@ -31,46 +32,93 @@ impl Epoch {
     }
 }
 
+/// A version of a rule that an edit replaced.
 #[derive(Debug)]
-pub(crate) struct Terms {
+pub(super) struct Replaced {
     pub rule: Arc<Rule>,
-    pub now: Nanos,
-    pub span: Span,
-    /// Counts resets and edits of caps, so that a counter can tell how many it has missed.
-    pub generation: u16,
-    /// How many of those came after the last reset.
-    pub edits_in_epoch: u16,
-    /// The versions that they replaced, oldest first, and when each ended.
-    pub earlier: VecDeque<(Arc<Rule>, Nanos)>,
-    epoch: u64,
-    /// When children were reset by themselves.
-    child_resets: Map<CompactString, Nanos>,
+    pub era: u32,
+    pub ended_at: Nanos,
 }
 
-impl Terms {
-    pub(super) fn new(rule: Arc<Rule>, epoch: u64) -> Self {
-        let (span, earlier, child_resets) = Default::default();
-        Self { rule, now: 0, span, generation: 0, edits_in_epoch: 0, earlier, epoch, child_resets }
+/// One rule as its counters need it.
+#[derive(Debug)]
+pub(crate) struct RuleState {
+    /// The rule, with what it takes from a template.
+    pub rule: Arc<Rule>,
+    pub basis: Basis,
+    pub overrides: Overrides,
+    pub now: Nanos,
+    pub span: Span,
+    /// Counts resets and edits, so that a counter can tell how many it has missed.
+    pub(super) generation: u16,
+    /// How many of those came after the last reset.
+    pub(super) edits_in_epoch: u16,
+    /// The versions that they replaced, oldest first.
+    pub(super) replaced: VecDeque<Replaced>,
+    /// The eras that have ended here, each with its last generation.
+    ended_eras: Vec<(u32, u16)>,
+    /// The windows of each of the basis's eras.
+    schedules: Vec<Schedule>,
+}
+
+/// What an edit does to a rule's counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Edit {
+    Kept,
+    MovedToOtherWindows,
+    Cleared,
+}
+
+impl RuleState {
+    pub(super) fn new(rule: Arc<Rule>, basis: Basis) -> Self {
+        Self {
+            schedules: schedules(&rule, &basis),
+            rule,
+            basis,
+            overrides: Overrides::default(),
+            now: 0,
+            span: Span::default(),
+            generation: 0,
+            edits_in_epoch: 0,
+            replaced: VecDeque::new(),
+            ended_eras: Vec::new(),
+        }
     }
 
-    /// Returns whether the counts start afresh.
-    pub(super) fn edit(&mut self, rule: Arc<Rule>, epoch: u64, now: Nanos) -> bool {
-        let is_reset = epoch != self.epoch || rule.shape() != self.rule.shape();
+    pub(super) fn edit(&mut self, rule: Arc<Rule>, basis: Basis, now: Nanos) -> Edit {
+        let old_era = self.era();
+        let edit = if basis.epoch != self.basis.epoch
+            || rule.spec().per_child != self.rule.spec().per_child
+        {
+            Edit::Cleared
+        } else if basis.carryover.era() != old_era {
+            Edit::MovedToOtherWindows
+        } else {
+            Edit::Kept
+        };
+        self.schedules = schedules(&rule, &basis);
+        self.basis = basis;
+        self.span = Span::default();
         let old = std::mem::replace(&mut self.rule, rule);
-        if !is_reset && old.has_caps_of(&self.rule) {
-            return false;
+        if edit == Edit::Kept && old.has_caps_of(&self.rule) && old.schedule == self.rule.schedule {
+            return edit;
         }
-        if self.earlier.len() == KEPT_EDITS {
-            self.earlier.pop_front();
+
+        if self.replaced.len() == KEPT_EDITS {
+            self.replaced.pop_front();
         }
-        self.earlier.push_back((old, now));
-        self.generation = self.generation.wrapping_add(1);
+        self.replaced.push_back(Replaced { rule: old, era: old_era, ended_at: now });
         self.edits_in_epoch = self.edits_in_epoch.saturating_add(1);
-        if is_reset {
-            (self.epoch, self.edits_in_epoch) = (epoch, 0);
-            (self.span, self.child_resets) = Default::default();
+        match edit {
+            Edit::Kept => {}
+            Edit::MovedToOtherWindows => self.ended_eras.push((old_era, self.generation)),
+            Edit::Cleared => {
+                self.edits_in_epoch = 0;
+                self.ended_eras.clear();
+            }
         }
-        is_reset
+        self.generation = self.generation.wrapping_add(1);
+        edit
     }
 
     #[inline]
@@ -81,33 +129,22 @@ impl Terms {
         }
     }
 
-    #[inline]
-    pub fn moment(&self, plan: u8) -> Moment<'_> {
-        let per_period = &self.rule.limits(plan).per_period;
-        Moment { now: self.now, schedule: &self.rule.schedule, span: &self.span, per_period }
+    /// The terms of the counter with this key.
+    #[inline(always)]
+    pub fn terms<'a>(&'a self, key: &'a str) -> Terms<'a> {
+        let rule = self.overrides.find(key).map_or(&self.rule, |found| &found.rule);
+        Terms { state: self, rule, key }
     }
 
-    /// Notes a child's reset, and returns whether it is news.
-    pub(super) fn reset_child(&mut self, key: &str, at: Nanos) -> bool {
-        let is_news = self.child_resets.get(key).is_none_or(|known| *known < at);
-        if is_news {
-            self.child_resets.insert(key.into(), at);
-        }
-        is_news
+    pub fn era(&self) -> u32 {
+        self.basis.carryover.era()
     }
 
-    pub(super) fn forget_old_resets(&mut self) {
-        self.child_resets.retain(|_, at| self.now < self.rule.forgets(*at));
-    }
-
-    pub fn epoch_of(&self, key: &str) -> Epoch {
-        let child_reset_at = self.child_resets.get(key).copied().unwrap_or(0);
-        Epoch { rule: self.epoch, child_reset_at, forgotten_at: self.rule.forgets(child_reset_at) }
-    }
-
-    /// Tells this rule from an earlier one with its id, whose requests it never hears the end of.
-    pub fn created_at(&self) -> Nanos {
-        self.rule.spec().created_at.map_or(0, from_timestamp)
+    /// The era of a counter that has missed so many edits.
+    pub(super) fn era_before(&self, missed: u16) -> u32 {
+        let was_missed = |last: u16| self.generation.wrapping_sub(last) <= missed;
+        let ended = self.ended_eras.iter().find(|(_, last)| was_missed(*last));
+        ended.map_or(self.era(), |(era, _)| *era)
     }
 
     /// When more counters may have become idle. The hour is for rows with long holds.
@@ -118,5 +155,87 @@ impl Terms {
             _ => self.span.end - self.now,
         };
         self.now.saturating_add(wait.clamp(1, HOUR))
+    }
+}
+
+fn schedules(rule: &Rule, basis: &Basis) -> Vec<Schedule> {
+    let eras = basis.carryover.eras.iter();
+    eras.map(|era| Schedule::of_era(rule.period(), era.window, era.time_zone.as_deref())).collect()
+}
+
+/// A rule as it applies to one counter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms<'a> {
+    /// That of the rule whose counter it is.
+    pub state: &'a RuleState,
+    /// The rule whose caps apply: the counter's own, or an override of it.
+    pub rule: &'a Arc<Rule>,
+    pub key: &'a str,
+}
+
+impl Deref for Terms<'_> {
+    type Target = RuleState;
+
+    #[inline(always)]
+    fn deref(&self) -> &RuleState {
+        self.state
+    }
+}
+
+impl<'a> Terms<'a> {
+    #[inline]
+    pub fn moment(self, plan: u8) -> Moment<'a> {
+        let RuleState { rule, now, span, .. } = self.state;
+        let per_period = &self.rule.limits(plan).per_period;
+        Moment { now: *now, schedule: &rule.schedule, span, per_period }
+    }
+
+    pub fn epoch(self) -> Epoch {
+        let child_reset_at = self.basis.child_resets.get(self.key).copied().unwrap_or(0);
+        let forgotten_at = self.state.rule.forgets(child_reset_at);
+        Epoch { rule: self.basis.epoch, era: self.era(), child_reset_at, forgotten_at }
+    }
+
+    /// The child's path or the caller's key, if the counter has one.
+    pub fn child(self) -> Option<String> {
+        let own = &self.state.rule;
+        own.child_of(self.key).or_else(|| own.only_child().map(str::to_owned))
+    }
+
+    /// What other rules' counters have handed to this one.
+    pub(super) fn transfers(self) -> &'a [EraTally] {
+        self.state.basis.carryover.transfers.get(self.key).map_or(&[], Vec::as_slice)
+    }
+
+    /// What these counts come to now. At the end of each era, all that it then counted moves into
+    /// the next one's present window.
+    pub(super) fn sum_over_eras(
+        self,
+        parts: impl Iterator<Item = EraTally> + Clone,
+        plan: u8,
+    ) -> Tally {
+        let present = self.moment(plan);
+        let merge = |total: &mut Tally, era: u32, moment: Moment<'_>| {
+            total.advance(moment);
+            let of_era = parts.clone().filter(|part| part.era == era);
+            of_era.for_each(|part| total.merge(part.counts, moment));
+        };
+        let (eras, mut carried) = (&self.basis.carryover.eras, None);
+        for (pair, schedules) in eras.windows(2).zip(self.schedules.windows(2)) {
+            let now = pair[1].since.min(present.now);
+            let spans = [schedules[0].span_at(now), schedules[1].span_at(now)];
+            let [ending, beginning] = [0, 1].map(|at| Moment {
+                now,
+                schedule: &schedules[at],
+                span: &spans[at],
+                ..present
+            });
+            let mut total = carried.unwrap_or_else(|| Tally::new(ending));
+            merge(&mut total, pair[0].number, ending);
+            carried = Some(total.moved(ending, beginning));
+        }
+        let mut total = carried.unwrap_or_else(|| Tally::new(present));
+        merge(&mut total, self.era(), present);
+        total
     }
 }

@@ -7,6 +7,7 @@
 //! ```
 
 mod roster;
+mod set_back;
 mod skew;
 
 use std::collections::BTreeSet;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Nanos, SECOND, Tolerance};
 use roster::Roster;
 pub use roster::{Announcement, PeerStatus, Sighting};
+use set_back::TimeAtStart;
 pub use skew::{Reading, Skew};
 
 /// Instances announce themselves this often, or at each flush if that is more often.
@@ -29,6 +31,9 @@ const PATIENCE: Nanos = 10 * SECOND;
 const POLL: Nanos = SECOND / 20;
 /// How often an instance tries a store that is out of reach.
 const RETRY: Nanos = SECOND / 5;
+
+/// Counts the changes in what instances expect of each other.
+const PROTOCOL: u32 = 1;
 
 /// How an instance stands with its store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +116,7 @@ pub struct Cluster {
     pub(crate) writer: u64,
     pub(crate) health: Health,
     pub(crate) roster: Roster,
+    pub(crate) time_at_start: TimeAtStart,
     /// That of the rules that set none.
     pub(crate) tolerance: Tolerance,
     /// Whether rounds run by themselves. If not, nobody waits for anybody.
@@ -142,6 +148,13 @@ impl Cluster {
         self.roster.forget(writer);
     }
 
+    /// Compares this instance's time with the last that the store has seen. Returns that time if
+    /// the clock is far behind it.
+    pub fn compare_time(&mut self, sightings: &[Sighting], now: Nanos) -> Option<Nanos> {
+        self.time_at_start = TimeAtStart::new(sightings, now);
+        self.time_at_start.not_before(now)
+    }
+
     /// This instance's id.
     pub fn writer(&self) -> u64 {
         self.writer
@@ -160,6 +173,21 @@ impl Cluster {
     /// Whether another writer is alive.
     pub fn is_alive(&self, writer: u64) -> bool {
         self.roster.vouches_for(writer, Nanos::MAX)
+    }
+
+    /// Whether a writer has closed or died since the given beat. `None` if there is no news of it.
+    pub fn has_left(&self, writer: u64, beat: u64) -> Option<bool> {
+        self.roster.has_left(writer, beat)
+    }
+
+    /// The last records of the writers that have closed or died.
+    pub fn departed(&self) -> Vec<Sighting> {
+        self.roster.departed()
+    }
+
+    /// Whether an instance of release 0.1.0 is alive.
+    pub fn has_older_peers(&self) -> bool {
+        self.roster.oldest_protocol().is_some_and(|protocol| protocol < PROTOCOL)
     }
 
     /// Whether other instances may be admitting too.
@@ -187,6 +215,8 @@ impl Cluster {
             skew,
             seen: self.seen.clone(),
             silent: self.roster.silent(),
+            protocol: PROTOCOL,
+            set_back: self.time_at_start.set_back,
         };
         Sighting { writer: self.writer, beat: self.beat, said }
     }

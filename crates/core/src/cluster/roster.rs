@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::Load;
+use super::set_back::SetBack;
 use crate::time::HOUR;
 use crate::{Nanos, SECOND};
 
@@ -32,6 +33,10 @@ pub struct Announcement {
     pub(super) seen: Vec<(u64, u64)>,
     /// The writers that it has found dead, each with its last beat.
     pub(super) silent: Vec<(u64, u64)>,
+    /// Which ways of sharing it knows. It is zero for release 0.1.0.
+    pub(super) protocol: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) set_back: Option<SetBack>,
 }
 
 /// One writer's record, as it was read from the store.
@@ -72,6 +77,8 @@ pub struct PeerStatus {
 
 #[derive(Debug, Default)]
 struct Peer {
+    /// Its last announcement, and that one's beat.
+    said: Announcement,
     beat: u64,
     incarnation: u64,
     complete_seq: u64,
@@ -114,6 +121,7 @@ impl Roster {
                 }
                 (peer.beat, peer.incarnation, peer.complete_seq) =
                     (*beat, said.incarnation, said.seq);
+                peer.said.clone_from(said);
                 peer.is_closed = said.closed;
                 // One that has closed stays alive until its last rows have been read.
                 if !said.closed {
@@ -203,6 +211,25 @@ impl Roster {
     pub fn share_of(&self, amount: u64) -> u64 {
         let sharers = self.sharers.max(1);
         amount / sharers + u64::from(self.rank < amount % sharers)
+    }
+
+    pub(super) fn has_left(&self, writer: u64, beat: u64) -> Option<bool> {
+        let peer = self.peers.get(&writer).filter(|peer| peer.beat >= beat)?;
+        Some(peer.is_closed || !peer.is_alive)
+    }
+
+    pub(super) fn departed(&self) -> Vec<Sighting> {
+        let departed = self.peers.iter().filter(|(_, peer)| !peer.is_alive);
+        let last = |(writer, peer): (&u64, &Peer)| Sighting {
+            writer: *writer,
+            beat: peer.beat,
+            said: peer.said.clone(),
+        };
+        departed.map(last).collect()
+    }
+
+    pub(super) fn oldest_protocol(&self) -> Option<u32> {
+        self.alive().map(|(_, peer)| peer.said.protocol).min()
     }
 
     pub(super) fn all_have_seen_me(&self) -> bool {

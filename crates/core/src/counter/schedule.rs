@@ -4,7 +4,7 @@ use jiff::ToSpan;
 use jiff::tz::TimeZone;
 
 use super::Span;
-use crate::{Nanos, Period, SECOND, from_timestamp, to_timestamp};
+use crate::{Nanos, Period, SECOND, Window, from_timestamp, to_timestamp};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Schedule {
@@ -28,6 +28,31 @@ impl Schedule {
         Self::Calendar(period, zone)
     }
 
+    /// The schedule that [`window`](Self::window) described.
+    pub fn of_era(period: Option<Period>, window: Window, time_zone: Option<&str>) -> Self {
+        let Some(period) = period else { return Self::Timeless };
+        match window {
+            Window::Sliding => Self::sliding(period),
+            Window::Bucket => Self::bucket(period),
+            Window::Calendar => {
+                let zone = time_zone.and_then(|name| TimeZone::get(name).ok());
+                Self::calendar(period, zone.unwrap_or(TimeZone::UTC))
+            }
+        }
+    }
+
+    /// The kind of window, with its zone unless that is UTC.
+    pub fn window(&self) -> Option<(Window, Option<&str>)> {
+        match self {
+            Self::Timeless => None,
+            Self::Sliding(_) => Some((Window::Sliding, None)),
+            Self::Bucket(_) => Some((Window::Bucket, None)),
+            Self::Calendar(_, zone) => {
+                Some((Window::Calendar, zone.iana_name().filter(|name| *name != "UTC")))
+            }
+        }
+    }
+
     /// The window around `now`. Where there are no windows, it is all of time.
     pub fn span_at(&self, now: Nanos) -> Span {
         let forever = Span { previous_start: 0, start: 0, end: Nanos::MAX, next_end: Nanos::MAX };
@@ -36,6 +61,13 @@ impl Schedule {
             Self::Sliding(period) => Span::aligned(now, *period),
             Self::Calendar(period, zone) => calendar_span(*period, zone, now).unwrap_or(forever),
         }
+    }
+}
+
+/// Compares schedules of one period.
+impl PartialEq for Schedule {
+    fn eq(&self, other: &Self) -> bool {
+        self.window() == other.window()
     }
 }
 

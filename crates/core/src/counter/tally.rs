@@ -151,6 +151,64 @@ impl Tally {
         }
     }
 
+    /// Takes in another writer's tally. Parts of a window add up, whereas each view of a bucket is
+    /// the whole of it.
+    pub fn merge(&mut self, mut other: Self, moment: Moment<'_>) {
+        let Self::Bucket { lack, .. } = self else { return self.add(other, moment) };
+        other.advance(moment);
+        if let Self::Bucket { lack: other, .. } = other {
+            *lack = std::array::from_fn(|index| lack[index].max(other[index]));
+        }
+    }
+
+    /// What this tally has more than another of the same moment.
+    pub fn without(mut self, other: Self) -> Self {
+        match (&mut self, other) {
+            (Self::Window(own), Self::Window(other)) => {
+                own.current -= other.current;
+                own.previous -= other.previous;
+            }
+            (Self::Bucket { lack, .. }, Self::Bucket { lack: other, .. }) => {
+                *lack = std::array::from_fn(|index| lack[index].minus(other[index]));
+            }
+            _ => {}
+        }
+        self
+    }
+
+    /// All that counts in one kind of window, as used in the present window of another.
+    pub fn moved(self, from: Moment<'_>, to: Moment<'_>) -> Self {
+        if from.schedule == to.schedule {
+            return self;
+        }
+        let mut moved = Self::new(to);
+        moved.charge(Amounts::from_fn(|dimension| self.used(dimension, from)), to.now, to);
+        if let (Self::Window(old), Self::Window(new)) = (self, &mut moved)
+            && !(from.slides() || to.slides())
+        {
+            new.previous = old.previous;
+        }
+        moved
+    }
+
+    /// Has a bucket lack no more than all of these caps.
+    pub fn keep_within(&mut self, caps: &[Cap], moment: Moment<'_>) {
+        let Self::Bucket { lack, .. } = self else { return };
+        for &Cap { dimension, capacity } in caps {
+            let lack = &mut lack[dimension.index()];
+            *lack = moment.refill(dimension).ticks(capacity).min(*lack);
+        }
+    }
+
+    /// Has the tally stand at another time with the same counts.
+    pub fn restamp(&mut self, moment: Moment<'_>) {
+        match self {
+            Self::Nothing => {}
+            Self::Window(windows) => windows.start = moment.span.start,
+            Self::Bucket { at, .. } => *at = moment.now,
+        }
+    }
+
     /// What counts against a cap now.
     #[inline(always)]
     pub fn used(&self, dimension: Dimension, moment: Moment<'_>) -> u64 {

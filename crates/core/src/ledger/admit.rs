@@ -93,7 +93,7 @@ impl Ledger {
         for (place, dimension) in &verdict.skipped {
             let place = &verdict.places[*place];
             self.books.adopt_plan(place, query.plan);
-            self.remember_refusal(Arc::clone(self.books.rule(place.slot())), query, *dimension);
+            self.remember_refusal(Arc::clone(self.books.terms(place).rule), query, *dimension);
         }
         // What is confirmed during a recovery still comes out of the outage share.
         let published = match attempt.sharing {
@@ -116,6 +116,10 @@ impl Ledger {
                 open.counter.plan = open.terms.rule.plan_index(query.plan);
                 let is_known = has_history && published.contains(&open.id);
                 open.admit(ask.requests, ask.hold, (!is_known).then_some(verdict.fit));
+                let applied = open.terms.overrides.find(open.terms.key);
+                if let Some(slot) = applied.filter(|own| !own.is_beside).map(|own| own.slot) {
+                    self.books.slots[slot].stats.admitted += 1;
+                }
             }
         }
         (grant.hold, grant.abandoned) = (ask.hold, attempt.estimate.abandoned());

@@ -6,7 +6,7 @@ use crate::rule::Cap;
 use crate::{Amounts, Cause, Dimension, Estimate, Headers, Headroom, Nanos, SECOND};
 
 /// The wait of a request that can never fit.
-const NEVER: Nanos = Nanos::MAX;
+pub(super) const NEVER: Nanos = Nanos::MAX;
 
 /// A request's estimate, by dimension.
 #[derive(Clone, Copy, Debug)]

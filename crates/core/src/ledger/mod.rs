@@ -1,30 +1,33 @@
 //! The engine: rules and their counters, behind one admission.
 
 mod admit;
+mod handover;
 mod judge;
+mod links;
 mod pending;
 mod queue;
 mod refuse;
 mod report;
+mod retry;
+mod rules;
 mod settle;
 mod sync;
 mod together;
 mod weigh;
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 
-use compact_str::CompactString;
 use smallvec::SmallVec;
 
 use crate::books::{Books, CounterId, Place};
 use crate::matching::{Purpose, Query, RuleIndex};
-use crate::{
-    Amounts, Dimension, Hasher, Headers, InputError, Nanos, Policy, RecentRefusal, Rule, RuleId,
-    Stats, Usage,
-};
+use crate::{Amounts, Hasher, Headers, InputError, Nanos, Policy, RecentRefusal, Stats, Usage};
 pub use admit::Manner;
+use handover::Handovers;
+pub use handover::Proposal;
 use queue::Waiters;
+pub use rules::StoredRule;
+use rules::{Census, Endings};
 pub use sync::Exchange;
 pub use together::Tab;
 
@@ -52,6 +55,8 @@ pub struct Ledger {
     books: Books,
     index: RuleIndex,
     census: Census,
+    endings: Endings,
+    handovers: Handovers,
     waiters: Waiters,
     stats: Stats,
     recent_refusals: VecDeque<RecentRefusal>,
@@ -104,29 +109,6 @@ impl Grant {
     }
 }
 
-/// How many rules there are of the kinds that callers ask about.
-#[derive(Debug, Default)]
-struct Census {
-    token_rules: isize,
-    cost_rules: isize,
-    plans: BTreeMap<String, isize>,
-}
-
-impl Census {
-    fn count(&mut self, rule: &Rule, change: isize) {
-        let caps = |dimension: &Dimension| rule.caps(*dimension);
-        let caps_tokens = Dimension::COUNTED.into_iter().filter(caps).any(Dimension::is_tokens);
-        self.token_rules += change * isize::from(caps_tokens);
-        self.cost_rules += change * isize::from(rule.caps(Dimension::Cost));
-        for plan in rule.spec().plans.keys() {
-            *self.plans.entry(plan.to_ascii_lowercase()).or_default() += change;
-        }
-        if change < 0 && !rule.spec().plans.is_empty() {
-            self.plans.retain(|_, rules| *rules > 0);
-        }
-    }
-}
-
 impl Ledger {
     /// A ledger with no rules.
     pub fn new(policy: Policy) -> Self {
@@ -151,77 +133,18 @@ impl Ledger {
         self.books.cluster.tolerance = policy.tolerance;
     }
 
-    /// Adds a rule, or replaces the one with its id. The counts stay if `epoch` and the rule's
-    /// shape do, and slots and holds stay in any case.
-    pub fn set_rule(&mut self, rule: Arc<Rule>, epoch: u64, now: Nanos) {
-        self.advance(now);
-        let slot = match self.books.slot_of(rule.id()) {
-            Some(slot) => {
-                self.unlist(slot);
-                self.books.edit_rule(slot, Arc::clone(&rule), epoch);
-                slot
-            }
-            None => self.books.add_rule(Arc::clone(&rule), epoch),
-        };
-        self.census.count(&rule, 1);
-        self.index.insert(slot, rule);
-        self.waiters.stir_all();
-    }
-
-    /// Deletes a rule. Dropping what is returned frees its counters, which can take a while.
-    pub fn remove_rule(&mut self, id: RuleId) -> Option<impl Send + use<>> {
-        let slot = self.books.slot_of(id)?;
-        self.unlist(slot);
-        self.waiters.stir_all();
-        Some(self.books.remove_rule(slot))
-    }
-
-    /// Clears one counter of a rule, unless it has heard of the reset at that time or a later one.
-    pub fn reset_child(&mut self, id: RuleId, key: &str, at: Nanos, now: Nanos) {
-        self.advance(now);
-        if let Some(slot) = self.books.slot_of(id) {
-            self.books.reset_child(slot, key, at);
-            self.waiters.stir_all();
-        }
-    }
-
-    /// Whether any rule caps tokens.
-    pub fn has_token_rules(&self) -> bool {
-        self.census.token_rules > 0
-    }
-
-    /// Whether any rule caps cost.
-    pub fn has_cost_rules(&self) -> bool {
-        self.census.cost_rules > 0
-    }
-
-    /// Whether any rule names this plan.
-    pub fn has_plan(&self, name: &str) -> bool {
-        let plans = &self.census.plans;
-        plans.contains_key(name)
-            || plans.contains_key(&*CompactString::from(name).to_ascii_lowercase())
-    }
-
-    /// Whether any rule is for this category.
-    pub fn has_category(&self, name: &str) -> bool {
-        self.index.has_category(name)
-    }
-
     /// Takes one short step of dropping idle counters. Returns whether more is due.
     pub fn sweep(&mut self, now: Nanos) -> bool {
         self.advance(now);
         self.books.sweep()
     }
 
-    fn unlist(&mut self, slot: usize) {
-        let rule = self.books.rule(slot);
-        self.census.count(rule, -1);
-        self.index.remove(slot, rule);
-    }
-
     /// Threads read the clock before they take their turn, so time may seem to go back a little.
     #[inline]
     fn advance(&mut self, now: Nanos) {
+        if now >= self.endings.next {
+            self.end_temporary_rules(now);
+        }
         self.books.now = self.books.now.max(now);
         if self.books.cluster.is_out_of_touch(self.books.now) {
             self.store_failed();
@@ -244,6 +167,7 @@ impl Ledger {
         self.index.find(
             query,
             purpose,
+            |slot| &self.books.slots[slot].links,
             #[inline(always)]
             |slot, key| {
                 places.push(self.books.locate(slot, key));

@@ -129,7 +129,8 @@ impl Waiter {
 impl Ledger {
     /// When [`wake`](Self::wake) is next needed.
     pub fn next_wake(&self) -> Option<Nanos> {
-        self.waiters.timers.first().map(|(at, _)| *at)
+        // The end of a temporary rule may let a waiting request in.
+        self.waiters.timers.first().map(|(at, _)| self.endings.next.min(*at))
     }
 
     /// Looks again at the requests whose time has come.
@@ -285,7 +286,7 @@ impl Ledger {
                 && self
                     .books
                     .open(*kept)
-                    .is_some_and(|open| waiter.has_bounced || !open.key.is_empty())
+                    .is_some_and(|open| waiter.has_bounced || !open.terms.key.is_empty())
         });
 
         let least = Amounts::from_fn(|dimension| attempt.ask.least(dimension));

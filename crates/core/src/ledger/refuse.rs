@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::judge::{Ask, Block, Judge};
+use super::judge::{Ask, Block, Judge, NEVER};
 use super::weigh::Attempt;
 use super::{Ledger, Places};
 
+use crate::books::Terms;
 use crate::matching::Query;
-use crate::{Cause, Dimension, Exceeded, Headers, RecentRefusal, Refusal, Rule, Scope};
+use crate::{Dimension, Exceeded, Headers, RecentRefusal, Refusal, Rule, Scope};
 
 const RECENT_REFUSALS: usize = 200;
 
@@ -68,7 +69,7 @@ impl Ledger {
         plan: Option<&str>,
     ) -> Refusal {
         let headers = self.headers_now(places, plan);
-        block.into_refusal(self.books.rule(places[place].slot()), places[place].key, headers)
+        block.into_refusal(self.books.terms(&places[place]), headers)
     }
 
     pub(super) fn headers_now(&mut self, places: &Places<'_>, plan: Option<&str>) -> Headers {
@@ -84,15 +85,15 @@ impl Ledger {
 }
 
 impl Block {
-    pub(super) fn into_refusal(self, rule: &Arc<Rule>, key: &str, headers: Headers) -> Refusal {
+    pub(super) fn into_refusal(self, terms: Terms<'_>, headers: Headers) -> Refusal {
         let Self { cap, observed, wait, cause } = self;
         Refusal::Exceeded(Box::new(Exceeded {
-            rule: Arc::clone(rule),
-            child: rule.child_of(key),
+            rule: Arc::clone(terms.rule),
+            child: terms.child(),
             dimension: cap.dimension,
             limit: cap.capacity,
             observed,
-            retry_after: (cause != Cause::TooLarge).then(|| Duration::from_nanos(wait)),
+            retry_after: (wait != NEVER).then(|| Duration::from_nanos(wait)),
             cause,
             headers,
         }))

@@ -60,7 +60,7 @@ impl Ledger {
                     && block.cause == Cause::Spent
                     && !open.terms.rule.spec().shadow
                 {
-                    outcome = Err(block.into_refusal(&open.terms.rule, open.key, grant.headers));
+                    outcome = Err(block.into_refusal(open.terms, grant.headers));
                 }
             }
         });
@@ -118,7 +118,7 @@ impl Ledger {
         let query = Query::new(subjects)?;
         let mut places = Places::new();
         self.locate(&query, Purpose::Admission, &mut places);
-        places.retain(|place| !self.books.rule(place.slot()).spec().deny);
+        places.retain(|place| !self.books.written(place.slot()).spec().deny);
         for place in &places {
             let Some(mut open) = keep(&mut self.books, place) else { continue };
             if query.plan.is_some() {

@@ -1,5 +1,7 @@
 //! The ledger's side of talking to a store. The caller performs the calls.
 
+use std::collections::BTreeSet;
+
 use compact_str::CompactString;
 
 use super::weigh::Sharing;
@@ -48,6 +50,19 @@ impl Ledger {
     /// Has a few more counters saved again, whether they changed or not. Returns whether any are left.
     pub fn touch_all(&mut self, cursor: &mut Cursor) -> bool {
         self.books.walk(cursor, None, |mut open| open.touch())
+    }
+
+    /// Adds to `rows` those of these writers on a few more counters, as they were read. Returns
+    /// whether any counters are left.
+    pub fn rows_of(
+        &mut self,
+        writers: &BTreeSet<u64>,
+        cursor: &mut Cursor,
+        rows: &mut Vec<SavedRow>,
+    ) -> bool {
+        self.books.walk(cursor, None, |open| {
+            rows.extend(open.rows_of(|writer| writers.contains(&writer)));
+        })
     }
 
     /// Takes in that a call to the store failed, or is taking too long.
@@ -105,7 +120,7 @@ impl Ledger {
                 continue;
             };
             open.counter.flags -= Flags::URGENT;
-            exchange.read.push((open.terms.rule.id(), open.key.into()));
+            exchange.read.push((open.terms.state.rule.id(), open.terms.key.into()));
             exchange.read_ids.push(id);
             self.take_row(id, &mut exchange);
         }
@@ -171,6 +186,9 @@ impl Ledger {
         let Some(slot) = self.books.slot_of(row.rule) else { return };
         let (key, expires_at) = (row.key.clone(), row.data.expires_at());
         let is_own = row.writer == self.books.cluster.writer;
+        if self.books.written(slot).spec().overrides {
+            self.handovers.look_at(slot);
+        }
         let place = self.books.locate(slot, &key);
         // An expired row matters only where it replaces one that is in memory.
         if expires_at <= self.books.now && !self.books.has(&place) {

@@ -128,6 +128,9 @@ impl Ledger {
                 self.weigh_closely(attempt, index, verdict)?;
             }
         }
+        if verdict.block.is_some() {
+            self.allow_for_endings(ask, query.plan, verdict);
+        }
         Ok(())
     }
 
@@ -140,7 +143,7 @@ impl Ledger {
     ) -> Result<(), Refusal> {
         let Attempt { query, ask, estimate, .. } = attempt;
         let open = self.books.look(&verdict.places[index]);
-        let (rule, view) = (&open.terms.rule, open.view());
+        let (rule, view) = (open.terms.rule, open.view());
         let judge = Judge::new(&open, &view, query.plan);
         if rule.spec().shadow {
             let block = judge.block(ask, &Amounts::ZERO);
@@ -154,7 +157,9 @@ impl Ledger {
         if rule.spec().deny {
             return Err(Refusal::Denied(Arc::clone(rule)));
         }
-        if estimate.input_cost.is_none() && judge.moment.per_period[Dimension::Cost] > 0 {
+        if estimate.input_cost.is_none()
+            && judge.caps.iter().any(|cap| cap.dimension == Dimension::Cost)
+        {
             return Err(Refusal::Unpriced(Arc::clone(rule)));
         }
         let is_charged = attempt.charged.contains(&open.id);

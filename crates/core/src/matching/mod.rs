@@ -1,5 +1,6 @@
 //! Finds the rules that apply to a request, at a cost that does not grow with the others.
 
+mod model_name;
 mod names;
 mod paths;
 mod targets;
@@ -11,8 +12,10 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use smallvec::SmallVec;
 
+use crate::rule::{Pattern, Relation};
 use crate::subjects::{check_name, fold, normalize_caller, push_folded};
 use crate::{InputError, Rule, Scope, Subjects, Text, normalize_user_path};
+pub use model_name::ModelName;
 use names::Names;
 use paths::PathNode;
 use targets::Targets;
@@ -60,13 +63,30 @@ pub(crate) enum Purpose {
     Browsing,
 }
 
-/// A rule that matches, and the key of its counter for this request.
+/// Ties an override to one of its templates.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Link {
+    /// The template's slot.
+    pub template: usize,
+    pub relation: Relation,
+    /// Whether the override takes the place of the template's caps, which a shadow one does not.
+    pub lifts: bool,
+}
+
+/// A rule whose subject matches, and the key of its counter for this request.
 #[derive(Clone, Copy, Debug)]
 struct Match<'r, 'a> {
-    rule: &'r Listed,
+    listed: &'r Listed,
     key: &'a str,
-    /// Where in the request's path the rule's own path ends, and where its counter's does.
-    ends: (u16, u16),
+    /// False once a filter or an override has ruled it out.
+    applies: bool,
+}
+
+impl<'r, 'a> Match<'r, 'a> {
+    #[inline]
+    fn new(listed: &'r Listed, key: &'a str) -> Self {
+        Self { listed, key, applies: true }
+    }
 }
 
 type Matches<'r, 'a> = SmallVec<[Match<'r, 'a>; 8]>;
@@ -76,41 +96,62 @@ type Matches<'r, 'a> = SmallVec<[Match<'r, 'a>; 8]>;
 struct Listed {
     slot: usize,
     rule: Arc<Rule>,
-    /// Whether anything but its subject decides which rules match.
-    is_conditional: bool,
+    has_filter: bool,
+    is_override: bool,
+}
+
+/// The rules of one category.
+#[derive(Debug, Default)]
+struct CategoryRules {
+    for_all: Vec<Listed>,
+    by_caller: Map<CompactString, Vec<Listed>>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct RuleIndex {
     paths: PathNode,
-    categories: Map<CompactString, Vec<Listed>>,
+    categories: Map<CompactString, CategoryRules>,
     targets: Targets,
+    /// How many of the rules are overrides.
+    overrides: usize,
     /// Saves an allocation where a name is folded.
     scratch: String,
 }
 
 impl RuleIndex {
     pub fn insert(&mut self, slot: usize, rule: Arc<Rule>) {
-        let is_conditional = rule.spec().overrides
-            || !rule.only_models.is_empty()
-            || !rule.only_providers.is_empty();
-        let listed = Listed { slot, rule: Arc::clone(&rule), is_conditional };
+        let has_filter = !(rule.only_models.is_empty() && rule.only_providers.is_empty());
+        let is_override = rule.spec().overrides;
+        let listed = Listed { slot, rule: Arc::clone(&rule), has_filter, is_override };
+        self.overrides += usize::from(is_override);
         match rule.scope() {
             Scope::UserPath => self.paths.insert(listed),
             Scope::Category => {
-                self.categories.entry(rule.subject().into()).or_default().push(listed)
+                let category = self.categories.entry(rule.subject().into()).or_default();
+                match &rule.spec().caller {
+                    Some(caller) => {
+                        category.by_caller.entry(caller.into()).or_default().push(listed)
+                    }
+                    None => category.for_all.push(listed),
+                }
             }
             Scope::Provider | Scope::Model => self.targets.insert(slot, &rule),
         }
     }
 
     pub fn remove(&mut self, slot: usize, rule: &Rule) {
+        self.overrides -= usize::from(rule.spec().overrides);
         match rule.scope() {
             Scope::UserPath => self.paths.remove(slot, rule.subject()),
             Scope::Category => {
-                let Some(listed) = self.categories.get_mut(rule.subject()) else { return };
+                let Some(category) = self.categories.get_mut(rule.subject()) else { return };
+                let caller = rule.spec().caller.as_deref().unwrap_or_default();
+                let listed = category.by_caller.get_mut(caller).unwrap_or(&mut category.for_all);
                 listed.retain(|listed| listed.slot != slot);
                 if listed.is_empty() {
+                    category.by_caller.remove(caller);
+                }
+                if category.for_all.is_empty() && category.by_caller.is_empty() {
                     self.categories.remove(rule.subject());
                 }
             }
@@ -122,15 +163,53 @@ impl RuleIndex {
         self.categories.contains_key(name) || self.categories.contains_key(&*fold(name.trim()))
     }
 
+    /// The slots of an override's templates, in the same order on every instance.
+    pub fn templates_of(&self, own: &Rule) -> Vec<usize> {
+        if !own.spec().overrides {
+            return Vec::new();
+        }
+        self.related(own, own.subject_pattern(), |other| other.is_template_of(own))
+    }
+
+    /// The slots of a template's overrides.
+    pub fn overrides_of(&self, template: &Rule) -> Vec<usize> {
+        if self.overrides == 0 || !template.is_template() {
+            return Vec::new();
+        }
+        self.related(template, template.child_pattern(), |other| template.is_template_of(other))
+    }
+
+    fn related(
+        &self,
+        rule: &Rule,
+        paths: Pattern<'_>,
+        is_related: impl Fn(&Rule) -> bool,
+    ) -> Vec<usize> {
+        let mut near = Vec::new();
+        if rule.scope() == Scope::UserPath {
+            let segments: Vec<_> = paths.segments().collect();
+            self.paths.overlapping(&segments, &mut |listed| near.push(listed));
+        } else if let Some(category) = self.categories.get(rule.subject()) {
+            match rule.spec().caller {
+                Some(_) => near.extend(&category.for_all),
+                None => near.extend(category.by_caller.values().flatten()),
+            }
+        }
+        near.retain(|listed| is_related(&listed.rule));
+        near.sort_unstable_by_key(|listed| listed.rule.id());
+        near.into_iter().map(|listed| listed.slot).collect()
+    }
+
     /// Tells `visit` the slot of each matching rule, once, and the key of its counter.
     #[inline(always)]
-    pub fn find<'a>(
+    pub fn find<'a, 'l>(
         &mut self,
         query: &'a Query<'_>,
         purpose: Purpose,
+        links_of: impl Fn(usize) -> &'l [Link],
         mut visit: impl FnMut(usize, &'a str),
     ) {
-        let Self { paths, categories, targets, scratch } = self;
+        let Self { paths, categories, targets, scratch, .. } = self;
         let mut found = Matches::new();
         if query.has_path || purpose == Purpose::Admission {
             paths.find(&query.path, &mut found);
@@ -138,17 +217,26 @@ impl RuleIndex {
         if !query.category.is_empty() {
             scratch.clear();
             push_folded(scratch, query.category);
-            for rule in categories.get(&Text(scratch)).into_iter().flatten() {
-                found.push(Match { rule, key: &query.caller, ends: (0, 0) });
+            if let Some(category) = categories.get(&Text(scratch)) {
+                found.extend(
+                    category.for_all.iter().map(|listed| Match::new(listed, &query.caller)),
+                );
+                let own = category.by_caller.get(&*query.caller).into_iter().flatten();
+                found.extend(own.map(|listed| Match::new(listed, "")));
             }
         }
-        if found.iter().any(|found| found.rule.is_conditional) {
+        if found.iter().any(|found| found.listed.has_filter) {
             let names = Names::new(query.provider, query.model, scratch);
-            found.retain(|found| names.pass_filters(&found.rule.rule, purpose));
-            exempt_overridden(&mut found);
+            for found in &mut found {
+                found.applies = names.pass_filters(&found.listed.rule, purpose);
+            }
         }
-        for found in &found {
-            visit(found.rule.slot, found.key);
+        if found.iter().any(|found| found.listed.is_override) {
+            let names_no_target = query.model.is_empty() && query.provider.is_empty();
+            apply_overrides(&mut found, purpose == Purpose::Browsing && names_no_target, links_of);
+        }
+        for found in found.iter().filter(|found| found.applies) {
+            visit(found.listed.slot, found.key);
         }
         for slot in targets.find(query.provider, query.model, scratch) {
             visit(*slot, "");
@@ -156,22 +244,24 @@ impl RuleIndex {
     }
 }
 
-/// Drops each template that a child's own rule overrides.
-fn exempt_overridden(found: &mut Matches<'_, '_>) {
-    let overrides: Matches<'_, '_> =
-        found.iter().filter(|found| found.rule.rule.spec().overrides).copied().collect();
-    found.retain(|template| !overrides.iter().any(|child| exempts(child, template)));
-}
-
-fn exempts(child: &Match<'_, '_>, template: &Match<'_, '_>) -> bool {
-    let (own, parents) = (child.rule.rule.spec(), template.rule.rule.spec());
-    let is_template = parents.per_child
-        || (!parents.overrides
-            && parents.user_path.as_ref().is_some_and(|path| path.ends_with('*')));
-    is_template
-        && child.ends.0 == template.ends.1
-        && own.period_seconds == parents.period_seconds
-        && own.name == parents.name
-        // A shadow rule changes no answer, so it cannot lift a real limit.
-        && (parents.shadow || !own.shadow)
+/// Leaves, of each override and its template, those whose counters the request is charged to. With
+/// `is_any_target`, a template stays beside a pool that takes only some of its requests.
+fn apply_overrides<'l>(
+    found: &mut Matches<'_, '_>,
+    is_any_target: bool,
+    links_of: impl Fn(usize) -> &'l [Link],
+) {
+    let passed: SmallVec<[bool; 8]> = found.iter().map(|found| found.applies).collect();
+    for own in 0..found.len() {
+        for link in links_of(found[own].listed.slot) {
+            let is_template = |found: &Match<'_, '_>| found.listed.slot == link.template;
+            let Some(template) = found.iter().position(is_template) else { continue };
+            match link.relation {
+                Relation::Shared => found[own].applies = false,
+                Relation::Beside => found[own].applies &= passed[template],
+                Relation::Pool if is_any_target && found[own].listed.has_filter => {}
+                Relation::Pool => found[template].applies &= !(passed[own] && link.lifts),
+            }
+        }
+    }
 }

@@ -49,6 +49,24 @@ impl PathNode {
         }
     }
 
+    /// Shows `visit` every rule whose own path, or whose children's, may overlap these segments.
+    pub fn overlapping<'r>(&'r self, segments: &[&str], visit: &mut impl FnMut(&'r Listed)) {
+        if segments.len() <= 1 {
+            self.templates.iter().for_each(&mut *visit);
+        }
+        let Some((first, rest)) = segments.split_first() else {
+            return self.rules.iter().for_each(visit);
+        };
+        if *first == "*" {
+            self.children.values().for_each(|child| child.overlapping(rest, visit));
+        } else if let Some(child) = self.children.get(*first) {
+            child.overlapping(rest, visit);
+        }
+        if let Some(any) = &self.any {
+            any.overlapping(rest, visit);
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.rules.is_empty() && self.is_leaf()
     }
@@ -76,7 +94,7 @@ impl PathNode {
         loop {
             for rule in &node.rules {
                 let key = key_start.map_or("", |start| &path[start..end]);
-                found.push(Match { rule, key, ends: (end as u16, end as u16) });
+                found.push(Match::new(rule, key));
             }
             if end == path.len() || node.is_leaf() {
                 return;
@@ -86,7 +104,7 @@ impl PathNode {
             let child_end = length.map_or(path.len(), |length| start + length);
             for rule in &node.templates {
                 let key = &path[key_start.unwrap_or(start)..child_end];
-                found.push(Match { rule, key, ends: (end as u16, child_end as u16) });
+                found.push(Match::new(rule, key));
             }
             if let Some(any) = &node.any {
                 any.walk(path, child_end, key_start.or(Some(start)), found);

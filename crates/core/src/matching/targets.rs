@@ -1,6 +1,6 @@
 //! The rules on providers and models.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use compact_str::CompactString;
 use hashbrown::Equivalent;
@@ -88,15 +88,14 @@ impl Targets {
         let mut add =
             |rules: &ByName, name| slots.extend(rules.get(name).into_iter().flatten().copied());
         add(&self.providers, names.provider);
-        names.spellings.iter().for_each(|spelling| add(&self.models, spelling));
+        names.spellings().for_each(|spelling| add(&self.models, spelling));
         for (length, rules) in &self.families {
-            let stems = names.spellings.iter().filter_map(|spelling| spelling.get(..*length));
-            let mut stems: SmallVec<[&str; 3]> = stems.collect();
-            stems.retain(|stem| names.is_in_family(stem));
-            stems.sort_unstable();
-            stems.dedup();
-            stems.into_iter().for_each(|stem| add(rules, stem));
+            let stems = names.spellings().filter_map(|spelling| spelling.get(..*length));
+            stems.filter(|stem| names.is_in_family(stem)).for_each(|stem| add(rules, stem));
         }
+        // Several spellings may lead to one rule.
+        let mut seen = BTreeSet::new();
+        slots.retain(|slot| seen.insert(*slot));
         if self.answer_slots.len() == MAX_ANSWERS {
             self.forget_answers();
         }

@@ -1,82 +1,91 @@
 //! A rule's caps, in the form that admission reads.
 
-use super::{Caps, Period, Window};
+use super::{Caps, Period, UNLIMITED};
 use crate::{Amounts, Dimension, InputError, MAX_COUNT, nano_dollars};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Cap {
     pub dimension: Dimension,
     /// What may be in use at once: the cap, or a bucket's burst.
     pub capacity: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+/// The caps under one plan.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Limits {
     pub caps: Vec<Cap>,
-    /// What each period allows, and zero where there is no cap.
+    /// The caps that an override or a plan has lifted. A bucket still counts by them, so that it
+    /// knows what was used once they apply again.
+    pub lifted: Vec<Cap>,
+    /// What each period allows under either kind of cap, and zero where there is none.
     pub per_period: Amounts,
 }
 
 impl Limits {
-    pub(super) fn new(
-        caps: Caps,
-        period: Period,
-        window: Option<Window>,
-    ) -> Result<Self, InputError> {
-        let cost = caps.max_cost.map(|dollars| nano_dollars(dollars).unwrap_or(0));
-        if cost == Some(0) {
-            let problem = "must be a positive number of US dollars, up to nine billion";
-            return Err(InputError::new("max_cost", problem));
-        }
-        let written = [
-            ("max_requests", Dimension::Requests, caps.max_requests),
-            ("max_tokens", Dimension::Tokens, caps.max_tokens),
-            ("max_input_tokens", Dimension::InputTokens, caps.max_input_tokens),
-            ("max_output_tokens", Dimension::OutputTokens, caps.max_output_tokens),
-            ("max_cost", Dimension::Cost, cost),
-        ];
-
+    /// Takes caps that [`check_caps`] has passed. A burst that has no cap to go with is left out.
+    pub(super) fn new(caps: Caps, period: Period, is_bucket: bool) -> Self {
+        let [requests, tokens, input, output] = caps.counts().map(|(_, count)| count);
+        let cost = caps.max_cost.and_then(nano_dollars);
         let mut limits = Self::default();
-        for (field, dimension, capacity) in written {
-            let Some(capacity) = capacity else { continue };
-            if dimension != Dimension::Cost {
-                check_count(field, capacity)?;
-            }
-            let dimension = match (period, dimension) {
-                (Period::Concurrent, Dimension::Requests) => Dimension::Concurrency,
-                (Period::Concurrent, _) => {
-                    return Err(InputError::new(field, "a concurrent rule has max_requests only"));
-                }
-                _ => dimension,
-            };
+        for (dimension, cap) in
+            Dimension::COUNTED.into_iter().zip([requests, tokens, input, output, cost])
+        {
+            let Some(capacity) = cap.filter(|cap| *cap != UNLIMITED) else { continue };
+            let dimension =
+                if period == Period::Concurrent { Dimension::Concurrency } else { dimension };
             limits.caps.push(Cap { dimension, capacity });
             limits.per_period[dimension] = capacity;
         }
-        if limits.caps.is_empty() {
-            let problem = "a rule needs at least one cap: max_requests, max_tokens, \
-                           max_input_tokens, max_output_tokens or max_cost";
-            return Err(InputError::new("max_requests", problem));
+        if let Some(burst) = caps.burst.filter(|_| is_bucket && limits.can_burst()) {
+            limits.caps[0].capacity = burst;
         }
-        if let Some(burst) = caps.burst {
-            limits.set_burst(burst, window)?;
-        }
-        Ok(limits)
+        limits
     }
 
-    fn set_burst(&mut self, burst: u64, window: Option<Window>) -> Result<(), InputError> {
-        check_count("burst", burst)?;
-        if window != Some(Window::Bucket) {
-            return Err(InputError::new("burst", "applies only with window: bucket"));
+    /// Whether the first cap is one that a burst can be the capacity of.
+    pub(super) fn can_burst(&self) -> bool {
+        match self.caps.as_slice() {
+            [first, ..] if first.dimension == Dimension::Requests => true,
+            [only] => only.dimension.is_tokens(),
+            _ => false,
         }
-        match self.caps.as_mut_slice() {
-            [cap, ..] if cap.dimension == Dimension::Requests => cap.capacity = burst,
-            [cap] if cap.dimension.is_tokens() => cap.capacity = burst,
-            _ => {
-                return Err(InputError::new("burst", "needs max_requests, or one token cap alone"));
+    }
+
+    /// These limits in place of `usual`. What only `usual` caps is still counted.
+    pub(super) fn in_place_of(mut self, usual: &Self) -> Self {
+        for cap in usual.caps.iter().chain(&usual.lifted) {
+            if self.per_period[cap.dimension] == 0 {
+                self.per_period[cap.dimension] = usual.per_period[cap.dimension];
+                self.lifted.push(*cap);
             }
         }
-        Ok(())
+        self
     }
+
+    pub fn has_cap_on(&self, dimension: Dimension) -> bool {
+        self.caps.iter().any(|cap| cap.dimension == dimension)
+    }
+}
+
+/// Checks each cap by itself.
+pub(super) fn check_caps(caps: Caps, period: Period) -> Result<(), InputError> {
+    let is_price =
+        |dollars| dollars == f64::INFINITY || nano_dollars(dollars).is_some_and(|nanos| nanos > 0);
+    if !caps.max_cost.is_none_or(is_price) {
+        let problem = "must be a positive number of US dollars, up to nine billion";
+        return Err(InputError::new("max_cost", problem));
+    }
+    let cost = ("max_cost", caps.max_cost.map(|_| UNLIMITED));
+    for (field, cap) in caps.counts().into_iter().chain([cost]) {
+        let Some(cap) = cap else { continue };
+        if cap != UNLIMITED {
+            check_count(field, cap)?;
+        }
+        if period == Period::Concurrent && field != "max_requests" {
+            return Err(InputError::new(field, "a concurrent rule has max_requests only"));
+        }
+    }
+    caps.burst.map_or(Ok(()), |burst| check_count("burst", burst))
 }
 
 fn check_count(field: &'static str, count: u64) -> Result<(), InputError> {

@@ -1,29 +1,36 @@
 //! Rules: what they limit, and by how much.
 
+pub(crate) mod caps;
+mod children;
 mod limits;
+mod overrides;
 mod period;
 pub(crate) mod scalar;
 mod spec;
+mod temporary;
 mod tolerance;
 mod validate;
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
+pub use caps::{Caps, UNLIMITED};
+pub(crate) use children::Pattern;
 pub(crate) use limits::{Cap, Limits};
+pub(crate) use overrides::Relation;
 pub use period::Period;
-pub use spec::{Caps, RuleSpec, Scope, Source, Window};
+pub use spec::{RuleSpec, Scope, Source, Window};
 pub use tolerance::Tolerance;
 
 use crate::counter::Schedule;
-use crate::subjects::normalize_caller;
-use crate::time::DAY;
-use crate::{Dimension, InputError, Nanos, SECOND, normalize_user_path, to_timestamp};
+use crate::time::{DAY, HOUR};
+use crate::{Dimension, Nanos, SECOND, from_timestamp, to_timestamp};
 
-/// Stands for a rule's scope, subject, period and name. It is written as 16 hexadecimal digits.
+/// Stands for a rule's scope, subject, caller, period and name. It is written as 16 hexadecimal digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct RuleId(u64);
@@ -58,7 +65,8 @@ impl TryFrom<String> for RuleId {
     }
 }
 
-/// A checked and normalised rule. It serialises as its [`RuleSpec`], with every default filled in.
+/// A checked and normalised rule. It serialises as its [`RuleSpec`], with every default filled in
+/// but those that an override takes from its template.
 #[derive(Clone, Debug)]
 pub struct Rule {
     id: RuleId,
@@ -66,12 +74,16 @@ pub struct Rule {
     scope: Scope,
     /// The subject as it is matched.
     subject: String,
-    /// Stands for what is counted, as opposed to how much of it is allowed.
-    shape: u64,
     pub(crate) schedule: Schedule,
-    /// The rule's own limits, then those of each plan in the order of their names.
+    /// The rule's own limits, then those of each of `plan_names`.
     limits: Vec<Limits>,
+    plan_names: Vec<String>,
     needs_settling: bool,
+    pub(crate) counts_cached: bool,
+    pub(crate) tolerance: Option<Tolerance>,
+    ends_at: Option<Nanos>,
+    /// What applies from `ends_at` on.
+    pub(crate) successor: Option<Arc<Rule>>,
     pub(crate) only_models: Vec<String>,
     pub(crate) only_providers: Vec<String>,
 }
@@ -104,7 +116,11 @@ impl Rule {
 
     /// The subject for a message, such as `user path /team` or `model GPT-4o`.
     pub fn subject_label(&self) -> String {
-        format!("{} {}", self.scope.as_str().replace('_', " "), self.display_subject())
+        let label = format!("{} {}", self.scope.as_str().replace('_', " "), self.display_subject());
+        match &self.spec.caller {
+            Some(caller) => format!("caller {caller} of {label}"),
+            None => label,
+        }
     }
 
     /// The period, which only a `deny` rule lacks.
@@ -117,17 +133,9 @@ impl Rule {
         self.spec.source
     }
 
-    /// Whether the rule has a counter for each child or caller, rather than one for all.
-    pub fn is_keyed(&self) -> bool {
-        match self.scope {
-            Scope::UserPath => self.spec.per_child || self.subject.contains("/*"),
-            scope => scope == Scope::Category,
-        }
-    }
-
     /// Whether the rule, or one of its plans, caps this dimension.
     pub fn caps(&self, dimension: Dimension) -> bool {
-        self.limits.iter().flat_map(|limits| &limits.caps).any(|cap| cap.dimension == dimension)
+        self.limits.iter().any(|limits| limits.has_cap_on(dimension))
     }
 
     /// Whether the rule needs to hear how a request ended.
@@ -136,14 +144,30 @@ impl Rule {
         self.needs_settling
     }
 
-    /// Differs between two versions of a rule if the one cannot take over the other's counts.
+    /// A hash of what the rule counts, which is part of the epoch under which its counts begin.
     pub fn shape(&self) -> u64 {
-        self.shape
+        stable_hash(&[
+            if self.spec.per_child { "per_child" } else { "" },
+            self.spec.window.map_or("", Window::as_str),
+            self.spec.time_zone.as_deref().filter(|zone| *zone != "UTC").unwrap_or_default(),
+            &self.only_models.join("\n"),
+            &self.only_providers.join("\n"),
+        ])
+    }
+
+    /// The period's length, which is zero if the rule has none.
+    pub(crate) fn period_length(&self) -> Nanos {
+        self.period().map_or(0, Period::seconds) * SECOND
+    }
+
+    /// Whether the period is long enough for its counts to be worth keeping through a mishap.
+    pub(crate) fn is_budget(&self) -> bool {
+        self.period_length() >= HOUR
     }
 
     /// A time by which nothing counts any more of what was charged before `at`.
     pub fn forgets(&self, at: Nanos) -> Nanos {
-        let period = self.period().map_or(0, Period::seconds) * SECOND;
+        let period = self.period_length();
         let to_fill = self.limits.iter().flat_map(|limits| {
             limits.caps.iter().map(|cap| cap.capacity.div_ceil(limits.per_period[cap.dimension]))
         });
@@ -160,64 +184,53 @@ impl Rule {
         self
     }
 
-    /// What a child's path or a caller's key begins with, and its counter's key leaves out.
-    fn child_prefix(&self) -> String {
-        match (self.scope, self.subject.split_once('*')) {
-            (Scope::UserPath, Some((fixed, _))) => fixed.to_owned(),
-            (Scope::UserPath, None) => format!("{}/", self.subject.trim_end_matches('/')),
-            _ => String::new(),
-        }
+    /// The same rule, showing the one that applies again when it ends or is deleted.
+    #[must_use]
+    pub fn covering(mut self, under: Option<Self>) -> Self {
+        self.spec.covers = under.map(|under| Box::new(under.spec));
+        self
     }
 
-    /// The path or caller that a counter stands for, unless it is the rule's only one.
-    pub(crate) fn child_of(&self, key: &str) -> Option<String> {
-        (!key.is_empty()).then(|| self.child_prefix() + key)
+    /// Tells this rule from an earlier one with its id, whose requests it never hears the end of.
+    pub(crate) fn created_at(&self) -> Nanos {
+        self.spec.created_at.map_or(0, from_timestamp)
     }
 
-    /// The key of the counter for a child's path or a caller.
-    pub fn key_of(&self, child: &str) -> Result<String, InputError> {
-        let child = match self.scope {
-            Scope::UserPath => normalize_user_path(child)?,
-            _ => normalize_caller(child)?,
-        };
-        let depth = self.subject.split_terminator('/').count() + usize::from(self.spec.per_child);
-        let is_child = self.scope != Scope::UserPath || child.split('/').count() == depth;
-        match child.strip_prefix(&self.child_prefix()) {
-            Some(key) if self.is_keyed() && is_child && !key.is_empty() => Ok(key.to_owned()),
-            _ => {
-                let is_path = self.is_keyed() && self.scope == Scope::UserPath;
-                let hint = if is_path { "; give a child's whole path" } else { "" };
-                let problem = format!("has no counter of its own under {self}{hint}");
-                Err(InputError::new("child", problem))
-            }
-        }
+    /// The same rule, counting in other windows.
+    pub(crate) fn in_windows(&self, schedule: Schedule) -> Self {
+        Self { schedule, ..self.clone() }
     }
 
     /// The plan's place in `limits`. A plan that the rule does not name gets the rule's own.
     #[inline]
     pub(crate) fn plan_index(&self, plan: Option<&str>) -> u8 {
         let place = plan.and_then(|plan| {
-            self.spec.plans.keys().position(|name| name.eq_ignore_ascii_case(plan))
+            self.plan_names.iter().position(|name| name.eq_ignore_ascii_case(plan))
         });
         place.map_or(0, |place| place as u8 + 1)
     }
 
+    pub(crate) fn has_plans(&self) -> bool {
+        !self.plan_names.is_empty()
+    }
+
     pub(crate) fn plan_name(&self, plan_index: u8) -> Option<&str> {
-        self.spec.plans.keys().nth(plan_index.checked_sub(1)?.into()).map(String::as_str)
+        self.plan_names.get(usize::from(plan_index.checked_sub(1)?)).map(String::as_str)
+    }
+
+    /// Whether both say the same, and so do the rules that follow their ends.
+    pub(crate) fn is_written_as(&self, other: &Self) -> bool {
+        let successors = [self, other].map(|rule| rule.successor.as_ref().map(|next| &next.spec));
+        self.spec == other.spec && successors[0] == successors[1]
     }
 
     pub(crate) fn has_caps_of(&self, other: &Self) -> bool {
-        self.spec.caps() == other.spec.caps() && self.spec.plans == other.spec.plans
+        self.limits == other.limits && self.plan_names == other.plan_names
     }
 
     #[inline]
     pub(crate) fn limits(&self, plan_index: u8) -> &Limits {
         self.limits.get(usize::from(plan_index)).unwrap_or(&self.limits[0])
-    }
-
-    #[inline]
-    pub(crate) fn counts_cached(&self) -> bool {
-        self.spec.count_cached != Some(false)
     }
 }
 

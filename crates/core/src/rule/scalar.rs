@@ -41,6 +41,11 @@ where
     deserializer.deserialize_any(Scalar(expected, PhantomData))
 }
 
+/// Whether a text looks like a list of names, as no provider's model has such a name.
+pub(super) fn is_several_names(text: &str) -> bool {
+    text.trim().contains(|letter: char| letter.is_whitespace() || matches!(letter, ',' | ';'))
+}
+
 /// Reads one name, or a list of at least one.
 pub(super) fn names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     struct Names;
@@ -58,7 +63,7 @@ pub(super) fn names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<St
 
         fn visit_str<E: Error>(self, name: &str) -> Result<Self::Value, E> {
             // Taken for one name, it would match nothing, and a ban would not hold.
-            if name.contains(',') {
+            if is_several_names(name) {
                 return Err(Error::custom("write several names as a list, such as [a, b]"));
             }
             Ok(vec![name.to_owned()])

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::scalar::{self, keywords};
-use super::{Period, Tolerance};
+use super::{Caps, Period, Tolerance, caps};
 
 keywords! {
     /// What a rule's subject names.
@@ -69,7 +69,9 @@ pub struct RuleSpec {
     pub model: Option<String>,
     /// A kind of request, counted for each caller.
     pub category: Option<String>,
-    /// With `subject`, another way to write one of the four fields above.
+    /// The one caller of the category that an override is for, such as `u:42`.
+    pub caller: Option<String>,
+    /// With `subject`, another way to write `user_path`, `provider`, `model` or `category`.
     pub scope: Option<Scope>,
     /// The path or name, as it was written.
     pub subject: Option<String>,
@@ -88,14 +90,24 @@ pub struct RuleSpec {
     /// The IANA zone of a calendar window. The default is UTC.
     pub time_zone: Option<String>,
     /// Caps requests in the period, or in flight.
+    #[serde(with = "caps::count")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<caps::Count>"))]
     pub max_requests: Option<u64>,
     /// Caps input and output tokens together.
+    #[serde(with = "caps::count")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<caps::Count>"))]
     pub max_tokens: Option<u64>,
     /// Caps input tokens.
+    #[serde(with = "caps::count")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<caps::Count>"))]
     pub max_input_tokens: Option<u64>,
     /// Caps output tokens.
+    #[serde(with = "caps::count")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<caps::Count>"))]
     pub max_output_tokens: Option<u64>,
     /// Caps spending, in US dollars.
+    #[serde(with = "caps::dollars")]
+    #[cfg_attr(feature = "schema", schemars(with = "Option<caps::Dollars>"))]
     pub max_cost: Option<f64>,
     /// A bucket's capacity in requests, or in tokens if that is its only cap.
     pub burst: Option<u64>,
@@ -112,7 +124,7 @@ pub struct RuleSpec {
     #[serde(deserialize_with = "scalar::names", skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "schema", schemars(extend("type" = ["array", "string", "null"])))]
     pub only_provider: Vec<String>,
-    /// Exempts this path from its parent's template of the same period and name.
+    /// Gives one child or caller other caps than its template of the same period and name does.
     #[serde(rename = "override", skip_serializing_if = "Not::not")]
     pub overrides: bool,
     /// Counts, and reports what it would have refused, but changes no answer.
@@ -123,7 +135,7 @@ pub struct RuleSpec {
     pub deny: bool,
     /// How far several instances may together pass this rule's caps.
     pub tolerance: Option<Tolerance>,
-    /// When a manual rule ends, and the config rule that it covered applies again.
+    /// When a manual rule ends. Until then it takes what it leaves out from the rule under it.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub expires_at: Option<Timestamp>,
     /// Set in answers, and ignored when sent back.
@@ -134,26 +146,10 @@ pub struct RuleSpec {
     /// Set in answers, and ignored when sent back.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub updated_at: Option<Timestamp>,
-}
-
-/// The caps of a plan. Those that it leaves out are the rule's own.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-pub struct Caps {
-    /// Caps requests in the period, or in flight.
-    pub max_requests: Option<u64>,
-    /// Caps input and output tokens together.
-    pub max_tokens: Option<u64>,
-    /// Caps input tokens.
-    pub max_input_tokens: Option<u64>,
-    /// Caps output tokens.
-    pub max_output_tokens: Option<u64>,
-    /// Caps spending, in US dollars.
-    pub max_cost: Option<f64>,
-    /// A bucket's capacity.
-    pub burst: Option<u64>,
+    /// The rule that applies again when this one ends or is deleted. It is set in answers, and
+    /// ignored when sent back.
+    #[cfg_attr(feature = "schema", schemars(with = "Option<crate::schema::CoveredRule>"))]
+    pub covers: Option<Box<RuleSpec>>,
 }
 
 macro_rules! setters {
@@ -193,7 +189,14 @@ impl RuleSpec {
         Self { per_child: true, ..self }
     }
 
+    /// Makes this an override: other caps for one child or caller of a template.
+    #[must_use]
+    pub fn overriding(self) -> Self {
+        Self { overrides: true, ..self }
+    }
+
     setters! {
+        caller(&str) sets caller;
         named(&str) sets name;
         per(Period) sets period;
         window(Window) sets window;
@@ -208,22 +211,15 @@ impl RuleSpec {
     }
 
     /// The caps of requests with no plan.
-    pub(super) fn caps(&self) -> Caps {
+    pub fn caps(&self) -> Caps {
         let &Self { max_requests, max_tokens, max_input_tokens, max_output_tokens, .. } = self;
         let &Self { max_cost, burst, .. } = self;
         Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, max_cost, burst }
     }
-}
 
-impl Caps {
-    pub(super) fn or(self, base: Self) -> Self {
-        Self {
-            max_requests: self.max_requests.or(base.max_requests),
-            max_tokens: self.max_tokens.or(base.max_tokens),
-            max_input_tokens: self.max_input_tokens.or(base.max_input_tokens),
-            max_output_tokens: self.max_output_tokens.or(base.max_output_tokens),
-            max_cost: self.max_cost.or(base.max_cost),
-            burst: self.burst.or(base.burst),
-        }
+    pub(super) fn with_caps(self, caps: Caps) -> Self {
+        let Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, .. } = caps;
+        let spec = Self { max_requests, max_tokens, max_input_tokens, max_output_tokens, ..self };
+        Self { max_cost: caps.max_cost, burst: caps.burst, ..spec }
     }
 }

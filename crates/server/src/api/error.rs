@@ -180,6 +180,7 @@ impl From<tokenweir::Error> for ApiError {
         match error {
             Error::Invalid { source, .. } => source.into(),
             Error::NotFound => Self::not_found("rule_not_found", "there is no rule with this id"),
+            Error::Stale => Self::new(StatusCode::PRECONDITION_FAILED, "stale_rule", error),
             Error::ConfigRule => Self::new(StatusCode::CONFLICT, "config_rule", error),
             Error::TemplatesDisabled => Self::invalid(Some("per_child"), error),
             Error::Store(_) => Self::unavailable("store_outage", error),

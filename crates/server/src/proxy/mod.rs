@@ -4,7 +4,6 @@
 //! ([`directory`]), acquire and forward ([`forward`]), meter ([`relay`], [`socket`]) and settle
 //! ([`call`]).
 
-mod aliases;
 mod body;
 mod call;
 mod caller;

@@ -10,7 +10,6 @@ use tokenweir::route::{Route, Target};
 use tokenweir::{Refusal, Rule, Subjects};
 use tokenweir_usage::{Operation, OtherModels, Report};
 
-use super::aliases::plainer_names;
 use super::call::Visit;
 use super::failure::Failure;
 
@@ -20,7 +19,6 @@ const DEFAULT_MODERATION_MODEL: &str = "omni-moderation-latest";
 /// Fails if, at any target of the route, another model would escape a rule or have no price.
 pub fn check(visit: &Visit, route: &Route, others: &OtherModels) -> Result<(), Failure> {
     for target in route.targets() {
-        check_bans(visit, target)?;
         if others.has_unnamed_fallback() {
             check_unnamed(
                 visit,
@@ -65,7 +63,6 @@ pub fn serving_fallback(asked: &Target, fallbacks: &[String], report: &Report) -
 
 fn check_rules(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure> {
     let other = Target::new(asked.provider(), model);
-    check_bans(visit, &other)?;
     let counted = rules_over(visit, visit.subjects(asked))?;
     let mut rules = rules_over(visit, visit.subjects(&other))?.into_iter();
     let Some(rule) = rules.find(|rule| counted.iter().all(|own| own.id() != rule.id())) else {
@@ -80,16 +77,6 @@ fn check_rules(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure
         rule.subject_label()
     );
     Err(Failure::new(StatusCode::FORBIDDEN, code, message))
-}
-
-/// Fails if a plainer name of the target's model is banned. Admission sees to the name itself.
-fn check_bans(visit: &Visit, target: &Target) -> Result<(), Failure> {
-    plainer_names(target.model()).try_for_each(|name| {
-        match visit.app.service.check(&visit.subjects(target).model(name).into()) {
-            Err(refusal @ Refusal::Denied(_)) => Err(refusal.into()),
-            _ => Ok(()),
-        }
-    })
 }
 
 fn check_price(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure> {

@@ -68,6 +68,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
         for rule in &config.rules {
             ledger.set_rule(Arc::new(rule.clone()), 0, 0);
         }
+        ledger.hand_over_locally(0);
         Self {
             prices: ledger.has_cost_rules().then_some(&config.prices),
             ledger,

@@ -18,6 +18,9 @@ pub enum Error {
     /// No rule has this id.
     #[error("no rule has this id")]
     NotFound,
+    /// The rule is not as the edit expected, since another edit came first. Nothing was changed.
+    #[error("the rule is not as this edit expected, since somebody has changed it; read it again")]
+    Stale,
     /// The rule comes from the config, whose next loading would bring it back.
     #[error("this rule comes from the config; remove it there")]
     ConfigRule,

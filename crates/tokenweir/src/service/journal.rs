@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::aside::aside;
 use super::calls::patiently;
+use super::wire::digest;
 use super::{Error, Inner, Service};
 use crate::store::{LogEntry, LogHead, StoreError};
 
@@ -36,6 +37,8 @@ struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct Journal {
     head: Option<LogHead>,
+    /// Of the entry at the head, which a log that was restored from a backup may have another of.
+    head_digest: u64,
     documents: BTreeMap<String, Arc<str>>,
     snapshot_revision: u64,
     snapshot_bytes: usize,
@@ -57,12 +60,9 @@ impl Journal {
     }
 
     /// Returns what really changed.
-    fn apply(
-        &mut self,
-        head: LogHead,
-        bytes: usize,
-        Entry { snapshot, mut changes }: Entry,
-    ) -> Changes {
+    fn apply(&mut self, stored: &LogEntry, Entry { snapshot, mut changes }: Entry) -> Changes {
+        let (head, bytes) = (stored.head, stored.data.len());
+        self.head_digest = digest(&stored.data);
         if snapshot {
             (self.snapshot_revision, self.snapshot_bytes) = (head.revision, bytes);
             (self.entries_since, self.bytes_since) = (0, 0);
@@ -173,11 +173,31 @@ impl Inner {
     async fn merge(&self, theirs: LogHead, ours: LogHead) -> Result<(), StoreError> {
         let mut newer = Journal::default();
         for entry in patiently(self.store.log_after(0)).await? {
-            newer.apply(entry.head, 0, decode(&entry)?);
+            newer.apply(&entry, decode(&entry)?);
         }
         let snapshot = newer.snapshot(self.journal.read().snapshot(Changes::new()).changes);
         let revision = theirs.revision.max(ours.revision) + MERGE_GAP;
         self.append(LogHead { revision, ..ours }, snapshot).await.map(drop)
+    }
+
+    /// A store that went back to a backup may have been given other entries since, under the
+    /// revisions that this instance already has. This instance's log then goes on in their place.
+    pub(super) async fn restore_log_if_forked(&self) -> Result<(), StoreError> {
+        let _editing = self.editing.lock().await;
+        let (head, head_digest) = {
+            let journal = self.journal.read();
+            (journal.head, journal.head_digest)
+        };
+        let Some(ours) = head else { return Ok(()) };
+        let stored = patiently(self.store.log_after(ours.revision - 1)).await?;
+        let (Some(first), Some(last)) = (stored.first(), stored.last()) else { return Ok(()) };
+        // Another instance may have written our log back already, as a snapshot.
+        if first.head == ours && digest(&first.data) != head_digest && !has_snapshot(&stored)? {
+            let snapshot = self.journal.read().snapshot(Changes::new());
+            let revision = last.head.revision + MERGE_GAP;
+            self.append(LogHead { revision, ..ours }, snapshot).await?;
+        }
+        Ok(())
     }
 
     async fn read_log(&self, after: u64) -> Result<(), StoreError> {
@@ -185,7 +205,7 @@ impl Inner {
         let stored = patiently(self.store.log_after(after)).await?;
         let entries = stored.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
         for (stored, entry) in stored.iter().zip(entries) {
-            changed.extend(self.journal.write().apply(stored.head, stored.data.len(), entry));
+            changed.extend(self.journal.write().apply(stored, entry));
         }
         self.install(changed);
         Ok(())
@@ -195,11 +215,15 @@ impl Inner {
         let stored = LogEntry { head, data: super::wire::to_json(&entry) };
         let is_appended = patiently(self.store.append(&stored)).await?;
         if is_appended {
-            let changed = self.journal.write().apply(head, stored.data.len(), entry);
+            let changed = self.journal.write().apply(&stored, entry);
             self.install(changed);
         }
         Ok(is_appended)
     }
+}
+
+fn has_snapshot(entries: &[LogEntry]) -> Result<bool, StoreError> {
+    entries.iter().try_fold(false, |found, entry| Ok(found || decode(entry)?.snapshot))
 }
 
 fn decode(entry: &LogEntry) -> Result<Entry, StoreError> {

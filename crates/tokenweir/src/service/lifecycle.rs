@@ -93,6 +93,12 @@ impl Inner {
         .await?;
         if self.health() == Health::Idle {
             let (survey, sightings) = self.agree_on_time(rounds).await?;
+            if let Some(last) =
+                self.with_cluster(|cluster, now| cluster.compare_time(&sightings, now))
+            {
+                let last_seen = tokenweir_core::to_timestamp(last);
+                tracing::warn!(%last_seen, "the clock is behind the last time that the store has seen");
+            }
             let taken_over = self.take_over(&survey, &sightings).await?;
             let fresh = || self.options.writer_id.map_or_else(random, u64::from);
             let writer = taken_over.as_ref().map_or_else(fresh, |old| old.writer);
@@ -205,7 +211,7 @@ impl Inner {
             }
             self.save(None).await?;
             self.save_resets().await?;
-            self.save_again_if_lost().await?;
+            self.save_again_if_lost(rounds).await?;
             // Even if what follows seems to fail, a newcomer may take over this writer's rows.
             rounds.is_started = false;
         }
@@ -214,13 +220,14 @@ impl Inner {
     }
 
     /// No later round would notice a store that was emptied since the last.
-    async fn save_again_if_lost(self: &Arc<Self>) -> Result<(), Error> {
+    async fn save_again_if_lost(self: &Arc<Self>, rounds: &mut Rounds) -> Result<(), Error> {
         let survey = self.call(self.store.survey()).await?;
         let writer = self.with_cluster(|cluster, _| cluster.writer());
         let record = survey.writers.iter().find(|record| record.writer == writer);
         if self.has_lost_data(record.map(|record| record.beat)).await? {
-            self.touch_all().await;
+            self.begin_restoring(rounds).await;
             self.save(None).await?;
+            self.restore_lost(rounds).await?;
             self.follow_log(survey.head).await?;
         }
         Ok(())

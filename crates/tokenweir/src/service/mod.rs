@@ -10,8 +10,7 @@ mod lease;
 mod lifecycle;
 mod report;
 mod reservation;
-mod resets;
-mod rulebook;
+mod restore;
 mod rules;
 mod state;
 mod sync;
@@ -33,8 +32,8 @@ pub use error::Error;
 use journal::Journal;
 pub use lease::{Lease, MAX_LEASE};
 pub use reservation::Reservation;
-use rulebook::Rulebook;
-pub use rules::{MAX_RULES, check_rules};
+pub use rules::{ConfigFile, Expected, MAX_RULES, Revision, check_config_rules, check_rules};
+use rules::{LiveFiles, Rulebook};
 use state::State;
 pub use tap::{UsageEntry, UsageLogger, UsageTap};
 
@@ -111,6 +110,8 @@ pub struct Service {
 struct Inner {
     store: Arc<dyn Store>,
     options: Options,
+    /// Tells this service from every other, also before it has an id as a writer.
+    instance: u64,
     /// What turns the clock's time into the cluster's.
     offset: AtomicI64,
     state: Mutex<State>,
@@ -124,6 +125,8 @@ struct Inner {
     early_syncs: AsyncMutex<()>,
     claiming: AsyncMutex<()>,
     editing: AsyncMutex<()>,
+    /// Holds the live files that the stored config rules were last brought in line with.
+    applying_files: AsyncMutex<LiveFiles>,
     early_sync_wanted: Notify,
     timer_wanted: Notify,
 }
@@ -142,6 +145,7 @@ impl Service {
             state: Mutex::new(State::new(&options)),
             store,
             options,
+            instance: random(),
             offset: AtomicI64::default(),
             journal: RwLock::default(),
             rulebook: RwLock::default(),
@@ -151,6 +155,7 @@ impl Service {
             early_syncs: AsyncMutex::default(),
             claiming: AsyncMutex::default(),
             editing: AsyncMutex::default(),
+            applying_files: AsyncMutex::default(),
             early_sync_wanted: Notify::new(),
             timer_wanted: Notify::new(),
         });

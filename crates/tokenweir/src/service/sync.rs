@@ -15,7 +15,7 @@ use crate::store::{StoreError, Survey};
 const COLLECT_EVERY: Nanos = 5 * SECOND;
 const COMPLAIN_EVERY: Nanos = 60 * SECOND;
 /// A writer's record outlives its rows, and its last beat by this much.
-const RECORD_LIFE: Nanos = 3_600 * SECOND;
+pub(super) const RECORD_LIFE: Nanos = 3_600 * SECOND;
 
 /// What one round leaves for the next.
 #[derive(Debug, Default)]
@@ -24,6 +24,8 @@ pub(super) struct Rounds {
     /// How far this writer's own saved rows have been loaded, until they all are.
     pub own_cursor: Option<u64>,
     pub skew: Skew,
+    /// The stopped writers whose rows the store has lost, and has yet to get back from here.
+    pub lost_writers: Option<Vec<Sighting>>,
     beat_at: Nanos,
     saved_at: Nanos,
     pub collect_at: Nanos,
@@ -96,6 +98,7 @@ impl Inner {
             self.save(Some(&mut *rounds)).await?;
         }
         let head = self.beat(rounds).await?.head;
+        self.restore_lost(rounds).await?;
         self.with_cluster(|cluster, now| cluster.plan_loads(&mut round, now));
         self.follow_log(head).await?;
         for load in round.loads() {
@@ -112,7 +115,7 @@ impl Inner {
         }
         if status.health.is_connected() {
             self.early_sync_wanted.notify_one();
-            self.save_resets().await?;
+            self.keep_up_rules().await?;
             self.collect(rounds).await;
         }
         Ok(())
@@ -132,7 +135,7 @@ impl Inner {
         self.with_cluster(|cluster, _| cluster.announced(&sighting));
         if has_lost_data {
             self.store_failed(&"it has lost data, which is being saved again");
-            self.touch_all().await;
+            self.begin_restoring(rounds).await;
         }
         let (survey, sightings, reading) = self.survey().await?;
         if let Some(reading) = reading {

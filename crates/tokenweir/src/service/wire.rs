@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 use tokenweir_core::{Nanos, SECOND, SavedRow, Sighting};
 
 use super::lease::Notice;
@@ -23,6 +24,11 @@ pub(super) fn to_json(value: &impl Serialize) -> String {
     let mut json = Vec::with_capacity(256);
     serde_json::to_writer(&mut json, value).expect("our records have text keys");
     String::from_utf8(json).expect("JSON is UTF-8")
+}
+
+/// A hash that is the same on every instance and in every release.
+pub(super) fn digest(text: &str) -> u64 {
+    Sha256::digest(text).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
 pub(super) fn seconds(time: Nanos) -> u64 {

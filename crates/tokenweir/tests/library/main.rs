@@ -2,6 +2,7 @@
 
 mod allocation;
 mod caller;
+mod edits;
 mod extremes;
 mod holds;
 mod keys;
@@ -9,6 +10,7 @@ mod leases;
 mod lifecycle;
 mod limiter;
 mod matching;
+mod overrides;
 mod policies;
 mod races;
 mod reports;

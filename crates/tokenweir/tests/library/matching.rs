@@ -92,6 +92,8 @@ async fn an_override_lifts_only_the_template_of_its_period_and_name() {
         "[{ user_path: /t, per_child: true, period: minute, max_requests: 2 },
           { user_path: /t/vip, override: true, period: minute, max_requests: 5 },
           { user_path: /t/plain, period: minute, max_requests: 5 },
+          { user_path: /t, per_child: true, period: hour, max_requests: 50 },
+          { user_path: /t, per_child: true, name: x, period: minute, max_requests: 50 },
           { user_path: /t/hourly, override: true, period: hour, max_requests: 5 },
           { user_path: /t/named, override: true, name: x, period: minute, max_requests: 5 },
           { user_path: /t/trial, override: true, shadow: true, period: minute, max_requests: 5 }]",
@@ -119,4 +121,55 @@ async fn an_unmatched_request_passes_unless_that_is_turned_off() {
     service.set_policy(Policy { unmatched: Unmatched::Refuse, ..Policy::default() });
     assert!(matches!(service.try_acquire(&path("/other").into()), Err(Refusal::Unmatched)));
     assert_eq!(passing(&service, path("/team"), 5), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_models_spellings_share_one_cap() {
+    let spellings = [
+        ("openai", "gpt-4o"),
+        ("", "openai/GPT-4o-2024-08-06"),
+        ("openai", "gpt-4o-20240806"),
+        ("openai", "gpt-4o-latest"),
+        ("openai", "gpt-4o@preset/fast"),
+        ("openrouter", "openai/gpt-4o:nitro"),
+        ("", "openrouter/openai/gpt-4o-2024-08-06:free"),
+    ];
+    for rule in ["model: gpt-4o", "only_model: gpt-4o", "model: gpt-4*"] {
+        let service = service(&format!("[{{ {rule}, period: day, max_requests: 7 }}]")).await;
+        let call = |(provider, model)| path("/").provider(provider).model(model);
+        assert_eq!(spellings.map(|name| passing(&service, call(name), 1)), [1; 7], "{rule}");
+        assert_eq!(spellings.map(|name| passing(&service, call(name), 1)), [0; 7], "{rule}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cap_on_one_snapshot_or_provider_leaves_the_others_alone() {
+    let service = service(
+        "[{ model: a/gpt-4o, period: day, max_requests: 1 },
+          { model: o3-2025-04-16, period: day, max_requests: 1 }]",
+    )
+    .await;
+    let models = [
+        "a/gpt-4o-latest",
+        "a/openai/gpt-4o",
+        "b/gpt-4o",
+        "a/gpt-4o-mini",
+        "o3",
+        "o3-2025-04-16:flex",
+    ];
+    assert_eq!(
+        models.map(|model| passing(&service, path("/").model(model), 2)),
+        [1, 0, 2, 2, 2, 1]
+    );
+}
+
+#[test]
+fn several_models_written_as_one_name_are_refused() {
+    for names in ["gpt-4o gpt-4.1", "gpt-4o;gpt-4.1", "gpt-4o,gpt-4.1"] {
+        let filter = format!("{{ only_model: '{names}', deny: true }}");
+        assert!(serde_norway::from_str::<tokenweir::RuleSpec>(&filter).is_err(), "{names}");
+        let subject =
+            tokenweir::check_rules(specs(&format!("[{{ model: '{names}', deny: true }}]")));
+        assert!(subject.unwrap_err().to_string().contains("names one model"), "{names}");
+    }
 }

@@ -38,16 +38,13 @@ async fn an_idle_bucket_refills_at_the_pace_that_each_edit_gave_it() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn changing_what_is_counted_starts_afresh_for_good() {
+async fn switching_per_child_starts_afresh_for_good() {
     let rule = |more| format!("[{{ period: day, max_requests: 2, {more} }}]");
-    let call = path("/a").provider("p").model("m");
-    for change in ["per_child: true", "window: bucket", "time_zone: Asia/Tokyo", "only_model: m"] {
-        let service = service(&rule("")).await;
-        for version in ["", change, ""] {
-            service.replace_config_rules(specs(&rule(version))).await.unwrap();
-            assert_eq!(passing(&service, call, 5), 2, "{change}");
-            pass(2.0).await;
-        }
+    let service = service(&rule("")).await;
+    for version in ["", "per_child: true", ""] {
+        service.replace_config_rules(specs(&rule(version))).await.unwrap();
+        assert_eq!(passing(&service, path("/a"), 5), 2);
+        pass(2.0).await;
     }
 }
 

@@ -193,10 +193,17 @@ impl<'de> Deserializer<'de> for &'de Node {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _: &'static str,
+        name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Invalid> {
-        visitor.visit_newtype_struct(self)
+        // A rule's cap is the word `unlimited`, or a number that is spelled like any other.
+        let is_unlimited = matches!(&self.value, Value::Scalar(scalar)
+            if scalar.text.trim().eq_ignore_ascii_case("unlimited"));
+        match name {
+            "Count" if !is_unlimited => self.deserialize_u64(visitor),
+            "Dollars" if !is_unlimited => self.deserialize_f64(visitor),
+            _ => visitor.visit_newtype_struct(self),
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Invalid> {

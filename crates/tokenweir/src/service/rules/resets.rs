@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokenweir_core::{Nanos, Rule, RuleId};
+use tokenweir_core::{Basis, Nanos, Rule, RuleId};
 
-use super::aside::aside;
-use super::rulebook::Record;
-use super::rules::revise;
-use super::{Error, Inner, Service, random};
+use crate::service::aside::aside;
+use crate::service::{Error, Inner, Service, random};
 
 /// Resets of one rule, or of some of its children.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,38 +15,41 @@ pub(super) struct Resets {
     child_resets: BTreeMap<String, Nanos>,
 }
 
+/// A rule's counter with this key, or with `None` all of them.
+type Counters = (RuleId, Option<String>);
+
 impl Resets {
-    fn add_all(&mut self) {
-        *self = Self { epoch: Some(random()), ..Self::default() };
-    }
-
-    fn add_child(&mut self, key: &str, at: Nanos) {
-        self.child_resets.insert(key.to_owned(), at);
-    }
-
-    pub fn apply_to(&self, record: &mut Record) {
-        if let Some(epoch) = self.epoch {
-            (record.epoch, record.child_resets) = (epoch, BTreeMap::new());
+    fn add(&mut self, key: Option<String>, at: Nanos) {
+        match key {
+            None => *self = Self { epoch: Some(random()), ..Self::default() },
+            Some(key) => _ = self.child_resets.insert(key, at),
         }
-        record.child_resets.extend(self.child_resets.clone());
+    }
+
+    pub fn apply_to(&self, basis: &mut Basis) {
+        if let Some(epoch) = self.epoch {
+            basis.reset(epoch);
+        }
+        self.child_resets.iter().for_each(|(key, at)| basis.reset_child(key, *at));
     }
 }
 
 impl Service {
-    /// Clears a rule's counts on every instance. Slots and holds stay with their requests.
+    /// Clears a rule's counts on every instance. Those of an override are its child's. Slots and
+    /// holds stay with their requests.
     ///
     /// It takes effect here even if the store fails, and is then saved once the store is back.
     pub async fn reset_rule(&self, id: RuleId) -> Result<(), Error> {
         self.find_rule(id).await?;
-        self.reset([id], Resets::add_all).await
+        self.reset_with_ties((id, None)).await
     }
 
     /// Clears every rule's counts, as [`reset_rule`](Self::reset_rule) does one's.
     pub async fn reset_all(&self) -> Result<(), Error> {
         let service = self.clone();
         aside(async move {
-            let ids: Vec<_> = service.rules().iter().map(|rule| rule.id()).collect();
-            service.reset(ids, Resets::add_all).await
+            let all = service.rules().iter().map(|rule| (rule.id(), None)).collect();
+            service.reset(all).await
         })
         .await
     }
@@ -57,12 +58,7 @@ impl Service {
     pub async fn reset_child(&self, id: RuleId, child: &str) -> Result<(), Error> {
         let key = self.find_rule(id).await?.key_of(child);
         let key = key.map_err(|source| Error::Invalid { index: 0, source })?;
-        let at = {
-            let mut rulebook = self.inner.rulebook.write();
-            rulebook.last_reset_at = self.now().max(rulebook.last_reset_at + 1);
-            rulebook.last_reset_at
-        };
-        self.reset([id], |resets| resets.add_child(&key, at)).await
+        self.reset_with_ties((id, Some(key))).await
     }
 
     async fn find_rule(&self, id: RuleId) -> Result<Arc<Rule>, Error> {
@@ -73,15 +69,22 @@ impl Service {
         self.rule(id).ok_or(Error::NotFound)
     }
 
-    async fn reset(
-        &self,
-        ids: impl IntoIterator<Item = RuleId>,
-        add: impl Fn(&mut Resets),
-    ) -> Result<(), Error> {
+    async fn reset_with_ties(&self, (id, key): Counters) -> Result<(), Error> {
+        let mut all =
+            self.inner.with_ledger(|ledger, _| ledger.reset_along_with(id, key.as_deref()));
+        all.push((id, key));
+        self.reset(all).await
+    }
+
+    async fn reset(&self, mut all: Vec<Counters>) -> Result<(), Error> {
         self.check_open()?;
-        for id in ids {
-            let mut rulebook = self.inner.rulebook.write();
-            add(rulebook.unsaved_resets.entry(id).or_default());
+        all.sort();
+        for of_one_rule in all.chunk_by(|a, b| a.0 == b.0) {
+            let (id, mut rulebook) = (of_one_rule[0].0, self.inner.rulebook.write());
+            let at = self.now().max(rulebook.last_reset_at + 1);
+            rulebook.last_reset_at = at;
+            let resets = rulebook.unsaved_resets.entry(id).or_default();
+            of_one_rule.iter().for_each(|(_, key)| resets.add(key.clone(), at));
             self.inner.install_rule(&mut rulebook, id);
         }
         self.inner.save_resets().await
@@ -90,8 +93,8 @@ impl Service {
 
 impl Inner {
     /// Tells the store of the resets that so far hold only here.
-    pub(super) async fn save_resets(self: &Arc<Self>) -> Result<(), Error> {
-        if self.rulebook.read().unsaved_resets.is_empty() {
+    pub(in crate::service) async fn save_resets(self: &Arc<Self>) -> Result<(), Error> {
+        if !self.rulebook.read().has_unsaved_resets() {
             return Ok(());
         }
         aside(Arc::clone(self).write_resets()).await
@@ -99,14 +102,13 @@ impl Inner {
 
     async fn write_resets(self: Arc<Self>) -> Result<(), Error> {
         let resets = self.rulebook.read().unsaved_resets.clone();
-        self.write_rules(|journal, now| {
-            let reset = |(id, resets): (&RuleId, &Resets)| {
-                revise(journal, *id, now, |record| {
-                    resets.apply_to(record);
+        self.write_draft(|draft| {
+            resets.iter().try_for_each(|(id, resets)| {
+                draft.revise(*id, |record| {
+                    resets.apply_to(&mut record.basis);
                     Ok(())
                 })
-            };
-            resets.iter().map(reset).collect()
+            })
         })
         .await?;
         for (id, saved) in resets {
@@ -116,6 +118,7 @@ impl Inner {
                 self.install_rule(&mut rulebook, id);
             }
         }
+        self.rules_were_written().await;
         Ok(())
     }
 }

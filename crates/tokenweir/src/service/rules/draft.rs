@@ -1,0 +1,103 @@
+//! Changes to rules that are stored all together, or not at all.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tokenweir_core::{Nanos, RuleId};
+
+use super::record::{RULES, Record};
+use crate::service::journal::{Changes, Journal};
+use crate::service::{Error, Inner, random};
+
+/// The plans that a rule has ever named have an empty document each.
+pub(super) const PLANS: &str = "plan/";
+
+/// The documents as they will be once the changes so far are stored.
+pub(super) struct Draft<'a> {
+    journal: &'a Journal,
+    pub now: Nanos,
+    changes: Changes,
+}
+
+impl Draft<'_> {
+    pub fn get(&self, key: &str) -> Option<&Arc<str>> {
+        self.changes.get(key).map_or_else(|| self.journal.get(key), Option::as_ref)
+    }
+
+    pub fn put(&mut self, key: String, text: Option<Arc<str>>) {
+        self.changes.insert(key, text);
+    }
+
+    /// The ids that had a record before these changes.
+    pub fn stored_ids(&self) -> Vec<RuleId> {
+        self.journal.with_prefix(RULES).filter_map(|(key, _)| Record::id_in(key)).collect()
+    }
+
+    pub fn record(&self, id: RuleId) -> Result<Record, Error> {
+        let record = self.get(&Record::key(id)).map(|text| Record::parse(id, text, self.now));
+        Ok(record.transpose()?.unwrap_or_default())
+    }
+
+    /// Changes a record. The counts stay, unless the rule is new or switches `per_child`.
+    pub fn revise(
+        &mut self,
+        id: RuleId,
+        change: impl FnOnce(&mut Record) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut record, now) = (self.record(id)?, self.now);
+        if record.forgotten_at().is_some_and(|at| at <= now) {
+            record = Record::default();
+        }
+        let before = record.clone().into_stored().map(|stored| stored.rule);
+        let mut plans = plan_names(&record);
+        change(&mut record)?;
+        plans.extend(plan_names(&record));
+
+        if let Some(rule) = record.in_force_or_lasting() {
+            if before.is_none() {
+                record.created_at = now;
+            }
+            if before.is_none_or(|before| before.spec().per_child != rule.spec().per_child) {
+                record.begin_counts(&rule, random());
+            }
+            record.retired = None;
+            record.basis.follow(&rule, now);
+            record.basis.forget_the_past(&rule, now);
+        }
+        for plan in plans {
+            self.put(format!("{PLANS}{plan}"), Some("".into()));
+        }
+        self.put(Record::key(id), record.into_text());
+        Ok(())
+    }
+}
+
+fn plan_names(record: &Record) -> BTreeSet<String> {
+    let plans = record.versions().flat_map(|version| version.rule.spec().plans.keys());
+    plans.map(|name| name.to_ascii_lowercase()).collect()
+}
+
+impl Inner {
+    /// Stores what `plan` drafts. It is run again if another instance gets an edit in first.
+    pub(super) async fn write_draft(
+        &self,
+        mut plan: impl FnMut(&mut Draft<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.edit(|journal| {
+            let mut draft = Draft { journal, now: self.now(), changes: Changes::new() };
+            plan(&mut draft)?;
+            Ok(draft.changes)
+        })
+        .await
+    }
+
+    /// Does what follows an edit that somebody asked for.
+    pub(super) async fn rules_were_written(&self) {
+        // The edit is stored, and the next round tries the rest again.
+        if let Err(error) = self.hand_over().await {
+            tracing::warn!(%error, "could not yet give an override its template's count");
+        }
+        let notifier = self.notifier.lock().clone();
+        notifier.iter().for_each(|notify| notify());
+    }
+}

@@ -1,0 +1,153 @@
+//! Writing and deleting manual rules.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use tokenweir_core::{InputError, Rule, RuleId, RuleSpec};
+
+use super::Expected;
+use super::check::{MAX_RULES, bounded, check_overrides, check_rules, too_many};
+use super::draft::Draft;
+use crate::service::aside::aside;
+use crate::service::{Error, Service};
+
+impl Service {
+    /// Creates or replaces manual rules, all of them or none. Their counts stay, unless `per_child`
+    /// is switched.
+    ///
+    /// A rule with `expires_at` lies over the lasting one, and takes from it what it leaves out. A
+    /// rule without is the lasting one, and a temporary rule over it stays until its end.
+    pub async fn upsert_rules(
+        &self,
+        specs: impl IntoIterator<Item = RuleSpec>,
+    ) -> Result<Vec<Arc<Rule>>, Error> {
+        aside(self.clone().upsert(bounded(specs), Expected::Anything)).await
+    }
+
+    /// Like [`upsert_rules`](Self::upsert_rules) for one rule, if the stored one is as expected.
+    pub async fn put_rule(&self, spec: RuleSpec, expected: Expected) -> Result<Arc<Rule>, Error> {
+        aside(self.clone().upsert(vec![spec], expected)).await?.pop().ok_or(Error::NotFound)
+    }
+
+    /// Changes the fields that a JSON merge patch names, and removes those that it sets to null.
+    ///
+    /// It edits the lasting rule, so that the edit outlives a raise. A patch that names `expires_at`
+    /// edits the rule on top instead, and says when that ends.
+    pub async fn patch_rule(
+        &self,
+        id: RuleId,
+        patch: Map<String, Value>,
+        expected: Expected,
+    ) -> Result<Arc<Rule>, Error> {
+        aside(self.clone().patch(id, patch, expected)).await
+    }
+
+    /// Deletes the manual rule on top. If it covered another, that applies again on the same counts.
+    pub async fn delete_rule(&self, id: RuleId) -> Result<(), Error> {
+        self.delete_rule_if(id, Expected::Anything).await
+    }
+
+    /// Like [`delete_rule`](Self::delete_rule), if the stored rule is as expected.
+    pub async fn delete_rule_if(&self, id: RuleId, expected: Expected) -> Result<(), Error> {
+        aside(self.clone().delete(id, expected)).await
+    }
+
+    async fn upsert(
+        self,
+        specs: Vec<RuleSpec>,
+        expected: Expected,
+    ) -> Result<Vec<Arc<Rule>>, Error> {
+        let rules = check_rules(specs)?;
+        self.check_writable(&rules)?;
+        let added = rules.iter().filter(|rule| self.rule(rule.id()).is_none()).count();
+        if self.rule_count() + added > MAX_RULES {
+            return Err(too_many(0));
+        }
+        self.write(|draft| {
+            let now = draft.now;
+            for rule in &rules {
+                draft.revise(rule.id(), |record| {
+                    if expected != Expected::Anything {
+                        expected.check(record.revision())?;
+                    }
+                    record.set_manual(rule.clone(), now);
+                    Ok(())
+                })?;
+            }
+            self.check_in_force(draft, &rules)
+        })
+        .await?;
+        Ok(rules.iter().filter_map(|rule| self.rule(rule.id())).collect())
+    }
+
+    async fn patch(
+        self,
+        id: RuleId,
+        patch: Map<String, Value>,
+        expected: Expected,
+    ) -> Result<Arc<Rule>, Error> {
+        self.write(|draft| {
+            let (now, mut written) = (draft.now, Vec::new());
+            draft.revise(id, |record| {
+                expected.check(Some(record.revision().ok_or(Error::NotFound)?))?;
+                let rule = record.patch(&patch, now);
+                written.push(rule.map_err(|source| Error::Invalid { index: 0, source })?);
+                self.check_writable(&written)
+            })?;
+            self.check_in_force(draft, &written)
+        })
+        .await?;
+        self.rule(id).ok_or(Error::NotFound)
+    }
+
+    async fn delete(self, id: RuleId, expected: Expected) -> Result<(), Error> {
+        self.write(|draft| {
+            draft.revise(id, |record| {
+                expected.check(Some(record.revision().ok_or(Error::NotFound)?))?;
+                record
+                    .temporary
+                    .take()
+                    .or_else(|| record.manual.take())
+                    .ok_or(Error::ConfigRule)?;
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    async fn write(
+        &self,
+        plan: impl FnMut(&mut Draft<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.check_open()?;
+        self.inner.write_draft(plan).await?;
+        self.inner.rules_were_written().await;
+        Ok(())
+    }
+
+    /// Checks what depends on this service: its state, its options and its time.
+    pub(super) fn check_writable(&self, rules: &[Rule]) -> Result<(), Error> {
+        self.check_open()?;
+        if !self.inner.options.templates && rules.iter().any(|rule| rule.spec().per_child) {
+            return Err(Error::TemplatesDisabled);
+        }
+        let now = self.now();
+        match rules.iter().position(|rule| rule.ends_at().is_some_and(|end| end <= now)) {
+            Some(index) => Err(Error::Invalid {
+                index,
+                source: InputError::new("expires_at", "is in the past"),
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that the rules which these versions put in force are whole, and have their templates.
+    fn check_in_force(&self, draft: &Draft<'_>, written: &[Rule]) -> Result<(), Error> {
+        let in_force = |(index, rule): (usize, &Rule)| {
+            let rule = draft.record(rule.id())?.in_force();
+            rule.map_err(|source| Error::Invalid { index, source })?.ok_or(Error::NotFound)
+        };
+        let rules: Vec<_> = written.iter().enumerate().map(in_force).collect::<Result<_, _>>()?;
+        check_overrides(&rules, |own| self.inner.with_ledger(|ledger, _| ledger.templates_of(own)))
+    }
+}
