@@ -288,7 +288,10 @@ fn check_scope_options(spec: &RuleSpec, scope: Scope, subject: &str) -> Result<(
     if spec.per_child && scope != Scope::UserPath {
         refuse("per_child", "applies only to a user_path rule")
     } else if spec.overrides && !names_a_child {
-        refuse("override", "needs a user_path that has a parent, or a category and a caller")
+        refuse(
+            "override",
+            "applies only to a user_path rule that has a parent, or to a category and a caller",
+        )
     } else if spec.overrides && spec.deny {
         refuse("override", "a deny rule has no period, so it overrides no template")
     } else if !can_be_narrowed && !spec.only_model.is_empty() {

@@ -1,7 +1,7 @@
 //! Changes the fields of a rule that an edit names, and no others.
 
-use serde_json::{Map, Value};
-use tokenweir_core::{InputError, Nanos, Rule, RuleSpec};
+use serde_json::{Map, Value, json};
+use tokenweir_core::{InputError, Nanos, Rule, RuleSpec, Window};
 
 use super::record::Record;
 
@@ -75,41 +75,50 @@ impl Record {
     }
 }
 
-/// A rule with this one's id, and no cap or option.
+/// A rule with this one's identity, and no cap or option.
 fn identity(spec: &RuleSpec) -> RuleSpec {
-    let RuleSpec { scope, subject, caller, period, name, deny, .. } = spec.clone();
-    RuleSpec { scope, subject, caller, period, name, deny, ..RuleSpec::default() }
+    let mut fields = to_fields(spec);
+    fields.retain(|name, _| IDENTITY.contains(&name.as_str()));
+    serde_json::from_value(fields.into()).unwrap_or_default()
+}
+
+fn to_fields(spec: &RuleSpec) -> Map<String, Value> {
+    serde_json::to_value(spec).and_then(serde_json::from_value).unwrap_or_default()
 }
 
 fn patched(base: &RuleSpec, patch: &Map<String, Value>) -> Result<RuleSpec, InputError> {
-    let mut fields = serde_json::to_value(base).unwrap_or_default();
-    let before = serde_json::to_value(Rule::new(base.clone())?).unwrap_or_default();
+    let mut fields = to_fields(base);
+    patch.iter().try_for_each(|(name, value)| check_field(name, value, fields.get(name)))?;
+    // A zone means a calendar window, and any other window means no zone.
     let window = patch.get("window").and_then(Value::as_str).map(str::parse);
     if patch.get("time_zone").is_some_and(|zone| !zone.is_null()) {
-        merge(&mut fields, &serde_json::json!({ "window": null }));
-    } else if window.is_some_and(|window| window != Ok(tokenweir_core::Window::Calendar)) {
-        merge(&mut fields, &serde_json::json!({ "time_zone": null }));
+        fields.remove("window");
+    } else if window.is_some_and(|window| window != Ok(Window::Calendar)) {
+        fields.remove("time_zone");
     }
-    for (name, value) in patch {
-        let field = IDENTITY.into_iter().chain(SETTINGS).find(|field| field == name);
-        let change = Value::Object(Map::from_iter([(name.clone(), value.clone())]));
-        let wrong = |error| InputError::new(field.unwrap_or("body"), format!("{error:.200}"));
-        if !value.is_null() || field.is_none() {
-            let mut alone = Value::Null;
-            merge(&mut alone, &change);
-            alone[name] = alone.get(name).cloned().unwrap_or_default();
-            serde_json::from_value::<RuleSpec>(alone).map_err(|error| wrong(error.to_string()))?;
-        }
-        if field.is_some_and(|field| IDENTITY.contains(&field)) {
-            let is_same = before.get(name).unwrap_or(&Value::Null) == value;
-            let is_unset = before.get(name).is_none() && *value == Value::Bool(false);
-            if !(is_same || is_unset) {
-                return Err(wrong("is part of the rule's identity; create another rule".into()));
-            }
-        }
-        merge(&mut fields, &change);
-    }
+    let mut fields = Value::Object(fields);
+    merge(&mut fields, &patch.clone().into());
     serde_json::from_value(fields).map_err(|error| InputError::new("body", error.to_string()))
+}
+
+/// Checks one field by itself, so that the error can name it.
+fn check_field(name: &str, value: &Value, stored: Option<&Value>) -> Result<(), InputError> {
+    let identity_field = IDENTITY.into_iter().find(|field| *field == name);
+    let field = identity_field.or(SETTINGS.into_iter().find(|field| *field == name));
+    let is_unset = matches!(value, Value::Null | Value::Bool(false));
+    let is_unchanged = stored.map_or(is_unset, |stored| stored == value);
+    if let Some(field) = identity_field.filter(|_| !is_unchanged) {
+        return Err(InputError::new(field, "is part of the rule's identity; create another rule"));
+    }
+    if value.is_null() && field.is_some() {
+        return Ok(());
+    }
+    let mut without_nulls = Value::Null;
+    merge(&mut without_nulls, value);
+    match serde_json::from_value::<RuleSpec>(json!({ name: without_nulls })) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(InputError::new(field.unwrap_or("body"), error.to_string())),
+    }
 }
 
 /// Applies a merge patch, as RFC 7396 defines it.
