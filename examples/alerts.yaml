@@ -61,6 +61,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} runs on an old config; its log says why"
 
+      - alert: TokenweirConfigFilesDiffer
+        # Files differ during every rollout. Set this above the time that one takes.
+        expr: max(tokenweir_config_files) > 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "The instances run on {{ $value }} different config files, and the rules of all of them apply"
+
       - alert: TokenweirUsageLogDropsRows
         expr: increase(tokenweir_usage_log_dropped_total[10m]) > 0
         labels: { severity: warning }

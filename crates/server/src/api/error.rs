@@ -94,6 +94,10 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, code, message)
     }
 
+    pub fn stale(message: impl Display) -> Self {
+        Self::new(StatusCode::PRECONDITION_FAILED, "stale_rule", message)
+    }
+
     pub fn wrong_method<'a>(allowed: impl Iterator<Item = &'a str>) -> Self {
         let allowed = allowed.collect::<Vec<_>>().join(", ");
         let message = format!("this path takes only {allowed}");
@@ -180,7 +184,7 @@ impl From<tokenweir::Error> for ApiError {
         match error {
             Error::Invalid { source, .. } => source.into(),
             Error::NotFound => Self::not_found("rule_not_found", "there is no rule with this id"),
-            Error::Stale => Self::new(StatusCode::PRECONDITION_FAILED, "stale_rule", error),
+            Error::Stale => Self::stale(error),
             Error::ConfigRule => Self::new(StatusCode::CONFLICT, "config_rule", error),
             Error::TemplatesDisabled => Self::invalid(Some("per_child"), error),
             Error::Store(_) => Self::unavailable("store_outage", error),

@@ -17,6 +17,10 @@ use crate::proxy::OwnUsage;
 
 const ERRORS_OF_ANY_CALL: &[u16] = &[400, 408, 413];
 const ERRORS_OF_TOKENS: &[u16] = &[401, 403];
+const CONDITIONS: [(&str, &str); 2] = [
+    ("If-Match", "Goes on only if the rule has one of these ETags or, with `*`, exists."),
+    ("If-None-Match", "Goes on only if the rule has none of these ETags or, with `*`, is absent."),
+];
 
 pub fn answer() -> Reply {
     static DOCUMENT: LazyLock<Bytes> = LazyLock::new(|| document().to_string().into());
@@ -62,15 +66,20 @@ fn document() -> Value {
 
 fn operation(route: &Route, schemas: &mut Schemas) -> Value {
     let of_tokens = if route.role == Role::Anyone { &[] } else { ERRORS_OF_TOKENS };
+    let of_conditions: &[u16] = if route.is_conditional { &[412] } else { &[] };
+    let errors = [of_tokens, of_conditions, route.errors].concat();
     let mut operation = json!({
         "operationId": route.name,
         "summary": route.summary,
         "parameters": parameters(route, schemas),
-        "responses": responses(&route.answer, &[of_tokens, route.errors].concat(), schemas),
+        "responses": responses(&route.answer, &errors, schemas),
     });
     match route.role {
         Role::Anyone => operation["security"] = json!([]),
         role => operation["description"] = format!("Needs the {role} token at the least.").into(),
+    }
+    if route.is_conditional {
+        describe_tags(route, &mut operation["responses"]);
     }
     if let Some(body) = route.body {
         let content = json!({ "application/json": { "schema": body(&mut schemas.read) } });
@@ -78,6 +87,17 @@ fn operation(route: &Route, schemas: &mut Schemas) -> Value {
             json!({ "required": route.is_body_required, "content": content });
     }
     operation
+}
+
+fn describe_tags(route: &Route, responses: &mut Value) {
+    if let Some(done) = responses.get_mut("200") {
+        let description = "The rule's revision, for If-Match. A list of rules has none.";
+        done["headers"]["ETag"] =
+            json!({ "description": description, "schema": { "type": "string" } });
+    }
+    if route.method == "GET" {
+        responses["304"] = json!({ "description": "Not Modified" });
+    }
 }
 
 /// The proxy's one call of its own. Its other paths are the vendors'.
@@ -96,6 +116,12 @@ fn parameters(route: &Route, schemas: &mut Schemas) -> Vec<Value> {
     if route.path.contains(ID) {
         let schema = json!({ "type": "string", "pattern": "^[0-9a-f]{16}$" });
         parameters.push(json!({ "name": "id", "in": "path", "required": true, "schema": schema }));
+    }
+    if route.is_conditional {
+        parameters.extend(CONDITIONS.map(|(name, description)| {
+            let schema = json!({ "type": "string" });
+            json!({ "name": name, "in": "header", "description": description, "schema": schema })
+        }));
     }
     let fields = match route.query {
         Query::Fields(query) => query(&mut schemas.read).remove("properties"),

@@ -47,14 +47,18 @@ pub fn not_ours() -> ApiError {
 
 /// A cursor spells out a rule's identity, so it still marks a place once that rule is deleted.
 fn encode(rule: &Rule) -> Option<String> {
-    let identity = (rule.scope(), rule.subject(), rule.period(), &rule.spec().name);
+    let RuleSpec { name, caller, .. } = rule.spec();
+    let identity = (rule.scope(), rule.subject(), rule.period(), name, caller);
     Some(BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(&identity).ok()?))
 }
 
 fn decode(cursor: &str) -> Option<Rule> {
     let identity = BASE64_URL_SAFE_NO_PAD.decode(cursor).ok()?;
-    let (scope, subject, period, name) = serde_json::from_slice(&identity).ok()?;
-    let spec = RuleSpec { scope, subject, period, name, ..RuleSpec::default() };
-    Rule::new(if period.is_some() { spec.max_requests(1) } else { RuleSpec { deny: true, ..spec } })
-        .ok()
+    let (scope, subject, period, name, caller) = serde_json::from_slice(&identity).ok()?;
+    let mut spec = RuleSpec { scope, subject, period, name, caller, ..RuleSpec::default() };
+    // The rest only makes it a valid rule.
+    spec.overrides = spec.caller.is_some();
+    spec.deny = period.is_none();
+    spec.max_requests = period.map(|_| 1);
+    Rule::new(spec).ok()
 }

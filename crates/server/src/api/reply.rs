@@ -33,7 +33,11 @@ pub fn done() -> Reply {
 }
 
 pub fn no_content() -> Reply {
+    empty(StatusCode::NO_CONTENT)
+}
+
+pub fn empty(status: StatusCode) -> Reply {
     let mut reply = Reply::default();
-    *reply.status_mut() = StatusCode::NO_CONTENT;
+    *reply.status_mut() = status;
     reply
 }

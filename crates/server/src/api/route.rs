@@ -53,6 +53,8 @@ pub struct Route {
     pub body: Option<SchemaOf>,
     pub is_body_required: bool,
     pub answer: Content,
+    /// Whether it heeds `If-Match` and `If-None-Match`, and tags a rule that it answers with.
+    pub is_conditional: bool,
     /// The statuses of its errors, beside those that any call can have.
     pub errors: &'static [u16],
 }
@@ -109,6 +111,7 @@ impl Route {
             body: None,
             is_body_required: false,
             answer: Content::Json(serde_json::Map::json_schema),
+            is_conditional: false,
             errors: &[],
         }
     }
@@ -119,6 +122,10 @@ impl Route {
 
     pub const fn put(path: &'static str, role: Role, handler: Handler) -> Self {
         Self { method: "PUT", ..Self::get(path, role, handler) }
+    }
+
+    pub const fn patch(path: &'static str, role: Role, handler: Handler) -> Self {
+        Self { method: "PATCH", ..Self::get(path, role, handler) }
     }
 
     pub const fn delete(path: &'static str, role: Role, handler: Handler) -> Self {
@@ -163,6 +170,10 @@ impl Route {
 
     pub const fn answer_text(self) -> Self {
         Self { answer: Content::Text, ..self }
+    }
+
+    pub const fn conditional(self) -> Self {
+        Self { is_conditional: true, ..self }
     }
 
     pub const fn errors(self, errors: &'static [u16]) -> Self {

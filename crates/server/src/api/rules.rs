@@ -1,18 +1,18 @@
-//! Listing, writing, deleting and resetting rules.
+//! Listing, writing and deleting rules. The service logs each change itself.
 
+use std::fmt;
 use std::sync::Arc;
 
-use schemars::JsonSchema;
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
-use tokenweir::{Error, Rule, RuleId, RuleSpec, Scope, Subjects};
-use tracing::info;
+use http::{HeaderMap, StatusCode};
+use schemars::{JsonSchema, Schema};
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value, json};
+use tokenweir::{Error, Expected, Health, Rule, RuleId, RuleSpec};
 
+use super::preconditions::{Preconditions, tagged};
 use super::{Answer, ApiError, Input, body, in_background, paging, reply};
 use crate::app::App;
-use crate::terminal::{describe, printable};
-
-const MAX_RULES_LOGGED: usize = 100;
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct RuleList {
@@ -20,17 +20,6 @@ pub(super) struct RuleList {
     #[serde(skip_serializing_if = "Option::is_none")]
     next: Option<String>,
 }
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Reset {
-    /// Resets only this child's path or caller's key.
-    child: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NoFields {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -48,8 +37,14 @@ pub(super) enum Written {
     Listing(Listing),
 }
 
+/// The fields to change, as a JSON merge patch. Null removes one.
+#[derive(JsonSchema)]
+#[schemars(transform = allow_nulls)]
+pub(super) struct Patch(#[schemars(with = "RuleSpec")] Map<String, Value>);
+
 pub async fn list(app: &App, query: &str) -> Answer {
-    let (paging::Query { limit, after }, service) = (body::query(query)?, app.service.clone());
+    let paging::Query { limit, after } = body::query(query)?;
+    let service = app.service.clone();
     in_background(move || {
         let paging::Page { rules, next } = paging::page(&service, after.as_deref(), limit)?;
         reply::json(&RuleList { rules, next })
@@ -57,30 +52,98 @@ pub async fn list(app: &App, query: &str) -> Answer {
     .await
 }
 
-pub fn get(&Input { app, id, .. }: &Input) -> Answer {
-    reply::json(&app.service.rule(rule_id(id)?).ok_or(Error::NotFound)?)
+pub async fn get(&Input { app, head, id, .. }: &Input<'_>) -> Answer {
+    let id = rule_id(id)?;
+    if app.service.rule(id).is_none() && app.service.cluster().health == Health::Healthy {
+        // Another instance may have created it a moment ago.
+        app.service.refresh().await?;
+    }
+    let (rule, revision) = app.service.rule_with_revision(id).ok_or(Error::NotFound)?;
+    let preconditions = Preconditions::of(&head.headers)?;
+    if !preconditions.passes_if_match(Some(revision)) {
+        return Err(Error::Stale.into());
+    }
+    let reply = if preconditions.passes_if_none_match(Some(revision)) {
+        reply::json(&rule)?
+    } else {
+        reply::empty(StatusCode::NOT_MODIFIED)
+    };
+    Ok(tagged(reply, revision))
 }
 
-pub async fn put(Input { app, body, .. }: &Input<'_>) -> Answer {
+pub async fn put(Input { app, head, body, .. }: &Input<'_>) -> Answer {
+    let preconditions = Preconditions::of(&head.headers)?;
     let body = body.clone();
-    let (specs, list) = in_background(move || read_rules(&body)).await?;
-    let rules = app.service.upsert_rules(specs).await.map_err(|error| match (error, list) {
+    let (specs, list_name) = in_background(move || read_rules(&body)).await?;
+    let blame = |error| match (error, list_name) {
         (Error::Invalid { index, source }, Some(list)) => {
             ApiError::invalid(Some(&format!("{list}[{index}].{}", source.field)), source.problem)
         }
         (error, _) => error.into(),
-    })?;
-    in_background(|| {
-        for rule in rules.iter().take(MAX_RULES_LOGGED) {
-            let until = rule.spec().expires_at.map(tracing::field::display);
-            info!(id = %rule.id(), until, "saved the rule for {}", printable(&describe(rule)));
-        }
-        if rules.len() > MAX_RULES_LOGGED {
-            info!("saved {} more rules", rules.len() - MAX_RULES_LOGGED);
-        }
-        reply::json(&RuleList { rules, next: None })
-    })
-    .await
+    };
+    if let [spec] = specs.as_slice() {
+        let rule = put_one(app, spec, &preconditions).await.map_err(blame)?;
+        return answer_with_tag(app, rule, |rule| RuleList { rules: vec![rule], next: None });
+    }
+    if !preconditions.is_empty() {
+        let problem = "If-Match and If-None-Match are about one rule; send the rules one by one";
+        return Err(ApiError::invalid(None, problem));
+    }
+    let rules = app.service.upsert_rules(specs).await.map_err(blame)?;
+    in_background(|| reply::json(&RuleList { rules, next: None })).await
+}
+
+async fn put_one(
+    app: &App,
+    spec: &RuleSpec,
+    preconditions: &Preconditions<'_>,
+) -> Result<Arc<Rule>, Error> {
+    let rule = Rule::new(spec.clone()).map_err(|source| Error::Invalid { index: 0, source })?;
+    let expected = preconditions.expected(&app.service, rule.id()).await?;
+    app.service.put_rule(spec.clone(), expected).await
+}
+
+pub async fn patch(Input { app, head, id, body, .. }: &Input<'_>) -> Answer {
+    let id = rule_id(id)?;
+    let Patch(fields) = body::object(body)?;
+    let expected = expected_of_present(app, &head.headers, id).await?;
+    let rule = app.service.patch_rule(id, fields, expected).await?;
+    answer_with_tag(app, rule, |rule| rule)
+}
+
+pub async fn delete(&Input { app, head, id, .. }: &Input<'_>) -> Answer {
+    let id = rule_id(id)?;
+    let expected = expected_of_present(app, &head.headers, id).await?;
+    app.service.delete_rule_if(id, expected).await?;
+    Ok(reply::no_content())
+}
+
+pub(super) fn rule_id(text: &str) -> Result<RuleId, Error> {
+    text.parse().map_err(|_| Error::NotFound)
+}
+
+/// For a call that needs its rule. If that is gone, the answer is 404 whatever the headers ask.
+async fn expected_of_present(
+    app: &App,
+    headers: &HeaderMap,
+    id: RuleId,
+) -> Result<Expected, ApiError> {
+    match Preconditions::of(headers)?.expected(&app.service, id).await {
+        Err(Error::Stale) if app.service.rule(id).is_none() => Err(Error::NotFound.into()),
+        expected => Ok(expected?),
+    }
+}
+
+/// The rule is read again with its tag, so that the two agree even if another edit has followed.
+fn answer_with_tag<T: Serialize>(
+    app: &App,
+    written: Arc<Rule>,
+    body_of: impl Fn(Arc<Rule>) -> T,
+) -> Answer {
+    match app.service.rule_with_revision(written.id()) {
+        Some((rule, revision)) => Ok(tagged(reply::json(&body_of(rule))?, revision)),
+        None => reply::json(&body_of(written)),
+    }
 }
 
 /// Reads one rule, a list, or `{"rules": […]}` as a listing gives it. Also returns the list's name.
@@ -99,61 +162,33 @@ fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiE
     }
 }
 
-pub async fn delete(&Input { app, id, .. }: &Input<'_>) -> Answer {
-    let id = rule_id(id)?;
-    let label = label(app, id);
-    app.service.delete_rule(id).await?;
-    info!(%id, "deleted the rule{label}");
-    Ok(reply::no_content())
-}
-
-pub async fn reset(app: &App, id: &str, body: &[u8]) -> Answer {
-    let id = rule_id(id)?;
-    let Reset { child } = body::optional_object(body)?;
-    match &child {
-        Some(child) => {
-            check_spelling(app, id, child)?;
-            app.service.reset_child(id, child).await?
-        }
-        None => app.service.reset_rule(id).await?,
-    }
-    info!(%id, child, "reset the counts of the rule{}", label(app, id));
-    Ok(reply::done())
-}
-
-/// Refuses a name that looks like a slip, unless it does have counts.
-fn check_spelling(app: &App, id: RuleId, child: &str) -> Result<(), ApiError> {
-    let Some(rule) = app.service.rule(id).filter(|rule| rule.is_keyed()) else { return Ok(()) };
-    let has_kind = ["u:", "ip:"].iter().any(|kind| child.trim_start().starts_with(kind));
-    let (subjects, advice) = match rule.scope() {
-        Scope::Category if !has_kind => (
-            Subjects::default().category(rule.subject(), child),
-            "write a caller as u:ID or ip:ADDRESS",
-        ),
-        Scope::UserPath if child.contains('*') => {
-            (Subjects::user_path(child), "to reset every child, name none")
-        }
-        _ => return Ok(()),
-    };
-    let statuses = app.service.statuses_for(subjects).unwrap_or_default();
-    match statuses.iter().any(|status| status.rule.id() == id && status.utilisation() > 0.0) {
-        true => Ok(()),
-        false => Err(ApiError::invalid(Some("child"), format!("has no counts; {advice}"))),
+fn allow_nulls(schema: &mut Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for field in fields.into_iter().flat_map(Map::values_mut) {
+        *field = json!({ "anyOf": [field.take(), { "type": "null" }] });
     }
 }
 
-pub async fn reset_all(app: &App, body: &[u8]) -> Answer {
-    body::optional_object::<NoFields>(body)?;
-    app.service.reset_all().await?;
-    info!("reset the counts of every rule");
-    Ok(reply::done())
+/// A plain map would keep the last of two fields with one name, which every other call refuses.
+impl<'de> Deserialize<'de> for Patch {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(Self(Map::new()))
+    }
 }
 
-fn label(app: &App, id: RuleId) -> String {
-    let rule = app.service.rule(id);
-    rule.map(|rule| format!(" for {}", printable(&rule.to_string()))).unwrap_or_default()
-}
+impl<'de> Visitor<'de> for Patch {
+    type Value = Self;
 
-fn rule_id(text: &str) -> Result<RuleId, Error> {
-    text.parse().map_err(|_| Error::NotFound)
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the fields to change")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = fields.next_entry::<String, Value>()? {
+            if self.0.insert(name.clone(), value).is_some() {
+                return Err(de::Error::custom(format!("duplicate field `{name}`")));
+            }
+        }
+        Ok(self)
+    }
 }

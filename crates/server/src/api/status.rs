@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::Dimension::{Cost, InputTokens, OutputTokens, Requests, Tokens};
-use tokenweir::{Rule, Service, Status, Subjects, dollars, to_timestamp};
+use tokenweir::{Rule, RuleId, Service, Status, Subjects, dollars, to_timestamp};
 
 use super::fields::with_subjects;
 use super::{Answer, ApiError, body, in_background, paging, reply};
@@ -36,6 +36,9 @@ pub struct StatusObject {
     rule: Arc<Rule>,
     /// The child's path or the caller's key, if the rule counts each by itself.
     child: Option<String>,
+    /// If `rule` is an override, the id of the template whose child this is.
+    #[schemars(with = "Option<String>")]
+    template: Option<RuleId>,
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     window_start: Option<Timestamp>,
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
@@ -53,7 +56,7 @@ pub struct StatusObject {
     cost_held: f64,
     cost_remaining: Option<f64>,
     in_flight: u64,
-    /// The caps under the counter's plan. A bucket's is its capacity.
+    /// The caps in effect, under the counter's plan and any override. A bucket's is its capacity.
     limits: Limits,
     /// What the window before this one used in all.
     previous: Totals,
@@ -112,6 +115,7 @@ impl From<Status> for StatusObject {
                 cost: dollars(previous[Cost]),
             },
             child: status.child,
+            template: status.template,
             rule: status.rule,
         }
     }

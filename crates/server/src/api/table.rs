@@ -7,7 +7,8 @@ use tokenweir::Rule;
 
 use super::route::Route;
 use super::{
-    decisions, forward_auth, insights, keys, monitoring, openapi, paging, rules, settling, status,
+    decisions, forward_auth, insights, keys, monitoring, openapi, paging, resets, rules, settling,
+    status,
 };
 use crate::auth::Role::{Admin, Anyone, Metrics, Service};
 use crate::keys::KeySpec;
@@ -57,19 +58,28 @@ pub static ROUTES: &[Route] = &[
         .body::<rules::Written>()
         .max_body_bytes(64 << 20)
         .answer::<rules::RuleList>()
+        .conditional()
         .errors(&[503]),
-    Route::get("/api/v1/rules/{id}", Service, |it| ready(rules::get(it)).boxed())
+    Route::get("/api/v1/rules/{id}", Service, |it| rules::get(it).boxed())
         .named("GetRule", "Show a rule")
         .answer::<Rule>()
-        .errors(&[404]),
+        .conditional()
+        .errors(&[404, 503]),
+    Route::patch("/api/v1/rules/{id}", Admin, |it| rules::patch(it).boxed())
+        .named("PatchRule", "Change some fields of a rule, and keep the others")
+        .body::<rules::Patch>()
+        .answer::<Rule>()
+        .conditional()
+        .errors(&[404, 503]),
     Route::delete("/api/v1/rules/{id}", Admin, |it| rules::delete(it).boxed())
         .named("DeleteRule", "Delete a manual rule")
+        .conditional()
         .errors(&[404, 409, 503]),
-    Route::post("/api/v1/rules/{id}/reset", Admin, |it| rules::reset(it.app, it.id, &it.body).boxed())
+    Route::post("/api/v1/rules/{id}/reset", Admin, |it| resets::one_rule(it.app, it.id, &it.body).boxed())
         .named("ResetRule", "Clear the counts of a rule, or of one child")
-        .optional_body::<rules::Reset>()
+        .optional_body::<resets::Reset>()
         .errors(&[404, 503]),
-    Route::post("/api/v1/reset", Admin, |it| rules::reset_all(it.app, &it.body).boxed())
+    Route::post("/api/v1/reset", Admin, |it| resets::all_rules(it.app, &it.body).boxed())
         .named("ResetAll", "Clear the counts of every rule")
         .errors(&[503]),
 

@@ -241,12 +241,9 @@ impl LimitsSection {
         let at = |index: usize, field: &str, problem: String| {
             Invalid::at(["rules".into(), index.into(), field.into()], problem)
         };
-        if let Some(index) = self.rules.iter().position(|rule| rule.expires_at.is_some()) {
-            return Err(at(index, "expires_at", "is only for rules set through the API".into()));
-        }
         let shorthand = self.ratelimit.iter().flat_map(CallerLimits::rules);
         let specs = self.rules.into_iter().chain(shorthand);
-        tokenweir::check_rules(specs).map_err(|error| match error {
+        tokenweir::check_config_rules(specs).map_err(|error| match error {
             tokenweir::Error::Invalid { index, source } if index < listed => {
                 at(index, source.field, source.problem)
             }

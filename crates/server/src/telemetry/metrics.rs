@@ -117,6 +117,11 @@ fn of_instance(app: &App, omitted_rules: usize) -> Vec<MetricFamily> {
         one("instances", "Live instances, this one included.", peers as u64 + 1),
         one("rules", "Rules in force.", service.rule_count() as u64),
         one("rules_omitted", "Rules with no series, past metrics_max_rules.", omitted_rules as u64),
+        one(
+            "config_files",
+            "Config files with different rules among the live instances.",
+            service.config_files().len() as u64,
+        ),
         one("config_reloads_total", "Reloads that succeeded.", telemetry.reloads.load(Relaxed)),
         one(
             "config_reload_failed",

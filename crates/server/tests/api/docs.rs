@@ -10,18 +10,23 @@ pub fn examples<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     examples
 }
 
-/// Each example is a request line, perhaps a body, and the answer's status after an arrow.
+/// Each example is a request line, perhaps headers and a body, and the answer's status after an arrow.
 #[tokio::test]
 async fn the_api_examples_answer_as_shown() {
     let api = Timed::start("").await;
     let mut reservation = String::new();
     for example in examples(API, "http") {
         let (request, answer) = example.trim().split_once("\n→ ").unwrap();
-        let (line, body) = request.split_once('\n').unwrap_or((request, ""));
-        let (method, path) = line.split_once(' ').unwrap();
-        let reply = api.send(method, path, body.replace('…', &reservation)).await;
+        let (head, body) = request.split_at(request.find('{').unwrap_or(request.len()));
+        let mut lines = head.lines();
+        let (method, path) = lines.next().unwrap().split_once(' ').unwrap();
+        let headers: Vec<_> = lines.map(|line| line.split_once(": ").unwrap()).collect();
+        let reply = api.send_with(method, path, &headers, body.replace('…', &reservation)).await;
         assert_eq!(reply.status.to_string(), answer[..3], "{example}\n{reply:?}");
-        let shown = serde_json::from_str(&answer[3..]).unwrap();
+        let shown = match &answer[3..] {
+            "" => serde_json::Value::Null,
+            body => serde_json::from_str(body).unwrap(),
+        };
         assert!(agrees(&shown, &reply.json), "{example}\n{}", reply.json);
         if let Some(issued) = reply.json["reservation"].as_str() {
             issued.clone_into(&mut reservation);

@@ -31,8 +31,21 @@ impl Client {
     }
 
     pub async fn send(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Reply {
+        self.send_with(method, path, &[], body).await
+    }
+
+    pub async fn send_with(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: impl Into<Bytes>,
+    ) -> Reply {
         let mut request =
             Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         if let Some(token) = &self.token {
             request = request.header("authorization", format!("Bearer {token}"));
         }
@@ -58,6 +71,15 @@ impl Client {
 
     pub async fn put_rules(&self, rules: Value) -> Reply {
         self.send("PUT", "/api/v1/rules", rules.to_string()).await
+    }
+
+    /// Writes one rule, which must succeed, and returns its id.
+    pub async fn put_rule(&self, rule: Value) -> String {
+        self.put_rules(rule).await.ok()["rules"][0]["id"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn patch_rule(&self, id: &str, fields: Value) -> Reply {
+        self.send("PATCH", &format!("/api/v1/rules/{id}"), fields.to_string()).await
     }
 
     /// The status of the one rule that a query such as `user_path=/team` finds.

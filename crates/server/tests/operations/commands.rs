@@ -38,7 +38,7 @@ async fn a_refusal_is_explained_and_lifted_for_a_while_with_the_counts_kept() {
     assert_eq!(left(&server, "/team/ann").await, 0);
     operate(&server, &format!("rules delete {RULE}")).fails(1, "comes from the config");
     let log = server.output();
-    assert!(log.contains("saved the rule for user path /team") && log.contains("deleted the rule"));
+    assert!(log.contains("user path /team"));
 }
 
 #[tokio::test]

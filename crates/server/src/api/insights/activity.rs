@@ -19,7 +19,7 @@ const CHILDREN_A_LISTING: usize = 20_000;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ActivityQuery {
-    /// Part of a subject or a name, in any letter case, or a whole id.
+    /// Part of a subject, a caller or a name, in any letter case, or a whole id.
     #[serde(default)]
     search: String,
     only: Option<RuleKind>,
@@ -58,6 +58,8 @@ pub struct ActivityList {
 
 #[derive(Serialize, JsonSchema)]
 struct RuleActivity {
+    /// The rule that is listed. That of `status` differs if the heaviest child has an override.
+    rule: Arc<Rule>,
     /// The rule's counter. For a template it is the heaviest child's, unless there are very many.
     status: StatusObject,
     /// The children or callers in this instance's memory. It is null if the rule has one counter.
@@ -96,8 +98,9 @@ fn activity(service: &Service, query: &ActivityQuery, limit: usize) -> ActivityL
             first.into_iter().skip(query.offset).collect()
         }
     };
-    let describe = |(status, stats): Look| RuleActivity {
-        children: status.rule.is_keyed().then_some(stats.tracked),
+    let describe = |Look { rule, status, stats }| RuleActivity {
+        children: rule.is_keyed().then_some(stats.tracked),
+        rule,
         admitted: stats.admitted,
         refused: stats.refused,
         status: status.into(),
@@ -110,7 +113,9 @@ fn search(service: &Service, query: &ActivityQuery) -> Vec<Arc<Rule>> {
     let id = search.parse().ok();
     let mut rules = service.rules();
     rules.retain(|rule| {
-        let mut texts = [rule.subject()].into_iter().chain(rule.spec().name.as_deref());
+        let spec = rule.spec();
+        let texts = [Some(rule.subject()), spec.caller.as_deref(), spec.name.as_deref()];
+        let mut texts = texts.into_iter().flatten();
         query.only.is_none_or(|kind| kind.covers(rule))
             && (Some(rule.id()) == id || texts.any(|text| mentions(text, &search)))
     });
@@ -119,16 +124,21 @@ fn search(service: &Service, query: &ActivityQuery) -> Vec<Arc<Rule>> {
     rules
 }
 
-type Look = (Status, RuleStats);
+struct Look {
+    rule: Arc<Rule>,
+    status: Status,
+    stats: RuleStats,
+}
 
-fn look(service: &Service, rule: &Rule, allowance: &mut usize) -> Option<Look> {
+fn look(service: &Service, rule: &Arc<Rule>, allowance: &mut usize) -> Option<Look> {
     let stats = service.rule_stats(rule.id())?;
     let mut heaviest = None;
     if rule.is_keyed() && stats.tracked <= *allowance {
         *allowance -= stats.tracked;
         heaviest = service.heaviest_children(rule.id(), "", 1).pop();
     }
-    Some((heaviest.or_else(|| service.status(rule.id()))?, stats))
+    let status = heaviest.or_else(|| service.status(rule.id()))?;
+    Some(Look { rule: rule.clone(), status, stats })
 }
 
 impl RuleKind {
@@ -155,7 +165,7 @@ impl RuleOrder {
         first.into_values().collect()
     }
 
-    fn weight(self, (status, stats): &Look) -> f64 {
+    fn weight(self, Look { status, stats, .. }: &Look) -> f64 {
         match self {
             Self::Subject => 0.0,
             Self::Fullest => status.utilisation(),

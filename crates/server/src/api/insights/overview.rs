@@ -28,6 +28,36 @@ pub struct Overview {
     store: StoreHealth,
     /// This instance, then the others.
     instances: Vec<Instance>,
+    /// The distinct config files of the live instances. The first wins where they differ.
+    config_files: Vec<ConfigFile>,
+}
+
+/// The rules of a config file, which some instances have loaded.
+#[derive(Serialize, JsonSchema)]
+struct ConfigFile {
+    /// The same for files with the same rules.
+    id: String,
+    /// How many rules it has.
+    rules: usize,
+    /// How many live instances have it.
+    instances: usize,
+    /// Whether the instance that answers has it.
+    this: bool,
+    /// When the store first saw these rules.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    first_seen: Timestamp,
+}
+
+impl From<tokenweir::ConfigFile> for ConfigFile {
+    fn from(file: tokenweir::ConfigFile) -> Self {
+        Self {
+            id: file.id,
+            rules: file.rules,
+            instances: file.instances,
+            this: file.is_own,
+            first_seen: to_timestamp(file.first_seen),
+        }
+    }
 }
 
 /// This instance's requests since it started.
@@ -94,5 +124,6 @@ pub fn overview(app: &App) -> Answer {
             outages: cluster.outages,
         },
         instances: [instance(cluster.writer, true, Some(now))].into_iter().chain(peers).collect(),
+        config_files: service.config_files().into_iter().map(Into::into).collect(),
     })
 }
