@@ -13,7 +13,7 @@ max_wait: 20s # an agent would rather wait than fail
 rules:
   # US dollars a month for each team, and less for the interns.
   - { user_path: /eng, per_child: true, period: month, time_zone: America/New_York, max_cost: 5000 }
-  - { user_path: /eng/interns, override: true, period: month, time_zone: America/New_York, max_cost: 500 }
+  - { user_path: /eng/interns, override: true, period: month, max_cost: 500 }
   # For each developer of every team, so that one runaway agent cannot spend the team's month.
   - { user_path: "/eng/*", per_child: true, period: day, time_zone: America/New_York, max_cost: 50 }
   - { user_path: "/eng/*", per_child: true, period: concurrent, max_requests: 8 }

@@ -1,7 +1,7 @@
 //! Text for people at a terminal.
 
 use indicatif::HumanCount;
-use tokenweir::{Rule, dollars, nano_dollars};
+use tokenweir::{Rule, UNLIMITED, dollars, nano_dollars};
 
 /// What is not printable, such as a change of writing direction, must not act on the terminal.
 pub fn printable(text: &str) -> String {
@@ -15,23 +15,36 @@ pub fn printable(text: &str) -> String {
 
 /// A rule with its caps, and whatever tells it from its neighbours.
 pub fn describe(rule: &Rule) -> String {
+    let caps = caps(rule);
+    let colon = if caps.is_empty() { "" } else { ": " };
+    format!("{rule}{colon}{caps}")
+}
+
+/// What [`describe`] says after the rule's subject and period.
+pub fn caps(rule: &Rule) -> String {
     let spec = rule.spec();
-    let tokens = [
+    let counts = [
         (spec.max_requests, "request"),
         (spec.max_tokens, "token"),
         (spec.max_input_tokens, "input token"),
         (spec.max_output_tokens, "output token"),
     ];
-    let caps = tokens.into_iter().filter_map(|(cap, unit)| Some(counted(cap?, unit)));
+    let counts = counts.into_iter().filter_map(|(cap, unit)| match cap? {
+        UNLIMITED => Some(format!("unlimited {unit}s")),
+        cap => Some(counted(cap, unit)),
+    });
+    let cost = spec.max_cost.map(|cap| match cap {
+        f64::INFINITY => "unlimited cost".to_owned(),
+        cap => money(nano_dollars(cap).unwrap_or(0)),
+    });
     let only = spec.only_provider.iter().chain(&spec.only_model).map(|name| format!("only {name}"));
-    let details: Vec<_> = caps
-        .chain(spec.max_cost.map(|cap| money(nano_dollars(cap).unwrap_or(0))))
+    let details = counts
+        .chain(cost)
         .chain(rule.is_keyed().then(|| "for each".to_owned()))
         .chain(only)
         .chain(spec.shadow.then(|| "shadow".to_owned()))
-        .collect();
-    let colon = if details.is_empty() { "" } else { ": " };
-    format!("{rule}{colon}{}", details.join(", "))
+        .chain(spec.overrides.then(|| "override".to_owned()));
+    Vec::from_iter(details).join(", ")
 }
 
 pub fn count(number: u64) -> String {

@@ -44,7 +44,8 @@ enum Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    start_logging();
+    // A check loads the rules into a service of its own, which would log each as news.
+    start_logging(if matches!(command, Command::Check(_)) { Level::WARN } else { Level::INFO });
     let outcome = match command {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
@@ -73,9 +74,9 @@ fn print(text: &[u8]) -> anyhow::Result<()> {
     Ok(std::io::stdout().write_all(text)?)
 }
 
-fn start_logging() {
+fn start_logging(default_level: Level) {
     let filter = EnvFilter::builder()
-        .with_default_directive(Level::INFO.into())
+        .with_default_directive(default_level.into())
         .with_env_var("TOKENWEIR_LOG")
         .from_env_lossy();
     // Below warnings, libraries log whole WebSocket messages and the parameters of statements.

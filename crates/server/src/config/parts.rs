@@ -1,10 +1,12 @@
 //! Reads the parts of a config that the commands need, and leaves the rest unchecked.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde::Deserialize;
-use tokenweir::RuleSpec;
+use tokenweir::{Rule, RuleSpec};
 
 use super::{ConfigError, Invalid, decode, read_text, yaml};
 
@@ -27,7 +29,9 @@ impl Access {
 }
 
 /// Reads one rule, a list of rules, or the `rules` of a config. The path `-` is standard input.
-pub(crate) fn load_rules(path: &Path) -> Result<Vec<RuleSpec>, ConfigError> {
+///
+/// With an `end`, every rule ends then. A rule may be there twice: lasting, and temporary.
+pub(crate) fn load_rules(path: &Path, end: Option<Timestamp>) -> Result<Vec<Rule>, ConfigError> {
     #[derive(Deserialize)]
     struct Section {
         rules: Option<Vec<RuleSpec>>,
@@ -35,17 +39,29 @@ pub(crate) fn load_rules(path: &Path) -> Result<Vec<RuleSpec>, ConfigError> {
 
     let text = if path == "-" { decode(io::stdin()) } else { read_text(path) };
     parse(path, text, &|name| std::env::var(name).ok(), |root| {
-        let rules = if root.is_list() {
-            Vec::deserialize(root)?
-        } else if let Some(rules) = yaml::Sections::new(root).take::<Section>()?.rules {
-            rules
-        } else {
-            vec![RuleSpec::deserialize(root)?]
+        let mut seen = HashSet::new();
+        let mut check = |spec: RuleSpec| {
+            let rule = Rule::new(RuleSpec { expires_at: end.or(spec.expires_at), ..spec })
+                .map_err(|error| Invalid::at([error.field.into()], error.problem))?;
+            if !seen.insert((rule.id(), rule.spec().expires_at.is_some())) {
+                let advice = "give one of them a name, or join their caps";
+                return Err(Invalid::at(
+                    [],
+                    format!("an earlier rule is also for {rule}; {advice}"),
+                ));
+            }
+            Ok(rule)
         };
-        // JSON would turn a cost that is no number into none.
-        match tokenweir::check_rules(rules.clone()) {
-            Ok(_) => Ok(rules),
-            Err(error) => Err(Invalid::at([], error)),
+        let mut check_list = |specs: Vec<RuleSpec>| -> Result<Vec<Rule>, Invalid> {
+            let specs = specs.into_iter().enumerate();
+            specs.map(|(index, spec)| check(spec).map_err(|error| error.within(index))).collect()
+        };
+        if root.is_list() {
+            check_list(Vec::deserialize(root)?)
+        } else if let Some(specs) = yaml::Sections::new(root).take::<Section>()?.rules {
+            check_list(specs).map_err(|error| error.within("rules"))
+        } else {
+            Ok(vec![check(RuleSpec::deserialize(root)?)?])
         }
     })
 }

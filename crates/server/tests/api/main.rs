@@ -11,6 +11,7 @@ mod connections;
 mod decisions;
 mod docs;
 mod draining;
+mod edits;
 mod lifecycle;
 mod money;
 mod patience;

@@ -2,7 +2,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokenweir_testkit::Kind;
 
-use crate::common::{Server, eventually};
+use crate::common::{ADMIN_TOKEN, Server, eventually, tokenweir};
 
 #[tokio::test]
 async fn a_reservation_is_settled_once_through_whichever_instance() {
@@ -50,6 +50,15 @@ async fn a_store_outage_is_ridden_out_or_refused_as_configured() {
     assert_eq!(refusing.admin.post("acquire", json!({})).await.error(503)["code"], "store_outage");
     refusing.admin.send("GET", "/healthz", "").await.ok();
     degrading.admin.put_rules(json!({"model": "x", "deny": true})).await.error(503);
+
+    let mut reset = tokenweir(degrading.folder());
+    reset.args(["rules", "reset", "--user-path", "/", "--period", "month"]);
+    let reset = reset.args(["--url", &degrading.url(), "--token", ADMIN_TOKEN]).output().unwrap();
+    let said = String::from_utf8(reset.stderr).unwrap();
+    assert_eq!(reset.status.code(), Some(4), "{said}");
+    assert!(said.contains("1 request") && said.contains("once the store is back"), "{said}");
+    assert_eq!(degrading.admin.status("").await["requests_used"], 0);
+    assert_eq!(degrading.admin.post("reset", json!({})).await.error(503)["code"], "reset_pending");
 
     redis.restart();
     eventually("it is ready again", async || readiness(&refusing).await.status == 200).await;

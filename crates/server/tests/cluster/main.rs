@@ -42,6 +42,7 @@ mod disk;
 mod fleet;
 mod leases;
 mod outages;
+mod raises;
 mod rules;
 mod start_up;
 mod store;

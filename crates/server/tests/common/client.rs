@@ -22,6 +22,7 @@ pub struct Reply {
     pub headers: HeaderMap,
     /// Null if the body is not JSON.
     pub json: Value,
+    pub text: String,
 }
 
 impl Client {
@@ -51,12 +52,7 @@ impl Client {
         }
         let answer = self.pool.request(request.body(Full::new(body.into())).unwrap()).await;
         let (head, body) = answer.unwrap().into_parts();
-        let json = serde_json::from_slice(&body.collect().await.unwrap().to_bytes());
-        Reply {
-            status: head.status.as_u16(),
-            headers: head.headers,
-            json: json.unwrap_or_default(),
-        }
+        Reply::new(head, &body.collect().await.unwrap().to_bytes())
     }
 
     /// Gets `/api/v1/{call}`.
@@ -91,6 +87,15 @@ impl Client {
 }
 
 impl Reply {
+    pub fn new(head: http::response::Parts, body: &[u8]) -> Self {
+        Self {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            json: serde_json::from_slice(body).unwrap_or_default(),
+            text: String::from_utf8_lossy(body).into_owned(),
+        }
+    }
+
     /// The body of a 200.
     #[track_caller]
     pub fn ok(self) -> Value {

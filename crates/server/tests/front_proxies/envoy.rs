@@ -81,6 +81,14 @@ fn body(answer: &Value) -> Value {
         .unwrap()
 }
 
+#[test]
+fn the_spellings_of_a_model_share_its_cap() {
+    let Some(rls) = Rls::start("", &["model: gpt-4o, max_requests: 2"]) else { return };
+    let codes = ["gpt-4o-2024-08-06", "gpt-4o-latest", "gpt-4o:nitro", "gpt-4o-mini"]
+        .map(|model| rls.code(&[descriptor(&format!("model={model}"), None)]));
+    assert_eq!(codes, [OK, OK, OVER, OK]);
+}
+
 #[tokio::test]
 async fn refunds_give_room_back_and_stop_at_zero() {
     let Some(rls) = Rls::on(

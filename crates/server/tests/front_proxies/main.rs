@@ -44,6 +44,5 @@ async fn get(from: u8, address: SocketAddr, path: &str, headers: &[(&str, &str)]
     let client = Client::builder(TokioExecutor::new()).build(connector);
     let answer = client.request(request.body(Empty::<Bytes>::new()).unwrap()).await;
     let (head, body) = answer.unwrap().into_parts();
-    let json = serde_json::from_slice(&body.collect().await.unwrap().to_bytes());
-    Reply { status: head.status.as_u16(), headers: head.headers, json: json.unwrap_or_default() }
+    Reply::new(head, &body.collect().await.unwrap().to_bytes())
 }

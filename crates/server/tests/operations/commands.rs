@@ -38,7 +38,7 @@ async fn a_refusal_is_explained_and_lifted_for_a_while_with_the_counts_kept() {
     assert_eq!(left(&server, "/team/ann").await, 0);
     operate(&server, &format!("rules delete {RULE}")).fails(1, "comes from the config");
     let log = server.output();
-    assert!(log.contains("user path /team"));
+    assert_eq!(log.matches("changed the rule for user path /team").count(), 2, "{log}");
 }
 
 #[tokio::test]
@@ -66,13 +66,13 @@ rules: [{ user_path: /eng/*, name: each, per_child: true, period: day, time_zone
     let set = "rules set --json --user-path eng/web/ann --period day --max-requests 9 --for 1h";
     operate(&server, &format!("{set} --override")).fails(1, "there is user path /eng/* per day");
     assert!(operate(&server, set).err.contains("still applies"));
+    operate(&server, "rules delete --user-path eng/web/ann --period day").ok();
 
-    let raised = operate(&server, &format!("{set} --override --name each"));
-    assert!(raised.err.contains("counts from zero"), "{raised:?}");
-    let rule = raised.json()["rules"][0].take();
-    let kept = ["max_requests", "max_tokens", "time_zone", "per_child"].map(|field| &rule[field]);
-    assert_eq!(json!(kept), json!([9, 900, "Asia/Tokyo", false]));
     spend(&server, "/eng/web/ann", 2).await;
+    operate(&server, &format!("{set} --override --name each")).ok();
+    let status = server.admin.status("user_path=/eng/web/ann").await;
+    assert_eq!([&status["requests_remaining"], &status["tokens_remaining"]], [7, 900]);
+    assert!(status["window_end"].as_str().unwrap().ends_with("T15:00:00Z"), "{status}");
     operate(&server, "explain /eng/web/ann").ok();
     assert!(operate(&server, "rules export").err.contains("expires_at"));
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, ETAG, IF_MATCH, IF_NONE_MATCH};
 use http::{Method, Request, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
@@ -35,6 +35,25 @@ pub enum Trouble {
 #[error("{0}")]
 pub struct NotFound(String);
 
+/// The rule is no longer as it was read.
+#[derive(Debug, thiserror::Error)]
+#[error("the rule has changed meanwhile, so nothing was done; look at it and try again")]
+pub struct Stale;
+
+/// A reset holds on one instance, and waits for the store to reach the others.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ResetPending(String);
+
+/// What a write must find.
+#[derive(Clone, Copy)]
+pub enum Condition<'a> {
+    None,
+    Absent,
+    /// The rule still has this `ETag`.
+    Unchanged(&'a str),
+}
+
 pub struct Client {
     url: String,
     token: Secret,
@@ -56,43 +75,75 @@ impl Client {
     }
 
     pub async fn get(&self, call: &str) -> anyhow::Result<Value> {
-        self.exchange(Method::GET, call, Vec::new()).await
+        Ok(self.get_tagged(call).await?.0)
     }
 
-    pub async fn delete(&self, call: &str) -> anyhow::Result<()> {
-        self.exchange(Method::DELETE, call, Vec::new()).await.map(drop)
+    /// The answer, and its `ETag`.
+    pub async fn get_tagged(&self, call: &str) -> anyhow::Result<(Value, String)> {
+        self.exchange(Method::GET, call, Vec::new(), Condition::None).await
+    }
+
+    pub async fn delete(&self, call: &str, condition: Condition<'_>) -> anyhow::Result<()> {
+        self.exchange(Method::DELETE, call, Vec::new(), condition).await?;
+        Ok(())
     }
 
     pub async fn post(&self, call: &str, body: &impl Serialize) -> anyhow::Result<Value> {
-        self.exchange(Method::POST, call, serde_json::to_vec(body)?).await
+        self.write(Method::POST, call, body, Condition::None).await
     }
 
-    pub async fn put(&self, call: &str, body: &impl Serialize) -> anyhow::Result<Value> {
-        self.exchange(Method::PUT, call, serde_json::to_vec(body)?).await
+    pub async fn write(
+        &self,
+        method: Method,
+        call: &str,
+        body: &impl Serialize,
+        condition: Condition<'_>,
+    ) -> anyhow::Result<Value> {
+        Ok(self.exchange(method, call, serde_json::to_vec(body)?, condition).await?.0)
     }
 
-    async fn exchange(&self, method: Method, call: &str, body: Vec<u8>) -> anyhow::Result<Value> {
+    async fn exchange(
+        &self,
+        method: Method,
+        call: &str,
+        body: Vec<u8>,
+        condition: Condition<'_>,
+    ) -> anyhow::Result<(Value, String)> {
         let url = &self.url;
         let request = Request::builder()
             .method(method)
             .uri(format!("{url}/api/v1/{call}"))
             .header(AUTHORIZATION, format!("Bearer {}", self.token.expose()))
-            .header(CONTENT_TYPE, "application/json")
-            .body(body.into())?;
+            .header(CONTENT_TYPE, "application/json");
+        let request = match condition {
+            Condition::None => request,
+            Condition::Absent => request.header(IF_NONE_MATCH, "*"),
+            Condition::Unchanged(tag) => request.header(IF_MATCH, tag),
+        };
+        let request = request.body(body.into())?;
         let answer = tokio::time::timeout(ANSWER_PATIENCE, async {
             let (head, body) = self.pool.request(request).await?.into_parts();
-            anyhow::Ok((head.status, body.collect().await?.to_bytes()))
+            anyhow::Ok((head, body.collect().await?.to_bytes()))
         });
         let answer = answer.await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
-        let (status, body) = answer.map_err(|error| {
+        let (head, body) = answer.map_err(|error| {
             let (cause, advice) = (error.root_cause(), "start it, or give --url or --config");
             Trouble::Unreachable(format!("cannot reach tokenweir at {url}: {cause}; {advice}"))
         })?;
+        let tag = head.headers.get(ETAG).and_then(|tag| tag.to_str().ok()).unwrap_or_default();
+        // A front proxy that compresses answers marks their tags as weak.
+        let tag = tag.trim_start_matches("W/").to_owned();
+        Ok((self.read(head.status, &body)?, tag))
+    }
+
+    /// The body of an answer, or the error that it stands for.
+    fn read(&self, status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
+        let url = &self.url;
         if status == StatusCode::NO_CONTENT {
             return Ok(Value::Null);
         }
         let foreign = || Trouble::Unreachable(format!("{url} answers {status}, not as tokenweir"));
-        let answer: Value = serde_json::from_slice(&body).ok().with_context(foreign)?;
+        let answer: Value = serde_json::from_slice(body).ok().with_context(foreign)?;
         if status.is_success() {
             return Ok(answer);
         }
@@ -101,6 +152,8 @@ impl Client {
             401 => bail!(Trouble::NotAllowed(format!("{url} does not know this token"))),
             403 => bail!(Trouble::NotAllowed(message)),
             404 => bail!(NotFound(message)),
+            412 => bail!(Stale),
+            503 if answer["error"]["code"] == "reset_pending" => bail!(ResetPending(message)),
             503 => bail!(Trouble::Unreachable(message)),
             _ => bail!(message),
         }

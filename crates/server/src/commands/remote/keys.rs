@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::client::Client;
+use super::client::{Client, Condition};
 use super::output::{self, text};
 use crate::keys::KeySpec;
 use crate::terminal::printable;
@@ -59,7 +59,7 @@ pub async fn run(client: &Client, action: Action, json: bool) -> anyhow::Result<
         Action::Revoke { id } => {
             let is_id = id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !id.is_empty();
             ensure!(is_id, "give the key's id, as `tokenweir keys list` shows it");
-            client.delete(&format!("keys/{id}")).await?;
+            client.delete(&format!("keys/{id}"), Condition::None).await?;
             if json {
                 output::json(&json!({ "revoked": id }))
             } else {

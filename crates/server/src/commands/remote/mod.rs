@@ -5,16 +5,15 @@ mod keys;
 pub(super) mod locate;
 mod output;
 mod refusals;
-mod rule_flags;
 mod rules;
 mod status;
-mod templates;
+mod status_table;
 
 use std::io;
 use std::process::ExitCode;
 
 use crate::terminal::printable;
-use client::{Client, Trouble};
+use client::{Client, ResetPending, Trouble};
 
 const FAILED: u8 = 1;
 const WOULD_REFUSE: u8 = 3;
@@ -83,6 +82,7 @@ pub async fn run(command: Command) -> ExitCode {
         ExitCode::from(match error.downcast_ref() {
             Some(Trouble::Unreachable(_)) => UNREACHABLE,
             Some(Trouble::NotAllowed(_)) => NOT_ALLOWED,
+            None if error.is::<ResetPending>() => UNREACHABLE,
             None => FAILED,
         })
     })
@@ -117,6 +117,11 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
 
 fn complain(error: &anyhow::Error) {
     eprintln!("error: {}", printable(&format!("{error:#}")));
+}
+
+/// Also when it is written `50_000`, as in the config.
+fn count(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.trim().replace('_', "").parse()
 }
 
 /// Reads a duration as the config does.

@@ -12,6 +12,11 @@ pub fn line(text: impl AsRef<str>) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", printable(text.as_ref()))?)
 }
 
+/// A remark beside the answer, which a program that reads the answer does not see.
+pub fn note(text: impl AsRef<str>) {
+    eprintln!("note: {}", printable(text.as_ref()));
+}
+
 /// On one line.
 pub fn json(value: &Value) -> anyhow::Result<()> {
     json_text(&value.to_string())

@@ -3,16 +3,13 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokenweir::{
-    Dimension, Period, Rule, RuleId, RuleSpec, nano_dollars, normalize_user_path, user_key,
-};
+use serde::Serialize;
+use serde_json::json;
+use tokenweir::{RuleId, normalize_user_path, user_key};
 
 use super::client::{Client, Trouble};
 use super::output::{self, text};
-use super::rule_flags::count;
-use crate::terminal::{self, describe, money};
+use super::{count, status_table};
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
@@ -53,7 +50,8 @@ impl SubjectFlags {
         flags.user_path = flags.path.take().or(flags.user_path);
         if flags.proxy {
             let path = normalize_user_path(flags.user_path.as_deref().unwrap_or_default())?;
-            (flags.category, flags.caller) = (Some("ai".into()), Some(user_key(&path)));
+            flags.category = Some("ai".into());
+            flags.caller = Some(user_key(&path));
         }
         Ok(flags)
     }
@@ -99,7 +97,7 @@ pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Res
         }
         match answer {
             Ok(answer) if json => output::json(&answer)?,
-            Ok(answer) => table(&answer[list])?,
+            Ok(answer) => status_table::print(client, &answer[list]).await?,
             // A watch outlasts a restart of the server.
             Err(error)
                 if args.watch && matches!(error.downcast_ref(), Some(Trouble::Unreachable(_))) =>
@@ -138,57 +136,6 @@ pub async fn explain(client: &Client, args: ExplainArgs, json: bool) -> anyhow::
         output::line(format!("That is with no plan. Give --plan to ask as one of: {plans}."))?;
     }
     output::line("")?;
-    table(&answer["statuses"]).map(|()| is_allowed)
-}
-
-fn table(statuses: &Value) -> anyhow::Result<()> {
-    let mut rows = Vec::new();
-    for status in output::items(statuses) {
-        let rule = Rule::new(RuleSpec::deserialize(&status["rule"])?)?;
-        let end = text(&status["window_end"]).parse().ok().filter(|_| !is_template(&rule, status));
-        let resets = end.map(output::from_now).unwrap_or_default();
-        let mut first_row =
-            [rule.id().to_string(), describe(&rule), text(&status["child"]), resets];
-        for [counts, used, held, left] in figures(&rule, status) {
-            let [id, rule, child, resets] = std::mem::take(&mut first_row);
-            rows.push([id, rule, child, counts, used, held, left, resets]);
-        }
-    }
-    if rows.is_empty() {
-        return output::line("No rule counts this.");
-    }
-    output::table(["ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "RESETS"], &rows)
-}
-
-/// A rule that counts each child by itself has no figures of its own.
-fn is_template(rule: &Rule, status: &Value) -> bool {
-    rule.is_keyed() && status["child"].is_null()
-}
-
-/// For each cap: what it counts, and what is used, held and left.
-fn figures(rule: &Rule, status: &Value) -> Vec<[String; 4]> {
-    let only = |note: &str| vec![[note.to_owned(), String::new(), String::new(), String::new()]];
-    if rule.spec().deny {
-        return only("");
-    }
-    if is_template(rule, status) {
-        return only("see --children ID");
-    }
-    let of_cap = |dimension: Dimension| {
-        let figure = |field: &str| {
-            let amount = &status[field];
-            match dimension {
-                Dimension::Cost => amount.as_f64().and_then(nano_dollars).map(money),
-                _ => amount.as_u64().map(terminal::count),
-            }
-        };
-        let [used, held, left] =
-            ["used", "held", "remaining"].map(|part| figure(&format!("{dimension}_{part}")));
-        let (counts, used) = match rule.period() {
-            Some(Period::Concurrent) => ("in flight".to_owned(), figure("in_flight")),
-            _ => (dimension.as_str().replace('_', " "), used),
-        };
-        Some([counts, used?, held.unwrap_or_default(), left?])
-    };
-    Dimension::COUNTED.into_iter().filter_map(of_cap).collect()
+    status_table::print(client, &answer["statuses"]).await?;
+    Ok(is_allowed)
 }

@@ -1,0 +1,163 @@
+//! How much a command is about to clear, and asking before it does.
+
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{bail, ensure};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+use tokenweir::{Rule, RuleId, Scope, dollars, nano_dollars};
+
+use crate::commands::remote::client::Client;
+use crate::commands::remote::output::items;
+use crate::terminal::{count, counted, money, printable};
+
+/// The most children that the API lists.
+const MAX_CHILDREN: usize = 1_000;
+
+/// What a rule, or one of its children, has used in the present window.
+#[derive(Default, Serialize)]
+pub struct Used {
+    requests: u64,
+    tokens: u64,
+    #[serde(rename = "cost", serialize_with = "as_dollars")]
+    nano_dollars: u64,
+    /// Whether there are more children than were summed.
+    at_least: bool,
+    #[serde(skip)]
+    children: u64,
+    /// Who used it, for a message.
+    #[serde(skip)]
+    whose: String,
+}
+
+impl Used {
+    pub async fn of_rule(client: &Client, rule: &Rule) -> anyhow::Result<Self> {
+        if !rule.is_keyed() {
+            return Ok(Self::of_status(rule, &status_of(client, rule.id()).await?));
+        }
+        let call = format!("rules/{}/children?limit={MAX_CHILDREN}", rule.id());
+        let answer = client.get(&call).await?;
+        let children = items(&answer["children"]);
+        let mut used = Self { at_least: children.len() == MAX_CHILDREN, ..Self::default() };
+        for child in children {
+            used.add(&Self::of_status(rule, child));
+        }
+        let kinds = match (rule.scope(), used.children) {
+            (Scope::Category, 1) => "caller",
+            (Scope::Category, _) => "callers",
+            (_, 1) => "child",
+            _ => "children",
+        };
+        used.whose = format!("by {} {kinds} under {rule}", count(used.children));
+        Ok(used)
+    }
+
+    pub async fn of_child(client: &Client, rule: &Rule, child: &str) -> anyhow::Result<Self> {
+        rule.key_of(child)?;
+        let query = match rule.scope() {
+            Scope::Category => vec![("category", rule.subject()), ("caller", child)],
+            _ => vec![("user_path", child)],
+        };
+        let answer = client.get(&format!("status?{}", serde_urlencoded::to_string(query)?)).await?;
+        let id = rule.id().to_string();
+        let mut statuses = items(&answer["statuses"]).iter();
+        let status = statuses.find(|it| it["rule"]["id"] == id || it["template"] == id);
+        let used = Self::of_status(rule, status.unwrap_or(&Value::Null));
+        Ok(Self { whose: format!("by {child} under {rule}"), ..used })
+    }
+
+    pub fn of_status(rule: &Rule, status: &Value) -> Self {
+        Self {
+            requests: status["requests_used"].as_u64().unwrap_or(0),
+            tokens: status["tokens_used"].as_u64().unwrap_or(0),
+            nano_dollars: status["cost_used"].as_f64().and_then(nano_dollars).unwrap_or(0),
+            whose: format!("under {rule}"),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_nothing(&self) -> bool {
+        self.requests == 0 && self.tokens == 0 && self.nano_dollars == 0
+    }
+
+    /// Such as `3 requests, $4.50`.
+    pub fn amounts(&self) -> String {
+        let amounts = [
+            (self.requests > 0).then(|| counted(self.requests, "request")),
+            (self.tokens > 0).then(|| counted(self.tokens, "token")),
+            (self.nano_dollars > 0).then(|| money(self.nano_dollars)),
+        ];
+        Vec::from_iter(amounts.into_iter().flatten()).join(", ")
+    }
+
+    fn add(&mut self, child: &Self) {
+        self.requests = self.requests.saturating_add(child.requests);
+        self.tokens = self.tokens.saturating_add(child.tokens);
+        self.nano_dollars = self.nano_dollars.saturating_add(child.nano_dollars);
+        self.children += u64::from(!child.is_nothing());
+    }
+}
+
+impl fmt::Display for Used {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bound = if self.at_least { "at least " } else { "" };
+        write!(f, "{bound}{} used {}", self.amounts(), self.whose)
+    }
+}
+
+fn as_dollars<S: Serializer>(nano_dollars: &u64, output: S) -> Result<S::Ok, S::Error> {
+    output.serialize_f64(dollars(*nano_dollars))
+}
+
+/// The status of a rule that has one counter.
+pub async fn status_of(client: &Client, id: RuleId) -> anyhow::Result<Value> {
+    let answer = client.get(&format!("overview/rules?search={id}")).await?;
+    let id = id.to_string();
+    let row = items(&answer["rules"]).iter().find(|row| row["rule"]["id"] == id);
+    Ok(row.map(|row| row["status"].clone()).unwrap_or_default())
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Consent {
+    /// Clear counts without asking.
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Consent {
+    /// For a command that is there to clear counts. With no terminal to ask on, it goes on.
+    pub fn ask(&self, losses: &[String]) -> anyhow::Result<()> {
+        if self.yes || losses.is_empty() || !has_terminal() {
+            return Ok(());
+        }
+        let mut terminal = io::stderr().lock();
+        for loss in losses {
+            writeln!(terminal, "This clears {}.", printable(loss))?;
+        }
+        write!(terminal, "Go on? [y/N] ")?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
+        ensure!(is_yes, "nothing was changed");
+        Ok(())
+    }
+
+    /// For a command that clears counts as a side effect, which its author may not expect.
+    pub fn require(&self, cause: &str, losses: &[String]) -> anyhow::Result<()> {
+        if !(self.yes || losses.is_empty() || has_terminal()) {
+            let losses = losses.join("; and ");
+            bail!("{cause} would clear {losses}. Nothing was changed; give --yes to go on");
+        }
+        self.ask(losses)
+    }
+}
+
+fn has_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Each amount that is not nothing, in words.
+pub fn losses<'a>(used: impl IntoIterator<Item = &'a Used>) -> Vec<String> {
+    used.into_iter().filter(|used| !used.is_nothing()).map(Used::to_string).collect()
+}

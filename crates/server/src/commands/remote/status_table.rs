@@ -1,0 +1,118 @@
+//! Statuses as a table, with a row for each cap.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokenweir::{Dimension, Period, Rule, RuleId, RuleSpec, UNLIMITED, nano_dollars};
+
+use super::client::Client;
+use super::output::{self, text};
+use super::rules;
+use crate::terminal::{caps, count, describe, money};
+
+const HEADINGS: [&str; 10] =
+    ["ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "RESETS", "ENDS", "IN PLACE OF"];
+
+pub async fn print(client: &Client, statuses: &Value) -> anyhow::Result<()> {
+    let mut templates = Templates::default();
+    let mut rows = Vec::new();
+    for status in output::items(statuses) {
+        let spec = RuleSpec::deserialize(&status["rule"])?;
+        let template = Option::<RuleId>::deserialize(&status["template"])?;
+        let in_place_of = match (&spec.covers, template) {
+            (Some(under), _) => caps(&Rule::new(*under.clone())?),
+            (None, Some(template)) => templates.describe(client, template).await?,
+            (None, None) => String::new(),
+        };
+        let ends = spec.expires_at.map(output::from_now).unwrap_or_default();
+        let rule = Rule::new(spec)?;
+        let window_end = text(&status["window_end"]).parse().ok();
+        let resets = window_end.filter(|_| !is_template(&rule, status)).map(output::from_now);
+        let mut first_row = [
+            rule.id().to_string(),
+            describe(&rule),
+            text(&status["child"]),
+            resets.unwrap_or_default(),
+            ends,
+            in_place_of,
+        ];
+        for [counts, used, held, left] in figures(&rule, status) {
+            let [id, rule, child, resets, ends, in_place_of] = std::mem::take(&mut first_row);
+            rows.push([id, rule, child, counts, used, held, left, resets, ends, in_place_of]);
+        }
+    }
+    if rows.is_empty() {
+        return output::line("No rule counts this.");
+    }
+    output::table(HEADINGS, &rows)
+}
+
+/// The templates of the overrides in one table, each read once.
+#[derive(Default)]
+struct Templates(HashMap<RuleId, String>);
+
+impl Templates {
+    async fn describe(&mut self, client: &Client, id: RuleId) -> anyhow::Result<String> {
+        match self.0.entry(id) {
+            Entry::Occupied(known) => Ok(known.get().clone()),
+            Entry::Vacant(place) => {
+                let found = rules::find(client, id).await?;
+                let text = found.map(|found| describe(&found.rule)).unwrap_or_default();
+                Ok(place.insert(text).clone())
+            }
+        }
+    }
+}
+
+/// A rule that counts each child by itself has no figures of its own.
+fn is_template(rule: &Rule, status: &Value) -> bool {
+    rule.is_keyed() && status["child"].is_null()
+}
+
+/// For each cap: what it counts, and what is used, held and left.
+fn figures(rule: &Rule, status: &Value) -> Vec<[String; 4]> {
+    let only = |note: &str| vec![[note.to_owned(), String::new(), String::new(), String::new()]];
+    if rule.spec().deny {
+        return only("");
+    }
+    if is_template(rule, status) {
+        return only("see --children ID");
+    }
+    let is_shown = |dimension: &Dimension| {
+        let spec = rule.spec();
+        let is_lifted = match dimension {
+            Dimension::Cost => spec.max_cost == Some(f64::INFINITY),
+            Dimension::Tokens => spec.max_tokens == Some(UNLIMITED),
+            Dimension::InputTokens => spec.max_input_tokens == Some(UNLIMITED),
+            Dimension::OutputTokens => spec.max_output_tokens == Some(UNLIMITED),
+            _ => spec.max_requests == Some(UNLIMITED),
+        };
+        is_lifted || !status["limits"][dimension.as_str()].is_null()
+    };
+    let mut shown = Vec::from_iter(Dimension::COUNTED.into_iter().filter(is_shown));
+    if shown.is_empty() {
+        // A plan has lifted every cap.
+        shown.extend(Dimension::COUNTED.into_iter().filter(|dimension| rule.caps(*dimension)));
+    }
+    if shown.is_empty() {
+        shown.push(Dimension::Requests);
+    }
+    shown.into_iter().map(|dimension| figures_of_cap(rule, status, dimension)).collect()
+}
+
+fn figures_of_cap(rule: &Rule, status: &Value, dimension: Dimension) -> [String; 4] {
+    let figure = |field: &str| match dimension {
+        Dimension::Cost => status[field].as_f64().and_then(nano_dollars).map(money),
+        _ => status[field].as_u64().map(count),
+    };
+    let [used, held, left] =
+        ["used", "held", "remaining"].map(|part| figure(&format!("{dimension}_{part}")));
+    let (counts, used) = match rule.period() {
+        Some(Period::Concurrent) => ("in flight".to_owned(), figure("in_flight")),
+        _ => (dimension.as_str().replace('_', " "), used),
+    };
+    let left = left.unwrap_or_else(|| "unlimited".to_owned());
+    [counts, used.unwrap_or_default(), held.unwrap_or_default(), left]
+}
