@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenweir_core::{Health, Refusal, SECOND, Sighting};
+use tokenweir_core::{Health, Refusal, SECOND, Sighting, Skew};
 use tokio::time::sleep;
 
+use super::calls::patiently;
 use super::journal::Changes;
 use super::sync::Rounds;
 use super::{Error, Inner, Service, lease, random, wire};
@@ -124,6 +125,18 @@ impl Inner {
                 _ => return Ok(()),
             }
         }
+    }
+
+    /// Sets the time before any rule is read by it, since a clock that is ahead would end raises.
+    pub(super) async fn guess_the_time(&self) -> Result<(), StoreError> {
+        let survey = patiently(self.store.survey()).await?;
+        if let Some(reading) = self.reading(&survey, self.options.clock.now()) {
+            let sightings: Vec<_> = survey.writers.iter().map(wire::sighting).collect();
+            let mut skew = Skew::default();
+            skew.adopt(reading, &sightings, &sightings);
+            self.offset.store(skew.offset, Relaxed);
+        }
+        Ok(())
     }
 
     /// Sets the time before any row is read by it. Peers whose records leave it in doubt are

@@ -159,6 +159,7 @@ impl Service {
             early_sync_wanted: Notify::new(),
             timer_wanted: Notify::new(),
         });
+        inner.guess_the_time().await?;
         inner.load_rules().await?;
         let service = Self { inner, tasks: Arc::default() };
         service.tasks.lock().spawn(Arc::clone(&service.inner).run_timers());

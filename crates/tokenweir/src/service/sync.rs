@@ -177,13 +177,18 @@ impl Inner {
     pub(super) async fn survey(
         &self,
     ) -> Result<(Survey, Vec<Sighting>, Option<Reading>), StoreError> {
-        let clock = &self.options.clock;
-        let sent = clock.now();
+        let sent = self.options.clock.now();
         let survey = self.call(self.store.survey()).await?;
-        let time = clock.reference(survey.time_ms.map(|ms| ms.saturating_mul(1_000_000)));
-        let reading = time.map(|store| Reading { store, sent, received: clock.now() });
+        let reading = self.reading(&survey, sent);
         let sightings = survey.writers.iter().map(wire::sighting).collect();
         Ok((survey, sightings, reading))
+    }
+
+    /// The time to steer by, from a survey that has just been answered.
+    pub(super) fn reading(&self, survey: &Survey, sent: Nanos) -> Option<Reading> {
+        let clock = &self.options.clock;
+        let store = clock.reference(survey.time_ms.map(|ms| ms.saturating_mul(1_000_000)))?;
+        Some(Reading { store, sent, received: clock.now() })
     }
 
     pub(super) async fn touch_all(&self) {
