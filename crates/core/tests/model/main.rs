@@ -2,17 +2,21 @@
 //!
 //! `TOKENWEIR_MODEL_RUNS` sets the number of runs, each of which has its number as its seed.
 
+mod changes;
+mod counter;
+mod inheriting;
 mod matching;
 mod model;
 mod random;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
-use model::{Answer, Model};
+use inheriting::limits;
+use matching::{kind, meetings};
+use model::{Answer, Block, Model};
 use tokenweir_core::{
-    Cause, Dimension, Exceeded, Grant, Ledger, Nanos, Policy, Refusal, Request, Rule, RuleId,
+    Cause, Dimension, Exceeded, Grant, Ledger, Nanos, Period, Policy, Refusal, Request, RuleId,
     RuleSpec, Subjects, Usage, nanos,
 };
 
@@ -33,6 +37,9 @@ fn the_engine_agrees_with_a_plain_model() {
     for kind in ["admitted", "denied", "too large", "spent", "slots", "held", "retried"] {
         assert!(seen.get(kind) > Some(&(runs as usize)), "too few were {kind}: {seen:?}");
     }
+    for kind in ["on the template", "beside it", "in a pool", "past an end"] {
+        assert!(seen.get(kind) > Some(&(runs as usize / 4)), "too few were {kind}: {seen:?}");
+    }
 }
 
 struct Run<'a> {
@@ -41,11 +48,20 @@ struct Run<'a> {
     longest_pause: u64,
     model: Model,
     ledger: Ledger,
-    /// The id and epoch of each of the model's rules.
-    rules: Vec<(RuleId, u64)>,
+    /// Each of the model's rules.
+    rules: Vec<Written>,
+    /// The plans that any rule has ever named.
+    plans: BTreeSet<String>,
     grants: Vec<Grant>,
     history: Vec<String>,
     seen: &'a mut Seen,
+}
+
+/// A rule as it was last written with no end.
+struct Written {
+    id: RuleId,
+    epoch: u64,
+    spec: RuleSpec,
 }
 
 impl Drop for Run<'_> {
@@ -66,6 +82,7 @@ impl<'a> Run<'a> {
             model: Model::default(),
             ledger: Ledger::new(Policy::default()),
             rules: Vec::new(),
+            plans: BTreeSet::new(),
             grants: Vec::new(),
             history: vec![format!("seed {seed}")],
             seen,
@@ -78,75 +95,43 @@ impl<'a> Run<'a> {
         self.history.push(format!("{}: {event}", self.now));
     }
 
+    fn count(&mut self, kind: &'static str) {
+        *self.seen.entry(kind).or_default() += 1;
+    }
+
+    fn pass(&mut self, time: Nanos) {
+        self.now += time;
+        while let Some((end, _)) = self.model.next_end().filter(|(end, _)| *end <= self.now) {
+            self.model.end_temporary_rules(end);
+            self.follow_up(end);
+        }
+    }
+
     fn step(&mut self) {
-        self.now += random::pause(&mut self.rng, self.longest_pause);
+        let pause = random::pause(&mut self.rng, self.longest_pause);
+        self.pass(pause);
         match self.rng.u8(..100) {
-            0 => self.add_rule(),
-            1 | 2 => self.edit_caps(),
-            3 => self.reset(),
-            4..7 => while self.ledger.sweep(self.now) {},
-            7..12 => self.record(),
-            12..20 => {
+            0..8 => self.change_a_rule(),
+            8..11 => while self.ledger.sweep(self.now) {},
+            11..16 => self.record(),
+            16..23 => {
                 let subjects = random::subjects(&mut self.rng);
                 self.compare_counts(&subjects);
             }
-            20..50 => self.end_a_request(),
+            23..52 => self.end_a_request(),
             _ => self.request(),
         }
     }
 
-    fn install(&mut self, rule: Rule, epoch: u64) {
-        self.note(format!("epoch {epoch} of {}", serde_json::to_string(&rule).unwrap()));
-        self.ledger.set_rule(Arc::new(rule), epoch, self.now);
-    }
-
-    fn add_rule(&mut self) {
-        let spec = match self.rng.choice(&self.model.rules) {
-            Some(other) if self.rng.bool() => random::override_of(&mut self.rng, other),
-            _ => random::rule(&mut self.rng),
-        };
-        match Rule::new(spec.clone()) {
-            Ok(rule) if self.rules.iter().all(|(id, _)| *id != rule.id()) => {
-                self.rules.push((rule.id(), 1));
-                self.model.rules.push(spec);
-                self.install(rule, 1);
-            }
-            _ => self.add_rule(),
-        }
-    }
-
-    fn some_rule(&mut self) -> (usize, RuleSpec) {
-        let index = self.rng.usize(..self.rules.len());
-        (index, self.model.rules[index].clone())
-    }
-
-    fn edit_caps(&mut self) {
-        let (index, spec) = self.some_rule();
-        let spec = random::with_new_caps(&mut self.rng, spec);
-        if let Ok(rule) = Rule::new(spec.clone()) {
-            self.model.edit(index, spec, self.now);
-            self.install(rule, self.rules[index].1);
-        }
-    }
-
-    fn reset(&mut self) {
-        let (index, spec) = self.some_rule();
-        self.rules[index].1 += 1;
-        self.model.reset(index);
-        self.install(Rule::new(spec).unwrap(), self.rules[index].1);
-    }
-
-    /// A plan that no rule names is an error, which the model leaves out.
+    /// A plan that no rule has ever named is an error, which the model leaves out.
     fn with_known_plan(&self, subjects: Subjects<'static>) -> Subjects<'static> {
-        let is_known = self.model.rules.iter().any(|rule| rule.plans.contains_key(subjects.plan));
-        if is_known { subjects } else { subjects.plan("") }
+        if self.plans.contains(subjects.plan) { subjects } else { subjects.plan("") }
     }
 
     fn record(&mut self) {
         let (subjects, usage) = (random::subjects(&mut self.rng), random::usage(&mut self.rng));
         // Usage with no plan leaves a bucket's pace as it is, and a full bucket may have forgotten it.
-        let mut plans = self.model.rules.iter().flat_map(|rule| rule.plans.keys());
-        let plan = plans.find_map(|named| random::PLANS.into_iter().find(|plan| plan == named));
+        let plan = random::PLANS.into_iter().find(|plan| self.plans.contains(*plan));
         let subjects = subjects.plan(plan.unwrap_or_default());
         self.note(format!("record {usage:?} for {subjects:?}"));
         self.model.record(&subjects, usage, self.now);
@@ -171,13 +156,13 @@ impl<'a> Run<'a> {
         let mut request = random::request(&mut self.rng);
         request.subjects = self.with_known_plan(request.subjects);
         let is_spent = |refused: &Exceeded| refused.cause == Cause::Spent;
-        let wait = self.acquire(&request).filter(is_spent).map(|refused| refused.retry_after);
+        let wait = self.acquire(&request).filter(is_spent).and_then(|refused| refused.retry_after);
         // Some waits are of years, and would leave nothing of the other counters.
-        let wait = wait.map(|wait| nanos(wait.unwrap())).filter(|wait| *wait < 1 << 52);
+        let wait = wait.map(nanos).filter(|wait| *wait < 1 << 52);
         if let Some(wait) = wait.filter(|_| self.rng.u8(..6) == 0) {
-            self.now += wait - 1;
+            self.pass(wait - 1);
             assert!(self.acquire(&request).is_some(), "passed a nanosecond early");
-            self.now += 1;
+            self.pass(1);
             let again = self.acquire(&request).map(|refused| refused.cause);
             assert!(
                 matches!(again, None | Some(Cause::Held | Cause::Slots)),
@@ -204,12 +189,7 @@ impl<'a> Run<'a> {
             }
             (Err(Refusal::Denied(_)), Answer::Denied) => "denied",
             (Err(Refusal::Exceeded(refused)), Answer::Blocked(blocks)) => {
-                let rule = self.rules.iter().position(|(id, _)| *id == refused.rule.id()).unwrap();
-                let Exceeded { dimension, limit, retry_after, .. } = *refused;
-                let named = model::Block { rule, dimension, limit, wait: retry_after.map(nanos) };
-                let length = |block: &model::Block| block.wait.unwrap_or(Nanos::MAX);
-                assert!(blocks.contains(&named), "{named:?} is none of {blocks:?}");
-                assert_eq!(blocks.iter().map(length).max(), Some(length(&named)), "{blocks:?}");
+                self.compare_refusal(request, &refused, &blocks);
                 match refused.cause {
                     Cause::TooLarge => "too large",
                     Cause::Spent => "spent",
@@ -220,8 +200,26 @@ impl<'a> Run<'a> {
             }
             (answer, expected) => panic!("the engine says {answer:?}, the model {expected:?}"),
         };
-        *self.seen.entry(kind).or_default() += 1;
+        self.count(kind);
         exceeded
+    }
+
+    fn compare_refusal(&mut self, request: &Request<'_>, refused: &Exceeded, blocks: &[Block]) {
+        let is_named = |block: &&Block| {
+            (self.rules[block.rule].id, block.dimension, block.limit)
+                == (refused.rule.id(), refused.dimension, refused.limit)
+        };
+        let named = blocks.iter().find(is_named);
+        let named = named.unwrap_or_else(|| panic!("{refused:?} is none of {blocks:?}"));
+        let wait = refused.retry_after.map(nanos);
+        let length = |block: &Block| block.wait.unwrap_or(Nanos::MAX);
+        let longest = blocks.iter().map(length).max().unwrap();
+        if self.model.next_end().is_none_or(|(end, _)| end - self.now > longest) {
+            assert_eq!((wait, length(named)), (named.wait, longest), "{blocks:?}");
+        } else if !named.is_held {
+            assert_eq!(wait, self.model.time_to_fit(request, self.now), "{blocks:?}");
+            self.count("past an end");
+        }
     }
 
     fn compare_counts(&mut self, subjects: &Subjects<'static>) {
@@ -229,23 +227,34 @@ impl<'a> Run<'a> {
         self.note(format!("status {subjects:?}"));
         let mut statuses = self.ledger.statuses_matching(&subjects, self.now).unwrap();
         statuses.retain(|status| !status.rule.spec().deny);
-        let mut places = matching::matches(&self.model.rules, &subjects);
-        places.retain(|(rule, _)| !self.model.rules[*rule].deny);
-        assert_eq!(statuses.len(), places.len(), "{places:?}");
-        for place in places {
-            let id = self.rules[place.0].0;
+        let mut met = meetings(&self.model.rules, &subjects);
+        met.retain(|meeting| !meeting.terms.deny && meeting.binds);
+        assert_eq!(statuses.len(), met.len(), "{met:?}");
+        for meeting in met {
+            let id = self.rules[meeting.rule].id;
             let status = statuses.iter().find(|status| status.rule.id() == id).unwrap();
-            assert_eq!(status.child.as_deref().unwrap_or_default(), place.1);
-            let (used, held) = (self.model.used(&place, self.now), self.model.held(&place));
+            assert_eq!(status.template, meeting.template.map(|index| self.rules[index].id));
+            if meeting.template.is_some() || !meeting.terms.overrides {
+                assert_eq!(status.child.as_deref().unwrap_or_default(), meeting.place.1);
+            }
+            let caps = limits(&meeting.terms, subjects.plan).1;
+            assert_eq!(Dimension::COUNTED.map(|d| status.limit(d)), caps, "caps of {id}");
+            let used = self.model.used(&meeting.place, self.now);
             assert_eq!(Dimension::COUNTED.map(|d| status.used[d]), used, "used of {id}");
-            if self.model.is_concurrent(place.0) {
+            let held = self.model.held(&meeting.place);
+            if meeting.terms.period == Some(Period::Concurrent) {
                 assert_eq!(status.in_flight(), held[0], "in flight of {id}");
             } else {
-                assert_eq!(
-                    Dimension::COUNTED.map(|d| status.held[d])[1..],
-                    held[1..],
-                    "held of {id}"
-                );
+                let shown = Dimension::COUNTED.map(|d| status.held[d]);
+                assert_eq!(shown[1..], held[1..], "held of {id}");
+            }
+            if let Some(template) = meeting.template {
+                let rule = |index: usize| self.model.rules[index].as_ref().unwrap();
+                self.count(match kind(rule(meeting.rule), rule(template)) {
+                    matching::Kind::OnTheTemplate => "on the template",
+                    matching::Kind::Beside => "beside it",
+                    matching::Kind::Pool => "in a pool",
+                });
             }
         }
     }

@@ -1,37 +1,31 @@
-//! The rules and their counting, written for plainness: a list of rules and lists of events.
+//! The rules and their counting, written for plainness: a list of rules and a map of counters.
 
-use jiff::ToSpan;
-use jiff::tz::TimeZone;
+use std::collections::{BTreeMap, BTreeSet};
+
 use tokenweir_core::{
-    Dimension, Nanos, Period, Request, RuleSpec, SECOND, Subjects, Usage, Window, from_timestamp,
-    to_timestamp,
+    Dimension, Nanos, Request, RuleSpec, SECOND, Subjects, Usage, from_timestamp,
 };
 
-use crate::matching::matches;
-
-/// Requests, tokens, input tokens, output tokens and cost.
-pub type Counts = [u64; 5];
+use crate::counter::{Counter, Counts, Terms, sum};
+use crate::inheriting::{limits, overriding};
+use crate::matching::{Kind, Meeting, in_force, is_for, kind, meetings, templates_of};
 
 /// A rule's place in the list, and the child or caller.
 pub type Place = (usize, String);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Model {
-    pub rules: Vec<RuleSpec>,
-    counters: std::collections::BTreeMap<Place, Counter>,
+    /// Those in force. A temporary one has what it takes from the lasting one.
+    pub rules: Vec<Option<RuleSpec>>,
+    /// What applies again when a temporary rule ends.
+    pub lasting: BTreeMap<usize, RuleSpec>,
+    /// The overrides whose requests have lately been counted by their template alone.
+    idle: BTreeSet<usize>,
+    counters: BTreeMap<Place, Counter>,
     flights: Vec<Flight>,
 }
 
-#[derive(Clone, Debug, Default)]
-struct Counter {
-    events: Vec<(Nanos, Counts)>,
-    /// What a bucket has yet to refill, times the period, as of `drained_at`.
-    lack: [u128; 5],
-    drained_at: Nanos,
-    plan: String,
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Flight {
     places: Vec<Place>,
     hold: Counts,
@@ -44,6 +38,8 @@ pub struct Block {
     pub dimension: Dimension,
     pub limit: u64,
     pub wait: Option<Nanos>,
+    /// Whether only other requests in flight are in the way.
+    pub is_held: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,69 +50,70 @@ pub enum Answer {
     Blocked(Vec<Block>),
 }
 
+/// Requests.
 impl Model {
     pub fn acquire(&mut self, request: &Request<'_>, now: Nanos) -> Answer {
-        let (plan, estimate) = (request.subjects.plan, request.estimate);
-        let (input, output) = (estimate.input_tokens, estimate.max_output_tokens);
-        let least = [1, input, input, 0, estimate.input_cost.unwrap()];
-        let bound = [0, output, 0, output, estimate.max_output_cost];
-        let mut places = matches(&self.rules, &request.subjects);
-        if places.iter().any(|(rule, _)| self.rules[*rule].deny && !self.rules[*rule].shadow) {
+        let mut met = meetings(&self.rules, &request.subjects);
+        if met.iter().any(|meeting| meeting.terms.deny && !meeting.terms.shadow) {
             return Answer::Denied;
         }
-        places.retain(|(rule, _)| !self.rules[*rule].deny);
-        places.iter().for_each(|place| self.touch(place, Some(plan), now));
+        met.retain(|meeting| !meeting.terms.deny);
+        let plan = request.subjects.plan;
+        met.iter().for_each(|meeting| self.counter(meeting).set_plan(plan, now));
 
-        let blocks = |place: &Place| self.blocks(place, least, bound, now);
-        let is_live = |place: &&Place| !self.rules[place.0].shadow;
-        let live_blocks: Vec<_> = places.iter().filter(is_live).flat_map(blocks).collect();
+        let blocks = |meeting: &Meeting| self.blocks(meeting, request, now);
+        let is_live = |meeting: &&Meeting| meeting.binds && !meeting.terms.shadow;
+        let live_blocks: Vec<_> = met.iter().filter(is_live).flat_map(blocks).collect();
         if !live_blocks.is_empty() {
             return Answer::Blocked(live_blocks);
         }
-        places.retain(|place| blocks(place).is_empty());
-        places.iter().for_each(|place| self.charge(place, [1, 0, 0, 0, 0], now));
-        let hold = std::array::from_fn(|d| least[d] + bound[d]);
-        self.flights.push(Flight { places: places.clone(), hold });
+        met.retain(|meeting| !meeting.binds || blocks(meeting).is_empty());
+        met.iter().for_each(|meeting| self.counter(meeting).charge([1, 0, 0, 0, 0], now));
+        let (least, bound) = demand(request);
+        let places = met.iter().map(|meeting| meeting.place.clone()).collect();
+        self.flights.push(Flight { places, hold: sum([least, bound].into_iter()) });
 
-        places.retain(|(rule, _)| !self.rules[*rule].shadow && !self.is_concurrent(*rule));
+        met.retain(|meeting| is_live(&meeting) && !self.counters[&meeting.place].is_concurrent());
         let least_left = |dimensions: std::ops::Range<usize>| {
-            let left = |place: &Place, d: usize| {
+            let left = |Meeting { place, terms, .. }: &Meeting, d: usize| {
                 let held = if d == 0 { 0 } else { self.held(place)[d] };
-                let capacity = caps(&self.rules[place.0], plan).1[d]?;
-                Some(capacity.saturating_sub(self.used(place, now)[d] + held))
+                Some(limits(terms, plan).1[d]?.saturating_sub(self.used(place, now)[d] + held))
             };
-            places.iter().flat_map(|place| dimensions.clone().filter_map(|d| left(place, d))).min()
+            met.iter().flat_map(|met| dimensions.clone().filter_map(|d| left(met, d))).min()
         };
         Answer::Admitted(least_left(0..1), least_left(1..4))
+    }
+
+    /// How long until no count is in a request's way, though temporary rules end meanwhile.
+    pub fn time_to_fit(&self, request: &Request<'_>, now: Nanos) -> Option<Nanos> {
+        let mut later = self.clone();
+        let wait = match later.acquire(request, now) {
+            Answer::Admitted(..) => Some(0),
+            Answer::Denied => None,
+            Answer::Blocked(blocks) => (blocks.iter().filter(|block| !block.is_held))
+                .try_fold(0, |longest, block| Some(block.wait?.max(longest))),
+        };
+        match self.next_end() {
+            Some((end, _)) if wait.is_none_or(|wait| now + wait >= end) => {
+                later.end_temporary_rules(end);
+                Some(end - now + later.time_to_fit(request, end)?)
+            }
+            _ => wait,
+        }
     }
 
     /// Ends the flight at this place in the order of admission.
     pub fn settle(&mut self, flight: usize, usage: Usage, now: Nanos) {
         for place in self.flights.remove(flight).places {
-            self.touch(&place, None, now);
-            self.charge_usage(&place, usage, now);
+            charge_usage(self.counters.get_mut(&place).unwrap(), usage, now);
         }
     }
 
     pub fn record(&mut self, subjects: &Subjects<'_>, usage: Usage, now: Nanos) {
-        for place in matches(&self.rules, subjects) {
-            if !self.rules[place.0].deny {
-                self.touch(&place, Some(subjects.plan), now);
-                self.charge_usage(&place, usage, now);
-            }
-        }
-    }
-
-    pub fn edit(&mut self, rule: usize, spec: RuleSpec, now: Nanos) {
-        let places: Vec<_> = self.counters.keys().filter(|key| key.0 == rule).cloned().collect();
-        places.iter().for_each(|place| self.touch(place, None, now));
-        self.rules[rule] = spec;
-        places.iter().for_each(|place| self.touch(place, None, now));
-    }
-
-    pub fn reset(&mut self, rule: usize) {
-        for (_, counter) in self.counters.iter_mut().filter(|(place, _)| place.0 == rule) {
-            (counter.events, counter.lack) = Default::default();
+        for meeting in meetings(&self.rules, subjects).iter().filter(|met| !met.terms.deny) {
+            let counter = self.counter(meeting);
+            counter.set_plan(subjects.plan, now);
+            charge_usage(counter, usage, now);
         }
     }
 
@@ -126,121 +123,143 @@ impl Model {
     }
 
     pub fn used(&self, place: &Place, now: Nanos) -> Counts {
-        let rule = &self.rules[place.0];
-        let Some(counter) = self.counters.get(place).filter(|_| !self.is_concurrent(place.0))
-        else {
-            return [0; 5];
-        };
-        let period = rule.period.unwrap().seconds() * SECOND;
-        let between = |from: Nanos, to: Nanos| {
-            let events = counter.events.iter().filter(|(at, _)| (from..to).contains(at));
-            sum(events.map(|(_, counts)| *counts))
-        };
-        match rule.window.unwrap() {
-            Window::Bucket => {
-                lack(rule, counter, now).map(|lack| lack.div_ceil(period.into()) as u64)
-            }
-            Window::Calendar => between(calendar_start(rule, now), Nanos::MAX),
-            Window::Sliding => {
-                let start = now - now % period;
-                let (previous, current) = (between(start - period, start), between(start, now + 1));
-                let weight = u128::from(period - (now - start));
-                let faded = |count: u64| (u128::from(count) * weight / u128::from(period)) as u64;
-                std::array::from_fn(|d| faded(previous[d]) + current[d])
-            }
-        }
+        self.counters.get(place).map_or([0; 5], |counter| counter.used(now))
     }
 
-    pub fn is_concurrent(&self, rule: usize) -> bool {
-        self.rules[rule].period == Some(Period::Concurrent)
+    fn counter(&mut self, meeting: &Meeting) -> &mut Counter {
+        let new = Counter::new(self.terms_of(&meeting.place).unwrap());
+        self.counters.entry(meeting.place.clone()).or_insert(new)
     }
 
-    fn blocks(&self, place: &Place, least: Counts, bound: Counts, now: Nanos) -> Vec<Block> {
-        let capacities = caps(&self.rules[place.0], &self.counters[place].plan).1;
-        let (used, held) = (self.used(place, now), self.held(place));
+    fn blocks(&self, meeting: &Meeting, request: &Request<'_>, now: Nanos) -> Vec<Block> {
+        let counter = &self.counters[&meeting.place];
+        let capacities = limits(&meeting.terms, request.subjects.plan).1;
+        let (used, held) = (counter.used(now), self.held(&meeting.place));
+        let (least, bound) = demand(request);
         let block = |d: usize| {
             let (limit, input) = (capacities[d]?, least[d].max(1));
-            let block = |dimension, wait| Some(Block { rule: place.0, dimension, limit, wait });
             let dimension = Dimension::COUNTED[d];
-            if self.is_concurrent(place.0) {
-                block(Dimension::Concurrency, Some(SECOND)).filter(|_| held[0] >= limit)
+            let never = Block { rule: meeting.rule, dimension, limit, wait: None, is_held: false };
+            let by_holds = Block { wait: Some(SECOND), is_held: true, ..never };
+            if counter.is_concurrent() {
+                (held[0] >= limit)
+                    .then_some(Block { dimension: Dimension::Concurrency, ..by_holds })
             } else if input > limit {
-                block(dimension, None)
+                Some(never)
             } else if used[d] + input > limit {
-                let fits = |wait| self.used(place, now + wait)[d] + input <= limit;
-                block(dimension, Some(first_that(fits)))
-            } else if d > 0 && held[d] > 0 && used[d] + held[d] + input + bound[d] > limit {
-                block(dimension, Some(SECOND))
+                let fits = |wait| counter.used(now + wait)[d] + input <= limit;
+                Some(Block { wait: Some(first_that(fits)), ..never })
             } else {
-                None
+                let is_crowded = held[d] > 0 && used[d] + held[d] + input + bound[d] > limit;
+                (d > 0 && is_crowded).then_some(by_holds)
             }
         };
         (0..5).filter_map(block).collect()
     }
+}
 
-    /// Refills a bucket up to now, and from there on at the pace of `plan`.
-    fn touch(&mut self, place: &Place, plan: Option<&str>, now: Nanos) {
-        let counter = self.counters.entry(place.clone()).or_default();
-        (counter.lack, counter.drained_at) = (lack(&self.rules[place.0], counter, now), now);
-        let plan = self.rules[place.0].plans.get_key_value(plan.unwrap_or(&counter.plan));
-        counter.plan = plan.map(|(name, _)| name.clone()).unwrap_or_default();
+/// Changes of rules.
+impl Model {
+    /// Puts a rule in force, or with `None` takes it out. No count is lost either way.
+    pub fn set_rule(&mut self, index: usize, rule: Option<RuleSpec>, now: Nanos) {
+        let before = self.clone();
+        self.rules.resize(self.rules.len().max(index + 1), None);
+        self.rules[index] = rule;
+        for place in self.counters.keys().cloned().collect::<Vec<_>>() {
+            if let Some(terms) = self.terms_of(&place) {
+                self.counters.get_mut(&place).unwrap().set_terms(terms, now);
+            }
+        }
+        for own in 0..self.rules.len() {
+            match self.standing(own) {
+                Some((_, Kind::OnTheTemplate)) => {
+                    self.reset(own);
+                    self.idle.insert(own);
+                }
+                Some((template, kind)) => {
+                    let is_new = kind == Kind::Beside && before.standing(own) != self.standing(own);
+                    if self.idle.remove(&own) || is_new {
+                        self.start_from_the_template(own, template, now);
+                    }
+                }
+                None => {}
+            }
+        }
     }
 
-    fn charge_usage(&mut self, place: &Place, usage: Usage, now: Nanos) {
-        let counts_cached = self.rules[place.0].count_cached != Some(false);
-        let input = usage.input_tokens - if counts_cached { 0 } else { usage.cached_tokens };
-        let output = usage.output_tokens;
-        self.charge(place, [usage.requests, input + output, input, output, usage.cost], now);
+    pub fn end_temporary_rules(&mut self, now: Nanos) {
+        while let Some((end, index)) = self.next_end().filter(|(end, _)| *end <= now) {
+            let lasting = self.lasting.remove(&index);
+            self.set_rule(index, lasting, end);
+        }
     }
 
-    fn charge(&mut self, place: &Place, counts: Counts, now: Nanos) {
-        let period = self.rules[place.0].period.unwrap().seconds() * SECOND;
-        let counter = self.counters.get_mut(place).unwrap();
-        counter.events.push((now, counts));
-        for (lack, count) in counter.lack.iter_mut().zip(counts) {
-            *lack += u128::from(count) * u128::from(period);
+    /// When the next temporary rule ends, and which that is.
+    pub fn next_end(&self) -> Option<(Nanos, usize)> {
+        let end =
+            |(index, rule): (usize, &RuleSpec)| Some((from_timestamp(rule.expires_at?), index));
+        in_force(&self.rules).filter_map(end).min()
+    }
+
+    pub fn reset(&mut self, rule: usize) {
+        let counters = self.counters.iter_mut().filter(|(place, _)| place.0 == rule);
+        counters.for_each(|(_, counter)| counter.clear());
+    }
+
+    /// The rule that a counter counts by. One that is out of force goes on by its last.
+    fn terms_of(&self, (index, child): &Place) -> Option<Terms> {
+        let written = self.rules[*index].as_ref()?;
+        let mut terms = Terms { rule: written.clone(), usual: written.clone(), binds: true };
+        if let Some((_, template)) = templates_of(&self.rules, written).first() {
+            terms.rule = overriding(written, template);
+            terms.usual = (*template).clone();
+        }
+        for (own, rule) in in_force(&self.rules).filter(|(_, rule)| is_for(rule, child)) {
+            match self.standing(own).filter(|(template, _)| template == index) {
+                Some((_, Kind::OnTheTemplate)) => terms.rule = overriding(rule, written),
+                Some((_, Kind::Beside)) => terms.binds = rule.shadow && !written.shadow,
+                _ => {}
+            }
+        }
+        Some(terms)
+    }
+
+    /// An override's template and where it counts, if both are in force.
+    pub fn standing(&self, own: usize) -> Option<(usize, Kind)> {
+        let own = self.rules.get(own)?.as_ref()?;
+        let (index, template) = *templates_of(&self.rules, own).first()?;
+        Some((index, kind(own, template)))
+    }
+
+    pub fn has_counted(&self, rule: usize) -> bool {
+        self.counters.iter().any(|(place, counter)| place.0 == rule && !counter.is_untouched())
+    }
+
+    fn start_from_the_template(&mut self, own: usize, template: usize, now: Nanos) {
+        let rule = self.rules[own].clone().unwrap();
+        for ((index, child), mut counter) in self.counters.clone() {
+            if index == template && is_for(&rule, &child) && !rule.per_child {
+                let place = (own, child);
+                counter.set_terms(self.terms_of(&place).unwrap(), now);
+                self.counters.insert(place, counter);
+            }
         }
     }
 }
 
-/// What each period allows under a plan, and how much may be in use at once.
-fn caps(rule: &RuleSpec, plan: &str) -> ([Option<u64>; 5], [Option<u64>; 5]) {
-    let plan = rule.plans.get(plan).copied().unwrap_or_default();
-    let per_period = [
-        plan.max_requests.or(rule.max_requests),
-        plan.max_tokens.or(rule.max_tokens),
-        plan.max_input_tokens.or(rule.max_input_tokens),
-        plan.max_output_tokens.or(rule.max_output_tokens),
-        plan.max_cost.or(rule.max_cost).map(|dollars| (dollars * 1e9).round() as u64),
-    ];
-    let mut capacity = per_period;
-    if let Some(first) = capacity.iter_mut().flatten().next() {
-        *first = plan.burst.or(rule.burst).unwrap_or(*first);
-    }
-    (per_period, capacity)
+/// What a request uses for certain, and what it may use beyond that.
+fn demand(request: &Request<'_>) -> (Counts, Counts) {
+    let estimate = request.estimate;
+    let (input, output) = (estimate.input_tokens, estimate.max_output_tokens);
+    let least = [1, input, input, 0, estimate.input_cost.unwrap()];
+    (least, [0, output, 0, output, estimate.max_output_cost])
 }
 
-/// A dimension with no cap refills at once.
-fn lack(rule: &RuleSpec, counter: &Counter, now: Nanos) -> [u128; 5] {
-    let (pace, elapsed) = (caps(rule, &counter.plan).0, u128::from(now - counter.drained_at));
-    std::array::from_fn(|d| {
-        pace[d].map_or(0, |pace| counter.lack[d].saturating_sub(u128::from(pace) * elapsed))
-    })
-}
-
-fn calendar_start(rule: &RuleSpec, now: Nanos) -> Nanos {
-    let zone = rule.time_zone.as_deref().map_or(TimeZone::UTC, |name| TimeZone::get(name).unwrap());
-    let today = zone.to_datetime(to_timestamp(now)).date();
-    let first = match rule.period.unwrap() {
-        Period::Month => today.first_of_month(),
-        Period::Week => today - today.weekday().to_monday_zero_offset().days(),
-        _ => today,
-    };
-    from_timestamp(zone.to_timestamp(first.at(0, 0, 0, 0)).unwrap())
-}
-
-fn sum(all: impl Iterator<Item = Counts>) -> Counts {
-    all.fold([0; 5], |sum, counts| std::array::from_fn(|d| sum[d] + counts[d]))
+fn charge_usage(counter: &mut Counter, usage: Usage, now: Nanos) {
+    let counts_cached = counter.terms.rule.count_cached != Some(false);
+    let input = usage.input_tokens - if counts_cached { 0 } else { usage.cached_tokens };
+    let output = usage.output_tokens;
+    counter.charge([usage.requests, input + output, input, output, usage.cost], now);
 }
 
 /// The shortest wait that `fits`, by bisection.

@@ -2,13 +2,24 @@
 
 use fastrand::Rng;
 use tokenweir_core::{
-    Caps, Nanos, Period, Request, RuleSpec, SECOND, Subjects, Usage, Window, from_timestamp,
+    Caps, Nanos, Period, Request, RuleSpec, SECOND, Subjects, UNLIMITED, Usage, Window,
+    from_timestamp,
 };
+
+use crate::inheriting::with_caps;
 
 pub const PLANS: [&str; 2] = ["basic", "pro"];
 const RULE_PATHS: [&str; 10] = ["/", "/", "/a", "/a", "/b", "/a/x", "/a/*", "/*", "/*/x", "/a/x/1"];
-const RULE_MODELS: [&str; 7] =
-    ["GPT-4o", "openai/gpt-4o", "gpt-*", "OpenAI/gpt*", "meta/llama", "groq/meta/llama", "groq/*"];
+const RULE_MODELS: [&str; 8] = [
+    "GPT-4o",
+    "openai/gpt-4o",
+    "gpt-4o-2024-08-06",
+    "gpt-*",
+    "OpenAI/gpt*",
+    "meta/llama",
+    "groq/meta/llama",
+    "groq/*",
+];
 /// Sao Paulo's day once began at 01:00, and Lord Howe's clocks move by half an hour.
 const ZONES: [&str; 5] =
     ["UTC", "America/New_York", "America/Sao_Paulo", "Australia/Lord_Howe", "Asia/Kathmandu"];
@@ -43,12 +54,7 @@ pub fn rule(rng: &mut Rng) -> RuleSpec {
         3 => RuleSpec::category("ai"),
         _ => RuleSpec { per_child: one_in(rng, 3), ..RuleSpec::user_path(pick(rng, &RULE_PATHS)) },
     };
-    if rule.user_path.is_some() || rule.category.is_some() {
-        while one_in(rng, 6) {
-            rule.only_model.push(pick(rng, &RULE_MODELS).into());
-        }
-        rule.only_provider.extend(one_in(rng, 8).then(|| "OPENAI".into()));
-    }
+    rule = with_new_filters(rng, rule);
     rule.name = one_in(rng, 4).then(|| "other".into());
     rule.shadow = one_in(rng, 7);
     if one_in(rng, 25) {
@@ -57,37 +63,104 @@ pub fn rule(rng: &mut Rng) -> RuleSpec {
     rule.count_cached = one_in(rng, 4).then_some(false);
     let period = pick(rng, &[Period::SECOND, Period::Seconds(7), Period::MINUTE, Period::DAY]);
     let long = pick(rng, &[Period::DAY, Period::DAY, Period::Week, Period::Month]);
-    let rule = match rng.u8(..7) {
-        0 => rule.per(Period::Concurrent),
-        1 | 2 => rule.per(period).window(Window::Sliding),
-        3 | 4 => rule.per(period).window(Window::Bucket),
-        _ => rule.per(long).window(Window::Calendar).time_zone(pick(rng, &ZONES)),
-    };
-    with_new_caps(rng, rule)
-}
-
-/// A rule that overrides `other` for one child, if that is a template.
-pub fn override_of(rng: &mut Rng, other: &RuleSpec) -> RuleSpec {
-    let Some(parent) = other.user_path.as_ref().filter(|_| other.per_child) else {
-        return rule(rng);
-    };
-    let parent = parent.replace('*', pick(rng, &["a", "*"]));
-    let path = format!("{parent}/{}", pick(rng, &["a", "x"]));
-    let RuleSpec { only_model, per_child, shadow, name, .. } = rule(rng);
-    let name = if one_in(rng, 4) { name } else { other.name.clone() };
-    let (user_path, overrides) = (Some(path), true);
     let rule =
-        RuleSpec { user_path, overrides, only_model, per_child, shadow, name, ..other.clone() };
+        rule.per(pick(rng, &[Period::Concurrent, period, period, period, period, long, long]));
+    let rule = with_new_window(rng, rule);
     with_new_caps(rng, rule)
 }
 
-pub fn with_new_caps(rng: &mut Rng, rule: RuleSpec) -> RuleSpec {
-    let Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, max_cost, burst } =
-        caps(rng, &rule);
-    let plans = PLANS.map(|plan| one_in(rng, 4).then(|| (plan.into(), caps(rng, &rule))));
-    let plans = plans.into_iter().flatten().collect();
-    let rule = RuleSpec { max_requests, max_tokens, max_input_tokens, max_output_tokens, ..rule };
-    RuleSpec { max_cost, burst, plans, ..rule }
+/// A rule that overrides `template` for one child, caller or match, if that is a template.
+pub fn override_of(rng: &mut Rng, template: &RuleSpec) -> RuleSpec {
+    let RuleSpec { category, name, period, count_cached, .. } = template.clone();
+    let mut own = RuleSpec { category, name, period, count_cached, ..RuleSpec::default() };
+    if let Some(parent) = &template.user_path {
+        let pattern = if template.per_child { format!("{parent}/*") } else { parent.clone() };
+        let segments = pattern.split('/').filter(|segment| !segment.is_empty());
+        let fill =
+            |segment| if segment == "*" { pick(rng, &["a", "a", "x", "x", "*"]) } else { segment };
+        own.user_path = Some(segments.map(fill).flat_map(|segment| ["/", segment]).collect());
+        own.per_child = one_in(rng, 10);
+    } else {
+        own.caller = Some(pick(rng, &["u:1", "u:2"]).into());
+    }
+    own.shadow = one_in(rng, 7);
+    own = match rng.u8(..8) {
+        0 | 1 => with_new_window(rng, own),
+        2 => with_new_filters(rng, own),
+        3 => {
+            let RuleSpec { window, time_zone, only_model, only_provider, .. } = template.clone();
+            RuleSpec { window, time_zone, only_model, only_provider, ..own }
+        }
+        _ => own,
+    };
+    with_new_caps(rng, own.overriding())
+}
+
+/// A version of `lasting` that names its caps, and at times another window or filter.
+pub fn raise_of(rng: &mut Rng, lasting: &RuleSpec) -> RuleSpec {
+    let RuleSpec { user_path, provider, model, category, caller, .. } = lasting.clone();
+    let RuleSpec { name, period, overrides, .. } = lasting.clone();
+    let raise = RuleSpec { user_path, provider, model, category, caller, ..RuleSpec::default() };
+    let raise = RuleSpec { name, period, overrides, ..raise };
+    let raise = match rng.u8(..8) {
+        0 => with_new_window(rng, raise),
+        1 => with_new_filters(rng, raise),
+        _ => raise,
+    };
+    with_new_caps(rng, raise)
+}
+
+pub fn edit_of(rng: &mut Rng, rule: RuleSpec) -> RuleSpec {
+    match rng.u8(..8) {
+        0..3 => with_new_window(rng, rule),
+        3 => with_new_filters(rng, rule),
+        4 => RuleSpec { shadow: !rule.shadow, ..rule },
+        _ => with_new_caps(rng, rule),
+    }
+}
+
+fn with_new_window(rng: &mut Rng, rule: RuleSpec) -> RuleSpec {
+    let is_long = [Period::DAY, Period::Week, Period::Month].map(Some).contains(&rule.period);
+    let rule = RuleSpec { window: None, time_zone: None, burst: None, ..rule };
+    if rule.period == Some(Period::Concurrent) {
+        rule
+    } else if is_long && !one_in(rng, 3) {
+        rule.window(Window::Calendar).time_zone(pick(rng, &ZONES))
+    } else {
+        rule.window(pick(rng, &[Window::Sliding, Window::Bucket]))
+    }
+}
+
+fn with_new_filters(rng: &mut Rng, mut rule: RuleSpec) -> RuleSpec {
+    if rule.user_path.is_some() || rule.category.is_some() {
+        let models = std::iter::from_fn(|| one_in(rng, 4).then(|| pick(rng, &RULE_MODELS).into()));
+        rule.only_model = models.collect();
+        rule.only_provider = one_in(rng, 8).then(|| "OPENAI".into()).into_iter().collect();
+    }
+    rule
+}
+
+fn with_new_caps(rng: &mut Rng, rule: RuleSpec) -> RuleSpec {
+    let mut own = caps(rng, &rule);
+    if rule.overrides {
+        own = with_some_lifted(rng, own);
+    }
+    let plan = |name: &str| {
+        let caps = caps(rng, &rule);
+        one_in(rng, 4).then(|| (name.into(), with_some_lifted(rng, caps)))
+    };
+    let plans = PLANS.into_iter().filter_map(plan).collect();
+    with_caps(RuleSpec { plans, ..rule }, own)
+}
+
+fn with_some_lifted(rng: &mut Rng, mut caps: Caps) -> Caps {
+    match rng.u8(..12) {
+        0 => caps.max_requests = Some(UNLIMITED),
+        1 => caps.max_tokens = Some(UNLIMITED),
+        2 => caps.max_cost = Some(f64::INFINITY),
+        _ => {}
+    }
+    caps
 }
 
 fn caps(rng: &mut Rng, rule: &RuleSpec) -> Caps {
@@ -114,7 +187,13 @@ pub fn subjects(rng: &mut Rng) -> Subjects<'static> {
         ("openai", "gpt-4o"),
         ("OpenAI", "openai/GPT-4o"),
         ("openai", "gpt-4o-mini"),
+        ("openai", "gpt-4o-2024-08-06"),
+        ("openai", "gpt-4o-mini-20240718"),
         ("azure", "gpt-4o"),
+        ("azure", "GPT-4o-Latest"),
+        ("router", "openai/gpt-4o-2024-08-06:nitro"),
+        ("router", "acme/gpt-4o"),
+        ("groq", "meta/llama@3"),
         ("groq", "meta/llama"),
         ("groq", "groq/meta/llama"),
     ];
