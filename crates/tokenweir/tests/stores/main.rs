@@ -4,6 +4,7 @@ mod contract;
 mod damage;
 mod embedded;
 mod format;
+mod format_overrides;
 mod mongo;
 mod outages;
 mod postgres;
