@@ -1,9 +1,15 @@
 //! Several services on one store, on Tokio's paused clock and over links that can be made to fail.
 
+mod backups;
 mod bounds;
+mod clocks;
 mod leases;
 mod link;
 mod membership;
+mod operation;
 mod outages;
+mod resets;
+mod rollouts;
+mod seeds;
 mod simulation;
 mod world;

@@ -45,6 +45,16 @@ pub struct Instance {
     pub link: Arc<Link>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Clean,
+    Crash,
+}
+
+impl Ending {
+    pub const BOTH: [Self; 2] = [Self::Clean, Self::Crash];
+}
+
 impl World {
     pub fn new(seed: u64) -> Self {
         let (store, store_clock_error, instances) = Default::default();
@@ -71,6 +81,25 @@ impl World {
 
     pub fn wipe_store(&self) {
         *self.0.store.lock() = Arc::default();
+    }
+
+    /// A copy of the store as it is now, but for its marks.
+    pub async fn back_up(&self) -> MemoryStore {
+        let store = self.store();
+        let backup = MemoryStore::new();
+        for record in store.survey().await.unwrap().writers {
+            let rows = store.rows_after(record.writer, 0, usize::MAX).await.unwrap();
+            backup.exchange(&rows, &[]).await.unwrap();
+            backup.announce(&record).await.unwrap();
+        }
+        for entry in store.log_after(0).await.unwrap() {
+            backup.append(&entry).await.unwrap();
+        }
+        backup
+    }
+
+    pub fn restore(&self, backup: MemoryStore) {
+        *self.0.store.lock() = Arc::new(backup);
     }
 
     pub fn store_time(&self) -> Nanos {
@@ -104,6 +133,14 @@ impl World {
         self.start_many(1, Policy::default()).await.remove(0)
     }
 
+    /// Starts an instance that has a config file.
+    pub async fn start_with(&self, file: impl IntoIterator<Item = RuleSpec>) -> Instance {
+        let instance = self.build(Policy::default(), 0).await;
+        instance.replace_config_rules(file).await.unwrap();
+        instance.start().await.unwrap();
+        instance
+    }
+
     pub async fn start_many(&self, count: usize, policy: Policy) -> Vec<Instance> {
         let mut starting = JoinSet::new();
         for _ in 0..count {
@@ -127,6 +164,17 @@ impl Instance {
     /// Stops it dead: it never reaches the store again.
     pub fn crash(self) {
         self.link.cut(Cut::Refusing);
+    }
+
+    /// Stops it cleanly, or else dead just after a flush.
+    pub async fn end(self, ending: Ending) {
+        match ending {
+            Ending::Clean => self.close().await.unwrap(),
+            Ending::Crash => {
+                self.flush().await.unwrap();
+                self.crash();
+            }
+        }
     }
 
     /// The only counter of a path.
@@ -163,6 +211,10 @@ impl Deref for Instance {
 
 pub fn hourly(limit: u64) -> RuleSpec {
     RuleSpec::user_path("/a").per(Period::HOUR).max_requests(limit)
+}
+
+pub fn monthly(limit: u64) -> RuleSpec {
+    hourly(limit).per(Period::Month)
 }
 
 pub fn request(path: &str) -> Request<'_> {

@@ -45,7 +45,7 @@ impl Judged<'_> {
     }
 
     fn counts_for_sure(&self, path: &str, admission: &Admission) -> bool {
-        let reset = self.history.reset.filter(|_| path == "/hour");
+        let reset = self.history.reset.filter(|_| path == "/day");
         self.is_surely_saved(admission)
             && reset.is_none_or(|(_, stored_at)| {
                 self.synced_between(admission.life, stored_at, admission.at)
@@ -84,7 +84,7 @@ impl Judged<'_> {
             self.history.views.last().unwrap().iter().filter(|(path, _)| path != "/slots")
         {
             let reset_at =
-                self.history.reset.filter(|_| path == "/hour").map_or(0, |(asked_at, _)| asked_at);
+                self.history.reset.filter(|_| path == "/day").map_or(0, |(asked_at, _)| asked_at);
             let most = self.on(path).filter(|admission| admission.at >= reset_at).count() as u64;
             let sure = || self.on(path).filter(|admission| self.counts_for_sure(path, admission));
             assert!(requests(status) <= most, "{path} counts {} of {most}", requests(status));
@@ -103,7 +103,7 @@ impl Judged<'_> {
             );
             if path == "/tokens" {
                 assert!(status.used[Dimension::Tokens] >= spent, "tokens were lost");
-            } else if path == "/hour" && requests(status) > 0 {
+            } else if path == "/day" && requests(status) > 0 {
                 assert_eq!(
                     self.history.top_up,
                     limit.saturating_sub(requests(status)),

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tokenweir::{Dimension, Health, Nanos, Policy, Status, Subjects, Usage};
+use tokenweir::{Dimension, Health, Nanos, Policy, Request, Status, Subjects, Usage};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::scenario::{Event, PATHS, Scenario};
+use super::scenario::{Event, MODEL, PATHS, Scenario};
 use crate::link::{Cut, Faults};
-use crate::world::{Instance, World, ms, pass, request};
+use crate::world::{Instance, World, ms, pass};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Admission {
@@ -45,7 +45,7 @@ pub struct History {
     pub blind_spots: u64,
     /// Every path's counter at the end, as each instance has it. The last is a newcomer's.
     pub views: Vec<Vec<(String, Status)>>,
-    /// What one instance could still take of the hourly rule after that.
+    /// What one instance could still take of the daily rule after that.
     pub top_up: u64,
 }
 
@@ -137,8 +137,8 @@ impl Run<'_> {
             }
             Event::Reset => {
                 let asked_at = self.world.now();
-                let hourly = self.admin.rules().into_iter().find(|rule| rule.subject() == "/hour");
-                self.admin.reset_rule(hourly.unwrap().id()).await.unwrap();
+                let daily = self.admin.rules().into_iter().find(|rule| rule.subject() == "/day");
+                self.admin.reset_rule(daily.unwrap().id()).await.unwrap();
                 self.history.lock().reset = Some((asked_at, self.world.now()));
             }
             Event::Edit => {
@@ -206,7 +206,8 @@ impl Run<'_> {
         calls.lock().spawn(async move {
             sleep(delay).await;
             let asked_at = world.now();
-            let outcome = instance.acquire(&request(&path).tokens(input, 0)).await;
+            let request = Request::new(Subjects::user_path(&path).model(MODEL));
+            let outcome = instance.acquire(&request.tokens(input, 0)).await;
             let (at, local_at) = (world.now(), instance.now());
             let (mut reservation, index) = {
                 let mut history = history.lock();
@@ -254,7 +255,7 @@ impl Run<'_> {
         }
         let children = (0..self.scenario.children()).map(|child| format!("/each/{child}"));
         let paths =
-            ["/", "/hour", "/slots", "/tokens"].map(String::from).into_iter().chain(children);
+            ["/", "/day", "/slots", "/tokens"].map(String::from).into_iter().chain(children);
         for instance in nodes.iter().map(|node| &node.instance).chain([&newcomer]) {
             let innermost = |path: String| {
                 let statuses = instance.statuses_for(Subjects::user_path(&path)).unwrap();
@@ -265,7 +266,7 @@ impl Run<'_> {
         let used = history.views[0][1].1.used[Dimension::Requests];
         if used > 0 {
             let left = self.scenario.limit.saturating_sub(used) as usize;
-            history.top_up = crate::world::burst(&[newcomer], "/hour", left + 2).await as u64;
+            history.top_up = crate::world::burst(&[newcomer], "/day", left + 2).await as u64;
         }
         history
     }

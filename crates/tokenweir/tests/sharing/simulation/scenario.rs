@@ -6,9 +6,13 @@ use tokenweir::{Period, Policy, RuleSpec, Tolerance, Window};
 use crate::link::{Cut, Faults};
 
 /// The path of each kind of rule. All lie under a rule that counts everything and never refuses.
-pub const PATHS: [&str; 6] = ["/hour", "/sliding", "/bucket", "/slots", "/tokens", "/each"];
+pub const PATHS: [&str; 6] = ["/day", "/sliding", "/bucket", "/slots", "/tokens", "/each"];
 /// The period of the rules whose windows end during a run.
 pub const SHORT: u64 = 4;
+/// The model of every call.
+pub const MODEL: &str = "gpt-4o";
+/// No day ends during a run in any of these. With no zone, a day slides.
+const ZONES: [Option<&str>; 4] = [None, None, Some("Asia/Tokyo"), Some("America/New_York")];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weather {
@@ -45,9 +49,9 @@ pub enum Event {
         cut: Cut,
         millis: u64,
     },
-    /// Of the hourly rule.
+    /// Of the daily rule.
     Reset,
-    /// Changes a rule in a way that keeps its counts.
+    /// Changes caps, windows, zones and a filter, and adds or removes an override.
     Edit,
     StepStoreClock(i64),
     EmptyStore,
@@ -108,19 +112,35 @@ impl Scenario {
         if self.weather == Weather::Crowded { 12 } else { 2 }
     }
 
-    /// `edits` changes a cap that no request reaches.
-    pub fn rules(&self, edits: u64) -> [RuleSpec; 7] {
-        let rule = |path| RuleSpec::user_path(path).per(Period::HOUR).max_requests(self.limit);
+    /// The rules after so many edits. None of those changes which requests are counted, or how
+    /// many fit, so every count and bound must hold right through them.
+    pub fn rules(&self, edits: u64) -> Vec<RuleSpec> {
+        let mut random = Rng::with_seed(self.seed << 8 | edits);
+        let out_of_reach = 1_000_000 + edits;
+        let only_model = if random.bool() { vec![MODEL.into()] } else { Vec::new() };
+        let has_override = random.bool();
+        let mut daily = |path| {
+            let rule = RuleSpec::user_path(path).per(Period::DAY);
+            match random.choice(ZONES).unwrap() {
+                Some(zone) => rule.time_zone(zone),
+                None => rule,
+            }
+        };
+        let limited = |path, period| RuleSpec::user_path(path).per(period).max_requests(self.limit);
         let short = Period::Seconds(SHORT);
-        [
-            rule("/hour").max_tokens(1_000_000 + edits),
-            rule("/sliding").per(short),
-            rule("/bucket").per(short).window(Window::Bucket).max_tokens(1_000_000 + edits),
-            rule("/slots").per(Period::Concurrent),
-            RuleSpec::user_path("/tokens").per(Period::HOUR).max_tokens(self.limit * 10),
-            rule("/each").per_child(),
-            rule("/").max_requests(1_000_000 + edits),
-        ]
+        let mut rules = vec![
+            daily("/day").max_requests(self.limit).max_tokens(out_of_reach),
+            limited("/sliding", short),
+            limited("/bucket", short).window(Window::Bucket).max_tokens(out_of_reach),
+            limited("/slots", Period::Concurrent),
+            RuleSpec { only_model, ..daily("/tokens").max_tokens(self.limit * 10) },
+            daily("/each").per_child().max_requests(self.limit),
+            daily("/").max_requests(out_of_reach),
+        ];
+        if has_override {
+            rules.push(daily("/each/0").overriding().max_tokens(out_of_reach));
+        }
+        rules
     }
 }
 
@@ -133,7 +153,7 @@ impl Event {
             0 | 1 => Self::Join,
             2 | 3 => Self::Close(instance),
             4 => Self::Reset,
-            5 => Self::Edit,
+            5 | 13 | 14 => Self::Edit,
             // In a storm no peer may be there to tell a newcomer that the clock has stepped.
             6 if !weather.has_outages() => Self::StepStoreClock(random.i64(-100_000..100_000)),
             7 | 8 if is_stormy => Self::Crash(instance),
