@@ -1,11 +1,13 @@
-//! Runs the scenarios of `browser.js` in headless Chromium, each against a server of its own.
+//! Runs the scenarios in `browser/` in headless Chromium, each against a server of its own.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::common::{ADMIN_TOKEN, SERVICE_TOKEN, Server};
+use crate::common::{ADMIN_TOKEN, PATIENCE, SERVICE_TOKEN, Server, eventually};
 
 const CONFIG: &str = "
 rules:
@@ -20,15 +22,18 @@ fn on_path(program: &str) -> Option<PathBuf> {
 }
 
 async fn run(scenario: &str) {
+    run_on(&Server::start(CONFIG), scenario).await;
+}
+
+async fn run_on(server: &Server, scenario: &str) {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     let has_playwright = package.join("../../node_modules/playwright-core").exists();
     let chromium = on_path("chromium").or_else(|| on_path("chromium-browser"));
     let (Some(node), Some(chromium), true) = (on_path("node"), chromium, has_playwright) else {
         return tokenweir_testkit::skip("dashboard", "it needs node, chromium and `npm ci`");
     };
-    let server = Server::start(CONFIG);
     let output = Command::new(node)
-        .arg(package.join("tests/dashboard/browser.js"))
+        .arg(package.join("tests/dashboard/browser/run.js"))
         .arg(chromium)
         .args([scenario, &server.url(), ADMIN_TOKEN, SERVICE_TOKEN])
         .kill_on_drop(true)
@@ -37,27 +42,138 @@ async fn run(scenario: &str) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
+fn start_on_sqlite(file: &Path, rules: &str) -> Server {
+    Server::start(&format!("store: sqlite://{}\n{rules}", file.display()))
+}
+
 #[tokio::test]
 async fn a_new_rule_fills_and_refuses_until_it_is_raised_or_reset() {
-    run("lifeOfARule").await;
+    run("tours/lifeOfARule").await;
 }
 
 #[tokio::test]
 async fn a_refused_customer_is_explained_and_raised_for_today() {
-    run("onCall").await;
-}
-
-#[tokio::test]
-async fn saving_an_untouched_form_changes_no_kind_of_rule() {
-    run("everyKindOfRule").await;
-}
-
-#[tokio::test]
-async fn a_key_is_shown_once_and_works_until_it_is_revoked() {
-    run("lifeOfAKey").await;
+    run("tours/onCall").await;
 }
 
 #[tokio::test]
 async fn markup_and_escapes_in_subjects_show_as_text() {
-    run("oddSubjects").await;
+    run("tours/oddSubjects").await;
+}
+
+#[tokio::test]
+async fn a_key_is_shown_once_and_works_until_it_is_revoked() {
+    run("keys/lifeOfAKey").await;
+}
+
+#[tokio::test]
+async fn a_second_enter_or_click_does_not_lose_a_new_key() {
+    run("keys/repeatedPresses").await;
+}
+
+#[tokio::test]
+async fn the_editor_sends_only_what_was_changed_in_every_kind_of_rule() {
+    run("editor/everyKindOfRule").await;
+}
+
+#[tokio::test]
+async fn an_edit_undoes_no_other_edit_or_deletion_and_keeps_its_typing() {
+    run("editor/editsAtOnce").await;
+}
+
+#[tokio::test]
+async fn an_edit_during_a_raise_outlasts_it() {
+    run("editor/editDuringARaise").await;
+}
+
+#[tokio::test]
+async fn a_rule_that_is_given_an_end_has_it_even_with_no_time_of_day() {
+    run("editor/endOfARule").await;
+}
+
+#[tokio::test]
+async fn a_ban_takes_models_parted_by_spaces_or_semicolons() {
+    run("editor/banOfSeveralModels").await;
+}
+
+#[tokio::test]
+async fn a_monthly_budget_has_its_zone_and_models_in_view() {
+    run("editor/monthlyBudget").await;
+}
+
+#[tokio::test]
+async fn a_shadow_rule_has_refused_nothing_when_it_is_first_enforced() {
+    run("editor/enforcedShadow").await;
+}
+
+#[tokio::test]
+async fn a_double_click_opens_one_editor() {
+    run("editor/doubleClickOnEdit").await;
+}
+
+#[tokio::test]
+async fn whatever_clears_counts_says_how_much_and_asks() {
+    run("counts/clearingAsksFirst").await;
+}
+
+#[tokio::test]
+async fn deleting_a_version_says_which_one_returns() {
+    run("counts/whatReturns").await;
+}
+
+#[tokio::test]
+async fn a_child_stops_at_the_typed_total_however_it_spends_or_is_raised_meanwhile() {
+    run("raises/typedTotal").await;
+}
+
+#[tokio::test]
+async fn a_raised_child_shows_its_total_and_its_raise_on_every_page() {
+    run("raises/raisedChildEverywhere").await;
+}
+
+#[tokio::test]
+async fn one_caller_or_one_match_is_raised_alone() {
+    run("raises/oneCallerOrMatch").await;
+}
+
+#[tokio::test]
+async fn a_raise_can_lift_a_cap_and_be_extended_and_ended() {
+    run("raises/lifeOfARaise").await;
+}
+
+#[tokio::test]
+async fn a_raise_of_one_plans_cap_leaves_the_others_to_the_lasting_rule() {
+    run("raises/raiseOfAPlan").await;
+}
+
+#[tokio::test]
+async fn raising_a_child_of_a_shadow_rule_enforces_nothing() {
+    run("raises/raiseInShadow").await;
+}
+
+#[tokio::test]
+async fn a_reset_while_the_store_is_down_says_what_happened() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("shared.db");
+    let server = start_on_sqlite(&file, CONFIG);
+    server.admin.post("record", json!({"user_path": "/app/ann", "requests": 2})).await.ok();
+
+    let other_program = rusqlite::Connection::open(file).unwrap();
+    other_program.busy_timeout(PATIENCE).unwrap();
+    other_program.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    run_on(&server, "counts/resetInAnOutage").await;
+}
+
+#[tokio::test]
+async fn differing_config_files_show_on_the_overview() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("shared.db");
+    let old = start_on_sqlite(&file, CONFIG);
+    let _new =
+        start_on_sqlite(&file, "rules: [{ user_path: /shop, period: day, max_requests: 9 }]");
+    eventually("the old instance knows of the new file", async || {
+        old.admin.get("overview").await.ok()["config_files"][1].is_object()
+    })
+    .await;
+    run_on(&old, "cluster/differingFiles").await;
 }

@@ -1,11 +1,15 @@
-// The buttons that change a rule or its counts.
+// The buttons that clear a rule's counts or take it away.
 
 /** @import {Rule, Status} from "./types.js" */
+/** @import {Target} from "./usage.js" */
 import * as api from "./api.js";
+import { isRaise } from "./caps.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
+import { capitalised } from "./format.js";
 import { raise } from "./raise.js";
 import { describe, isKeyed, label, member } from "./rules.js";
+import { describeUse, statusNow } from "./usage.js";
 import { aside, button, subject } from "./widgets.js";
 
 /** @param {Status} status */
@@ -14,44 +18,101 @@ export function counterActions(status) {
   if (rule.deny) return null;
   const whose = child ?? label(rule);
   return [
-    button("Raise", () => raise(rule.id, status), { "aria-label": `Raise ${whose}` }),
-    button("Reset", () => reset(rule, child), { "aria-label": `Reset ${whose}` }),
+    button("Raise", () => raise(status), { "aria-label": `Raise ${whose}` }),
+    button("Reset", () => reset(status), { "aria-label": `Reset ${whose}` }),
   ];
 }
 
-/** @param {Rule} rule @param {string | null} child */
-export function reset(rule, child) {
+/** @param {Target} target */
+export async function reset(target) {
+  const status = await statusNow(target);
+  const { rule, child, templateRule } = status;
   const whose = child ?? label(rule);
   const counts = !child && isKeyed(rule) ? `The counts of every ${member(rule)}` : "Its counts";
   ask({
     title: ["Reset ", subject(whose), "?"],
     content: [
-      aside(describe(rule)),
+      aside(describe(rule, templateRule)),
+      h("p", { class: "notice warn" }, await describeUse(status)),
       h("p", {}, `${counts} go back to zero on every instance. This cannot be undone.`),
     ],
     verb: "Reset counts",
     isDestructive: true,
     async act() {
-      await api.reset(rule.id, child);
-      return `Reset ${whose}.`;
+      try {
+        await api.reset(rule.id, isKeyed(rule) ? child : null);
+        return `Reset ${whose}.`;
+      } catch (error) {
+        if (!api.isProblem(error, "reset_pending")) throw error;
+        return `Reset ${whose}. ${capitalised(error.message)}.`;
+      }
     },
   });
 }
 
-/** @param {Rule} rule */
-export function remove(rule) {
+/**
+ * What applies again once a rule's top version is deleted, if anything does.
+ * @param {Rule} rule @param {Rule} [template]
+ */
+function successorOf(rule, template) {
+  const { covers } = rule;
+  if (covers) {
+    const name = covers.source === "config" ? "the config file's rule" : "the lasting rule";
+    return { name, terms: describe(covers, template) };
+  }
+  return template && { name: "the template", terms: describe(template) };
+}
+
+/** Whether what is under a rule has counted the same requests. @param {Rule} rule @param {Rule} [template] */
+function sharesCounts(rule, template) {
+  if (rule.covers) return rule.covers.per_child === rule.per_child;
+  if (!template || rule.per_child) return false;
+  /** @param {Rule} it */
+  const filter = (it) => `${it.only_model?.toSorted() ?? ""} ${it.only_provider?.toSorted() ?? ""}`;
+  const isNarrowed = rule.only_model || rule.only_provider;
+  return !isNarrowed || filter(rule).toLowerCase() === filter(template).toLowerCase();
+}
+
+/** The label of the button that calls `remove`. @param {Rule} rule @param {Rule} [template] */
+export function removalLabel(rule, template) {
+  if (isRaise(rule, template)) return "End raise";
+  if (rule.covers) return "Return to config file";
+  return template ? "Return to template" : "Delete";
+}
+
+/** Deletes a rule's top version. @param {Rule} shown */
+export async function remove(shown) {
+  const { rule, tag } = await api.rule(shown.id);
+  const status = await statusNow({ rule });
+  const successor = successorOf(rule, status.templateRule);
+  const keepsCounts = sharesCounts(rule, status.templateRule);
+  const loss = !keepsCounts && !rule.deny && (await describeUse(status));
+  const whose = subject(label(rule));
   ask({
-    title: ["Delete the rule for ", subject(label(rule)), "?"],
+    title: successor
+      ? ["Return ", whose, ` to ${successor.name}?`]
+      : ["Delete the rule for ", whose, "?"],
     content: [
-      aside(describe(rule)),
-      h("p", {}, "If it covers an earlier limit or its parent's, that one applies again."),
+      aside(`Now: ${describe(rule, status.templateRule)}`),
+      successor && h("p", {}, `${capitalised(successor.name)} applies again: ${successor.terms}.`),
+      keepsCounts && !rule.deny && h("p", {}, "What is used still counts."),
+      loss && h("p", { class: "notice warn" }, `${loss} These counts are cleared for good.`),
     ],
-    verb: "Delete rule",
+    verb: successor ? `Return to ${successor.name}` : "Delete rule",
     isDestructive: true,
     async act() {
-      await api.deleteRule(rule.id);
-      location.hash = "#/rules";
-      return `Deleted the rule for ${label(rule)}.`;
+      try {
+        await api.deleteRule(rule.id, tag);
+      } catch (error) {
+        if (!api.isStale(error)) throw error;
+        throw new api.Problem("This rule has changed or ended meanwhile. Cancel, and look again.");
+      }
+      // The page of a rule that is gone would be empty.
+      if (!rule.covers && location.hash.includes(rule.id)) {
+        location.hash = status.template ? `#/rules/${status.template}` : "#/rules";
+      }
+      if (!successor) return `Deleted the rule for ${label(rule)}.`;
+      return `Returned ${label(rule)} to ${successor.name}: ${successor.terms}.`;
     },
   });
 }

@@ -1,6 +1,6 @@
 // Calls the API with the admin token, which lasts as long as the tab.
 
-/** @import {ActivityList, Checked, Key, Overview, Refusal, Rule, Status} from "./types.js" */
+/** @import {Activity, ActivityList, Checked, Key, Overview, Refusal, Rule, Status} from "./types.js" */
 /** @typedef {Record<string, string | number | undefined>} Query */
 
 const TOKEN = "tokenweir-token";
@@ -8,13 +8,23 @@ const PATIENCE_MS = 60_000;
 
 /** Something that the user can be told, beside a field if it names one. */
 export class Problem extends Error {
-  /** @param {string} message @param {{field?: string, status?: number}} [facts] */
-  constructor(message, { field, status } = {}) {
+  /** @param {string} message @param {{field?: string, status?: number, code?: string}} [facts] */
+  constructor(message, { field, status, code } = {}) {
     super(message);
     this.field = field;
     this.status = status;
+    this.code = code;
   }
 }
+
+/** @param {unknown} error @param {string} code @returns {error is Problem} */
+export const isProblem = (error, code) => error instanceof Problem && error.code === code;
+
+/** @param {unknown} error */
+const isMissing = (error) => error instanceof Problem && error.status === 404;
+
+/** Whether a write failed because its rule is no longer as it was read. @param {unknown} error */
+export const isStale = (error) => isProblem(error, "stale_rule") || isMissing(error);
 
 export const isSignedIn = () => sessionStorage.getItem(TOKEN) !== null;
 
@@ -29,32 +39,46 @@ export function signOut() {
   dispatchEvent(new Event("signout"));
 }
 
-/** @param {string} token @param {string} method @param {string} path @param {object} [body] */
-async function send(token, method, path, body) {
+/**
+ * @param {string} token @param {string} method @param {string} path @param {object} [body]
+ * @param {Record<string, string>} [conditions] headers
+ */
+async function send(token, method, path, body, conditions) {
   const answer = await fetch(`api/v1/${path}`, {
     method,
-    headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+    headers: {
+      authorization: `Bearer ${token}`,
+      "content-type": "application/json",
+      ...conditions,
+    },
     body: body && JSON.stringify(body),
     cache: "no-store",
     signal: AbortSignal.timeout(PATIENCE_MS),
   }).catch(() => {
     throw new Problem("The server cannot be reached.");
   });
+  if (answer.ok) return answer;
   const { status } = answer;
-  if (answer.ok) return status === 204 ? null : answer.json();
   const { error } = await answer.json().catch(() => ({}));
   const message = error?.message.replace(/ at line \d+ column \d+$/, "");
-  throw new Problem(message ?? `The server answered ${status}.`, { field: error?.field, status });
+  const facts = { field: error?.field, code: error?.code, status };
+  throw new Problem(message ?? `The server answered ${status}.`, facts);
 }
 
-/** @param {string} method @param {string} path @param {object} [body] */
-async function call(method, path, body) {
+/** @param {string} method @param {string} path @param {object} [body] @param {Record<string, string>} [conditions] */
+async function sendSignedIn(method, path, body, conditions) {
   try {
-    return await send(sessionStorage.getItem(TOKEN) ?? "", method, path, body);
+    return await send(sessionStorage.getItem(TOKEN) ?? "", method, path, body, conditions);
   } catch (error) {
     if (error instanceof Problem && error.status === 401 && isSignedIn()) signOut();
     throw error;
   }
+}
+
+/** @param {Parameters<typeof sendSignedIn>} request */
+async function call(...request) {
+  const answer = await sendSignedIn(...request);
+  return answer.status === 204 ? null : answer.json();
 }
 
 /** Adds to a path the parameters that are not empty. @param {string} path @param {Query} query */
@@ -79,29 +103,85 @@ export async function overview() {
   return answer;
 }
 
-/** @param {Query} query @returns {Promise<ActivityList>} */
-export const activity = (query) => get("overview/rules", query);
+/** A rule, and the tag that a write must name. @param {string} id @returns {Promise<{rule: Rule, tag: string}>} */
+export async function rule(id) {
+  const answer = await sendSignedIn("GET", `rules/${id}`);
+  // A front proxy that compresses the answer marks its tag as weak.
+  const tag = answer.headers.get("etag")?.replace(/^W\//, "") ?? "*";
+  return { rule: await answer.json(), tag };
+}
 
-/** @param {string} id @returns {Promise<Rule>} */
-export const rule = (id) => get(`rules/${id}`);
+/** @param {string} id */
+export async function ruleIfAny(id) {
+  try {
+    return await rule(id);
+  } catch (error) {
+    if (isMissing(error)) return null;
+    throw error;
+  }
+}
+
+/** Gives each overridden counter its `templateRule`. @param {Status[]} statuses */
+async function addTemplates(statuses) {
+  const byTemplate = Map.groupBy(statuses, (status) => status.template);
+  const loads = [...byTemplate].map(async ([id, overridden]) => {
+    const template = id ? await ruleIfAny(id) : null;
+    for (const status of overridden) status.templateRule = template?.rule;
+  });
+  await Promise.all(loads);
+}
+
+/** @param {Query} query */
+export async function activity(query) {
+  /** @type {ActivityList} */
+  const list = await get("overview/rules", query);
+  await addTemplates(list.rules.map(({ status }) => status));
+  return list;
+}
+
+/** @param {string} id @returns {Promise<Activity | undefined>} */
+export const activityOf = async (id) =>
+  (await activity({ search: id })).rules.find(({ rule }) => rule.id === id);
 
 /** @param {string} id @param {Query} query @returns {Promise<{children: Status[], total: number}>} */
-export const children = (id, query) => get(`rules/${id}/children`, query);
+export async function children(id, query) {
+  const list = await get(`rules/${id}/children`, query);
+  await addTemplates(list.children);
+  return list;
+}
 
 /** @param {string} [search] @returns {Promise<Refusal[]>} */
 export const refusals = async (search) => (await get("refusals", { search, limit: 200 })).refusals;
 
 /** @param {Query} subjects @returns {Promise<Status[]>} */
-export const statuses = async (subjects) => (await get("status", subjects)).statuses;
+export async function statuses(subjects) {
+  const list = await get("status", subjects);
+  await addTemplates(list.statuses);
+  return list.statuses;
+}
 
 /** @param {Query} request @returns {Promise<Checked>} */
-export const check = (request) => call("POST", "check", request);
+export async function check(request) {
+  const checked = await call("POST", "check", request);
+  await addTemplates(checked.statuses);
+  return checked;
+}
 
-/** @param {object} spec @returns {Promise<Rule>} */
-export const saveRule = async (spec) => (await call("PUT", "rules", spec)).rules[0];
+/** Fails if the rule exists. @param {object} spec @returns {Promise<Rule>} */
+export const createRule = async (spec) =>
+  (await call("PUT", "rules", spec, { "if-none-match": "*" })).rules[0];
 
-/** @param {string} id */
-export const deleteRule = (id) => call("DELETE", `rules/${id}`);
+/** @param {object} spec @param {string} tag @returns {Promise<Rule>} */
+export const putRule = async (spec, tag) =>
+  (await call("PUT", "rules", spec, { "if-match": tag })).rules[0];
+
+/** @param {string} id @param {object} changes @param {string} tag @returns {Promise<Rule>} */
+export const patchRule = (id, changes, tag) =>
+  call("PATCH", `rules/${id}`, changes, { "if-match": tag });
+
+/** @param {string} id @param {string} tag */
+export const deleteRule = (id, tag) =>
+  call("DELETE", `rules/${id}`, undefined, { "if-match": tag });
 
 /** @param {string} id @param {string | null} child */
 export const reset = (id, child) => call("POST", `rules/${id}/reset`, { child });

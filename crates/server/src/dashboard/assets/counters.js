@@ -1,22 +1,22 @@
 // Shows how full counters are.
 
-/** @import {Activity, Dimension, Status} from "./types.js" */
+/** @import {Activity, Dimension, Rule, Status} from "./types.js" */
 /** @import {Content} from "./dom.js" */
 import { counterActions } from "./actions.js";
-import { h, svg } from "./dom.js";
-import { count, moment, plural, within } from "./format.js";
 import {
   amount,
-  badges,
+  capChange,
+  capsInEffect,
   DIMENSIONS,
-  describe,
-  member,
-  members,
-  ruleLink,
+  describeCaps,
+  planOf,
+  UNLIMITED,
   unit,
-  whoLink,
-} from "./rules.js";
-import { aside } from "./widgets.js";
+} from "./caps.js";
+import { h, svg } from "./dom.js";
+import { capitalised, count, moment, plural, within } from "./format.js";
+import { badges, describe, member, members, ruleLink, whoLink } from "./rules.js";
+import { aside, badge } from "./widgets.js";
 
 const NEARLY_FULL = 0.8;
 
@@ -27,10 +27,23 @@ function heldOf(status, dimension, limit) {
   return Math.max(0, limit - status[`${dimension}_used`] - (status[`${dimension}_remaining`] ?? 0));
 }
 
+/** What is used of a cap that has been lifted. @param {Status} status @param {Dimension} dimension */
+function liftedMeter(status, dimension) {
+  if (capsInEffect(status, planOf(status))[`max_${dimension}`] !== UNLIMITED) return null;
+  const isSlots = !status.window_end;
+  const taken = unit(dimension, isSlots ? status.in_flight : status[`${dimension}_used`]);
+  return h(
+    "div",
+    { class: "meter" },
+    h("span", {}, h("b", {}, taken), isSlots ? " in flight" : " used"),
+    h("span", { class: "left" }, "no limit"),
+  );
+}
+
 /** @param {Status} status @param {Dimension} dimension */
 function meter(status, dimension) {
   const limit = status.limits[dimension];
-  if (!limit) return null;
+  if (!limit) return liftedMeter(status, dimension);
   const [used, held] = [status[`${dimension}_used`], heldOf(status, dimension, limit)];
   const left = status[`${dimension}_remaining`] ?? 0;
   const tone = left === 0 ? "bad" : (used + held) / limit >= NEARLY_FULL ? "warn" : "";
@@ -60,33 +73,47 @@ function meter(status, dimension) {
 }
 
 /** @param {Status} status */
-function timing({ rule, window_end: end, in_flight }) {
+function timing({ rule, templateRule, window_end: end, in_flight }) {
   if (!end) return null;
-  const event = { calendar: "Resets", sliding: "Next window", bucket: "Full again" };
-  const when = `${event[rule.window ?? "sliding"]} ${within(end)}`;
+  /** @type {Record<string, string>} */
+  const events = { calendar: "Resets", sliding: "Next window", bucket: "Full again" };
+  const when = `${events[rule.window ?? templateRule?.window ?? "sliding"]} ${within(end)}`;
   const flying = in_flight > 0 && ` · ${count(in_flight)} in flight`;
   return aside(h("time", { datetime: end, title: moment(end) }, when), flying);
+}
+
+/** Such as "Raised from $50 until Jan 31". @param {Status} status */
+function raiseNote(status) {
+  const change = capChange(status);
+  if (!change) return null;
+  const { expires_at } = status.rule;
+  const until = expires_at ? moment(expires_at) : "further notice";
+  const mark = badge(capitalised(change.verb), "warn");
+  return aside(mark, ` from ${describeCaps(change.from)} until ${until}`);
 }
 
 /** @param {Status} status @param {Content} [caption] */
 export function meters(status, caption) {
   const all = DIMENSIONS.map((dimension) => meter(status, dimension));
-  return h("div", { class: "meters" }, caption, all, timing(status));
+  return h("div", { class: "meters" }, caption, all, raiseNote(status), timing(status));
 }
 
-/** @param {Status} status @param {Content} about @param {Content} gauge */
-function row(status, about, gauge) {
+/** @param {Status} status @param {Content} about @param {Content} gauge @param {Rule} [listed] */
+function row(status, about, gauge, listed = status.rule) {
   return h(
     "li",
-    { class: "counter", "data-key": `${status.rule.id} ${status.child}` },
+    { class: "counter", "data-key": `${listed.id} ${status.child}` },
     h("div", {}, about),
     gauge,
     h("div", { class: "actions" }, counterActions(status)),
   );
 }
 
-/** @param {Status} status */
-const title = ({ rule }) => [h("h3", {}, ruleLink(rule), badges(rule)), aside(describe(rule))];
+/** @param {{rule: Rule, templateRule?: Rule}} counter */
+const title = ({ rule, templateRule }) => [
+  h("h3", {}, ruleLink(rule), badges(rule)),
+  aside(describe(rule, templateRule)),
+];
 
 /** @param {Status} status @param {string} words */
 const whose = ({ rule, child }, words) => child && aside(words, whoLink(rule, child));
@@ -100,14 +127,17 @@ export const childRow = (status, note) =>
   row(status, h("h3", {}, whoLink(status.rule, status.child ?? ""), note), meters(status));
 
 /** A rule, with its one counter or its heaviest. @param {Activity} activity */
-export function ruleRow({ status, children, refused }) {
-  const { rule, child } = status;
+export function ruleRow({ rule, status, children, refused }) {
   const verb = rule.shadow ? "Would have refused" : "Refused";
   const refusals = refused > 0 && aside(`${verb} ${count(refused)} on this instance`);
-  const about = [...title(status), refusals];
+  // The status of a template's heaviest child may be that of an override.
+  const about = [...title(rule.id === status.rule.id ? status : { rule }), refusals];
   if (children === null || rule.deny) return row(status, about, meters(status));
   const crowd = plural(children, member(rule), members(rule));
-  if (child) return row(status, about, meters(status, whose(status, `Heaviest of ${crowd}: `)));
+  if (status.child) {
+    return row(status, about, meters(status, whose(status, `Heaviest of ${crowd}: `)), rule);
+  }
   const link = h("a", { href: `#/rules/${rule.id}` }, `See the heaviest of ${crowd}`);
-  return row(status, about, aside(children > 0 ? link : `No ${members(rule)} counted yet`));
+  const note = aside(children > 0 ? link : `No ${members(rule)} counted yet`);
+  return row(status, about, h("div", { class: "meters" }, note, raiseNote(status)));
 }

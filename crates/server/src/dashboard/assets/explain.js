@@ -3,13 +3,14 @@
 /** @import {Checked, Refusal, Status} from "./types.js" */
 /** @import {Query} from "./api.js" */
 import * as api from "./api.js";
+import { planOf } from "./caps.js";
 import { counterRow } from "./counters.js";
 import { h } from "./dom.js";
 import { Answers, field, fieldRow, form, input } from "./fields.js";
 import { ago, capitalised, secondsSince } from "./format.js";
 import { live } from "./live.js";
 import { cause, refusalRows } from "./refusals.js";
-import { describe, normalPath, planOf, ruleLink } from "./rules.js";
+import { describe, normalPath, ruleLink } from "./rules.js";
 import { aside, badge, empty, heading, panel, REACH, remember, rows } from "./widgets.js";
 
 const SUBJECTS = {
@@ -90,6 +91,7 @@ async function view(subjects, sizes) {
   const isOutdated = ({ rule, who }) => {
     const current = related.find((status) => status.rule.id === rule.id)?.rule;
     if (current) return current.updated_at !== rule.updated_at;
+    if (related.some((status) => status.template === rule.id)) return true;
     return rule.scope === "user_path" && who === path;
   };
   const lately = own.find(

@@ -1,14 +1,15 @@
 // Form fields, and reading what was typed in them.
 
 /** @import {Content, Props} from "./dom.js" */
-/** @import {Caps} from "./types.js" */
+/** @import {Cap, Caps} from "./types.js" */
 import { Problem } from "./api.js";
+import { CAPS, UNLIMITED } from "./caps.js";
 import { h } from "./dom.js";
 import { capitalised } from "./format.js";
-import { CAPS } from "./rules.js";
 
 const NUMBER =
   /^\$?(?<digits>[1-9]\d{0,2}(?:[,_ ]\d{3})+|\d*)(?<fraction>\.\d+)? ?(?<suffix>[km]?)$/i;
+const PLAIN = new Intl.NumberFormat("en", { useGrouping: false, maximumFractionDigits: 9 });
 const EXPONENTS = new Map([
   ["k", 3],
   ["m", 6],
@@ -31,6 +32,10 @@ export const input = (name, value, props) =>
     ...props,
   });
 
+/** It has no numeric keyboard, as a cap may be `50k` or `unlimited`. @param {string} name @param {Cap} [cap] */
+export const capInput = (name, cap) =>
+  input(name, typeof cap === "number" ? PLAIN.format(cap) : cap);
+
 /** @param {string} label @param {string} name @param {boolean | undefined} checked @param {string} [hint] */
 export function checkbox(label, name, checked, hint) {
   const labelled = h("label", {}, h("input", { type: "checkbox", name, checked }), label);
@@ -44,20 +49,32 @@ export const fieldRow = (...fields) => h("div", { class: "field-row" }, ...field
 export class Answers {
   /** @param {HTMLFormElement} form */
   constructor(form) {
+    this.form = form;
     this.data = new FormData(form);
   }
 
   /** @param {string} name */
-  text = (name) => String(this.data.get(name) ?? "").trim() || undefined;
+  text(name) {
+    const control = this.form.elements.namedItem(name);
+    // A browser gives a date or a time that is half typed as empty.
+    if (control instanceof HTMLInputElement && control.validity.badInput) {
+      throw new Problem("Complete this, or clear it.", { field: name });
+    }
+    return String(this.data.get(name) ?? "").trim() || undefined;
+  }
 
   /** @param {string} name */
   isTicked = (name) => this.data.has(name);
 
-  /** @param {string} name */
-  list = (name) =>
-    this.text(name)
-      ?.split(/\s*,\s*/)
-      .filter(Boolean);
+  /** Names, parted by commas, semicolons or spaces. @param {string} name @param {string[]} [shown] */
+  list(name, shown) {
+    const text = this.text(name);
+    if (!text) return undefined;
+    if (text === shown?.join(", ")) return shown;
+    const names = text.split(/[\s,;]+/).filter(Boolean);
+    if (names.length === 0) throw new Problem("Write a name, or nothing.", { field: name });
+    return names;
+  }
 
   /** @param {string} name */
   required(name) {
@@ -80,8 +97,11 @@ export class Answers {
     throw new Problem(`Write ${kind}.`, { field: name });
   }
 
+  /** @param {string} name */
+  cap = (name) => (this.text(name)?.toLowerCase() === UNLIMITED ? UNLIMITED : this.number(name));
+
   /** @param {string} [prefix] @returns {Caps} */
-  caps = (prefix = "") => Object.fromEntries(CAPS.map(([cap]) => [cap, this.number(prefix + cap)]));
+  caps = (prefix = "") => Object.fromEntries(CAPS.map(([cap]) => [cap, this.cap(prefix + cap)]));
 }
 
 /**
@@ -119,7 +139,9 @@ function blame(form, footer, error) {
   const fault = h("p", { id: "fault", role: "alert" });
   if (!(control instanceof HTMLElement) || control.closest("[hidden]")) {
     fault.append(h("span", {}, capitalised(message)));
-    return footer.before(fault);
+    footer.before(fault);
+    footer.scrollIntoView({ block: "nearest" });
+    return;
   }
   fault.append(h("span", {}, capitalised(message.replace(`${name}: `, ""))));
   (control.closest(".field") ?? control).append(fault);

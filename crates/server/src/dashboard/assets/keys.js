@@ -136,6 +136,10 @@ function create() {
 /** @param {string} secret */
 function reveal(secret) {
   const text = input("key", secret, { readonly: true, class: "subject" });
+  // A second Enter, meant for the form before, would close this one and lose the key.
+  text.onkeydown = (event) => {
+    if (event.key === "Enter") event.preventDefault();
+  };
   const copy = button("Copy", async () => {
     await navigator.clipboard.writeText(secret);
     copy.textContent = "Copied";
@@ -147,6 +151,7 @@ function reveal(secret) {
       isSecureContext && copy,
     ],
     verb: "Done",
+    isFollowUp: true,
   });
   text.select();
 }

@@ -3,7 +3,7 @@
 /** @import {Content} from "./dom.js" */
 import * as api from "./api.js";
 import { h, update } from "./dom.js";
-import { edit } from "./editor.js";
+import { createRule } from "./editor.js";
 import { explainPage } from "./explain.js";
 import { capitalised } from "./format.js";
 import { keysPage } from "./keys.js";
@@ -105,7 +105,7 @@ function obey(event) {
   const page = [...PAGES.keys()][Number(event.key) - 1];
   if (page) location.hash = `#/${page}`;
   else if (event.key === "/") main.querySelector("input")?.focus();
-  else if (event.key === "n") edit();
+  else if (event.key === "n") createRule();
   else return;
   event.preventDefault();
 }

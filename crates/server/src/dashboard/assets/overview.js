@@ -1,6 +1,6 @@
 // The first page: traffic, what is nearly full, who is refused, and the cluster's health.
 
-/** @import {Instance, Overview} from "./types.js" */
+/** @import {ConfigFile, Instance, Overview} from "./types.js" */
 import * as api from "./api.js";
 import { chart, sum } from "./chart.js";
 import { ruleRow } from "./counters.js";
@@ -81,9 +81,40 @@ async function view() {
     refusals.length > 0 && more("#/refusals", "All recent refusals"),
   );
   return [
+    configFiles(overview.config_files),
     panel("Traffic", REACH.instance, tiles(overview), chart(overview.history)),
     h("div", { class: "columns" }, fullest, h("div", {}, latest, cluster(overview))),
   ];
+}
+
+/** Shown while the live instances' files differ, as in a rollout. @param {ConfigFile[]} files */
+function configFiles(files) {
+  if (files.length < 2) return null;
+  const meaning =
+    "A rule is in force while any of these files has it. Where they differ on a rule, the first wins.";
+  const items = files.map((file, place) =>
+    h(
+      "li",
+      { "data-key": file.id },
+      h(
+        "h3",
+        {},
+        subject(file.id),
+        place === 0 && badge("wins", "good"),
+        file.this && badge("this instance's"),
+      ),
+      aside(
+        `${plural(file.rules, "rule")} on ${plural(file.instances, "instance")}, `,
+        `first seen ${ago(file.first_seen)}`,
+      ),
+    ),
+  );
+  return panel(
+    "The instances have different config files",
+    REACH.cluster,
+    h("p", { class: "notice warn" }, meaning),
+    rows(items, null),
+  );
 }
 
 export const noRules = () =>

@@ -1,174 +1,144 @@
-// Raises a limit for a while: a manual rule that expires, or an override for one child.
+// Raises a limit: a temporary version of a rule, or an override for one child or caller.
 
-/** @import {CapName, Caps, Rule, Status} from "./types.js" */
-/** @import {Answers} from "./fields.js" */
+/** @import {Rule, Status} from "./types.js" */
+/** @import {Fields} from "./patch.js" */
+/** @import {Totals} from "./raise-form.js" */
+/** @import {Target} from "./usage.js" */
 import * as api from "./api.js";
+import { capsIn, capsUnder, isRaise, planOf } from "./caps.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
-import { field, fieldRow, input } from "./fields.js";
 import { moment } from "./format.js";
-import {
-  amount,
-  CAPS,
-  canOverride,
-  DIMENSIONS,
-  describe,
-  findTwin,
-  isKeyed,
-  label,
-  member,
-} from "./rules.js";
-import { aside, select, subject } from "./widgets.js";
-
-const HOUR_MS = 3_600_000;
+import { difference, isEmpty, patched } from "./patch.js";
+import { firstOffer, readTotals, readUntil, totalFields, untilField } from "./raise-form.js";
+import { describe, isKeyed, label, member, ruleLink } from "./rules.js";
+import { statusNow } from "./usage.js";
+import { aside, subject } from "./widgets.js";
 
 /**
- * @typedef {object} Terms
- * @property {Record<string, string>} untils
- * @property {(until?: string) => string} note
- * @property {(until?: string) => Caps} [spent] what to take off the totals that are typed
+ * What is about to be raised.
+ * @typedef {object} Limit
+ * @property {Status} status
+ * @property {{rule: Rule, tag: string} | null} own is null for a child that has no rule of its own yet
+ * @property {Totals} present
+ * @property {boolean} isRaised
+ * @property {boolean} endsAnyway whether it is temporary with nothing under it, so that a raise ends with it
  */
 
-/** @param {string} id @param {Status} [counter] */
-export async function raise(id, counter) {
-  const [activity] = (await api.activity({ search: id })).rules;
-  if (!activity) throw new api.Problem("This rule no longer exists.");
-  const { rule, window_end } = activity.status;
-  const windowEnd = rule.window === "calendar" ? window_end : null;
-  const child = counter?.child;
-  if (!child || !canOverride(rule, child)) return raiseRule(rule, windowEnd);
-
-  const twin = await findTwin({ ...rule, subject: child });
-  if (!twin) return raiseChild(rule, child, counter, windowEnd);
-  if (twin.override) return raiseRule(twin, windowEnd);
-  throw new api.Problem(`${child} has its own rule for this period. Edit that, and tick Override.`);
+/** @param {Target} target @returns {Promise<Limit>} */
+async function load(target) {
+  const found = await statusNow(target);
+  const own = found.child && isKeyed(found.rule) ? null : await api.rule(found.rule.id);
+  const status = { ...found, rule: own?.rule ?? found.rule };
+  const { rule, templateRule } = status;
+  const inherited = capsUnder(templateRule, planOf(status));
+  const present = own
+    ? { ...inherited, ...capsIn(rule), plans: rule.plans ?? {} }
+    : { ...inherited, ...capsUnder(rule, planOf(status)), plans: {} };
+  const isTemporary = Boolean(own && rule.expires_at);
+  const isRaised = isTemporary && isRaise(rule, templateRule);
+  return { status, own, present, isRaised, endsAnyway: isTemporary && !isRaised };
 }
 
-/** @param {Rule} rule @param {string | null} windowEnd */
-function raiseRule(rule, windowEnd) {
-  const reach = isKeyed(rule) ? `This raises it for every ${member(rule)}. ` : "";
-  const ending = rule.expires_at
-    ? "This rule is temporary already. When it ends, the one that it covers applies again."
-    : "When the raise ends, the present limit applies again.";
-  const untils = endings(windowEnd, rule.expires_at);
-  askHowFar(label(rule), rule, { note: () => `${reach}Counts are kept. ${ending}`, untils }, rule);
-}
-
-/** @param {Rule} rule @param {string} child @param {Status} counter @param {string | null} windowEnd */
-function raiseChild(rule, child, counter, windowEnd) {
-  const own = { id: undefined, user_path: child, subject: child, per_child: false, override: true };
-  const used = Object.fromEntries(DIMENSIONS.map((it) => [`max_${it}`, counter[`${it}_used`]]));
-  /** @param {string} [until] */
-  const spent = (until) => (isWithinWindow(rule, windowEnd, until) ? used : {});
-  /** @param {string} [until] */
-  const note = (until) =>
-    `Only ${child} is raised. It gets a rule of its own, which counts from zero, ` +
-    (isWithinWindow(rule, windowEnd, until)
-      ? "so that rule is saved with these totals less what is used already. "
-      : "so what is used already comes on top of these caps at first. ") +
-    `When it ends, the rule for ${rule.subject} applies again.`;
-  askHowFar(child, rule, { note, spent, untils: endings(windowEnd) }, { ...rule, ...own });
-}
-
-/**
- * Only then may a cap be lowered by what is used, or every later window would be short of it too.
- * @param {Rule} rule @param {string | null} windowEnd @param {string} [until]
- */
-function isWithinWindow({ window, period_seconds = 0 }, windowEnd, until) {
-  if (!until || !period_seconds || window === "bucket") return false;
-  const end = windowEnd ? Date.parse(windowEnd) : api.now() + period_seconds * 1000;
-  return Date.parse(until) <= end;
-}
-
-/** Without the dust of binary fractions. @param {number} value */
-const tidy = (value) => Number(value.toFixed(9));
-
-/** Labels by time, the likeliest first. @param {string | null} windowEnd @param {string} [current] */
-function endings(windowEnd, current) {
-  /** @type {[string, string | number | null | undefined][]} */
-  const choices = [
-    ["As it is", current],
-    ["The end of this window", windowEnd],
-    ["Midnight", new Date(api.now()).setHours(24, 0, 0, 0)],
-    ["In an hour", api.now() + HOUR_MS],
-    ["In 24 hours", api.now() + 24 * HOUR_MS],
-    ["In a week", api.now() + 7 * 24 * HOUR_MS],
-  ];
-  const labels = choices.flatMap(([name, time]) =>
-    time ? [[new Date(time).toISOString(), `${name} (${moment(time)})`]] : [],
-  );
-  return Object.fromEntries(labels);
-}
-
-/**
- * The caps that are set. The first offer is double, or as much again as a cap that is overspent.
- * @param {Caps} caps @param {Caps} spent @param {string} [plan]
- */
-function capFields(caps, spent, plan) {
-  return CAPS.map(([cap, name]) => {
-    const now = caps[cap];
-    if (!now) return null;
-    const used = spent[cap] ?? 0;
-    const offer = tidy(now + Math.max(now, used));
-    const control = input(prefix(plan) + cap, offer, { inputmode: "decimal" });
-    const hint = `Now ${show(cap, now)}${used ? `, with ${show(cap, used)} used` : ""}`;
-    return field(plan ? `${name} on plan ${plan}` : name, control, hint);
-  });
-}
-
-/** @param {CapName} cap @param {number} value */
-const show = (cap, value) => amount(cap.replace("max_", ""), value);
-
-/** @param {string} [plan] */
-const prefix = (plan) => (plan ? `plans.${plan}.` : "");
-
-/** @param {Answers} answers @param {Caps} caps @param {Caps} spent @param {string} [plan] */
-function readCaps(answers, caps, spent, plan) {
-  const read = answers.caps(prefix(plan));
-  for (const [cap] of CAPS.filter(([cap]) => caps[cap])) {
-    const field = prefix(plan) + cap;
-    // An empty field would lift its cap altogether.
-    answers.required(field);
-    const [total, used] = [read[cap] ?? 0, spent[cap] ?? 0];
-    if (used && total <= used)
-      throw new api.Problem(`Write more than the ${show(cap, used)} used already.`, { field });
-    read[cap] = tidy(total - used);
+/** @param {Target} target */
+export async function raise(target) {
+  let limit = await load(target);
+  const { status, isRaised } = limit;
+  const whose = status.child ?? label(status.rule);
+  if (!limit.own && status.rule.scope === "user_path" && whose.split("/").includes("*")) {
+    throw new api.Problem(`${whose} cannot be raised alone: in a rule, its * means every child.`);
   }
-  return read;
-}
+  const totals = h("div", { class: "stack" });
+  /** @param {Totals} shown */
+  function show(shown) {
+    const { rule, templateRule } = limit.status;
+    const fields = totalFields(limit.present, shown, limit.status);
+    totals.replaceChildren(aside(describe(rule, templateRule)), fields);
+  }
+  show(isRaised ? limit.present : firstOffer(limit.present, status));
 
-/**
- * @param {string} whose
- * @param {Rule} rule the limit as it is
- * @param {Terms} terms
- * @param {object} spec the rule to save, but for its caps and its end
- */
-function askHowFar(whose, rule, { note, untils, spent = () => ({}) }, spec) {
-  const plans = Object.entries(rule.plans ?? {});
-  const until = select({ ...untils, "": "Further notice" }, "first", { name: "expires_at" });
-  const first = Object.keys(untils)[0];
-  const notice = h("p", { class: "notice" }, note(first));
-  until.onchange = () => notice.replaceChildren(h("span", {}, note(until.value)));
+  /** Lays what was typed over the limit as it is now, and says what happened. @param {Fields} changes */
+  async function catchUp(changes) {
+    const before = limit;
+    limit = await load(status);
+    if (!before.own && !limit.own) {
+      return `${whose} has a rule of its own for this period. Edit that, and tick Override.`;
+    }
+    show(patched(limit.present, changes));
+    const now = describe(limit.status.rule, limit.status.templateRule);
+    return `This limit was changed meanwhile, so nothing was saved. It is now ${now}. Check your totals, and save again.`;
+  }
+
   const dialog = ask({
-    title: ["Raise ", subject(whose)],
+    title: [isRaised ? "Change the raise of " : "Raise ", subject(whose)],
     content: [
-      aside(describe(rule)),
-      fieldRow(
-        capFields(rule, spent(first)),
-        plans.map(([plan, caps]) => capFields(caps, spent(first), plan)),
-      ),
-      field("Until", until),
-      notice,
+      totals,
+      !limit.endsAnyway && untilField(status, isRaised ? status.rule.expires_at : undefined),
+      h("p", { class: "notice" }, explanation(limit)),
+      isRaised && aside("To end the raise now, open ", ruleLink(status.rule), "."),
     ],
-    verb: "Raise limit",
+    verb: isRaised ? "Save raise" : "Raise limit",
     async act(answers) {
-      const expires_at = answers.text("expires_at");
-      const used = spent(expires_at);
-      const raised = plans.map(([plan, caps]) => [plan, readCaps(answers, caps, used, plan)]);
-      const caps = { ...readCaps(answers, rule, used), plans: Object.fromEntries(raised) };
-      await api.saveRule({ ...spec, ...caps, expires_at });
-      return `Raised ${whose}${expires_at ? ` until ${moment(expires_at)}` : ""}.`;
+      const changes = difference(limit.present, readTotals(answers, limit.present));
+      if (isEmpty(changes) && !limit.isRaised) throw new api.Problem("Change at least one total.");
+      try {
+        const { expires_at } = await save(limit, changes, readUntil(answers));
+        return `Raised ${whose} until ${expires_at ? moment(expires_at) : "further notice"}.`;
+      } catch (error) {
+        throw api.isStale(error) ? new api.Problem(await catchUp(changes)) : error;
+      }
     },
   });
   dialog.querySelector("input")?.select();
+}
+
+/** @param {Limit} limit */
+function explanation({ status: { rule, child, templateRule }, endsAnyway }) {
+  const hasPlans = (templateRule ?? rule).plans;
+  const sentences = [
+    "Each number is the new total, and what is used counts towards it.",
+    child && `Only ${child} is raised${hasPlans ? ", whatever its plan" : ""}.`,
+    child && "Write unlimited to lift a cap.",
+    !child && isKeyed(rule) && `This raises it for every ${member(rule)}.`,
+    endsAnyway && `The raise lasts until the rule itself ends, ${moment(rule.expires_at ?? 0)}.`,
+  ];
+  return sentences.filter(Boolean).join(" ");
+}
+
+/** @param {Limit} limit @param {Fields} changes @param {string | undefined} until */
+function save({ status, own, isRaised, endsAnyway }, changes, until) {
+  if (!own) return api.createRule({ ...overrideFor(status), ...changes, expires_at: until });
+  const { rule, tag } = own;
+  if (isRaised) return api.patchRule(rule.id, { ...changes, expires_at: until ?? null }, tag);
+  if (endsAnyway || !until) return api.patchRule(rule.id, changes, tag);
+  // A patch with an end would end the rule itself, where this lays a version over it.
+  return api.putRule({ ...identityOf(rule), ...changes, expires_at: until }, tag);
+}
+
+/** @param {Rule} rule */
+const identityOf = ({ scope, subject, caller, period, name, override }) => ({
+  scope,
+  subject,
+  caller,
+  period,
+  name,
+  override,
+});
+
+/** @param {Status} status */
+function overrideFor(status) {
+  const { rule, child } = status;
+  const who = rule.scope === "category" ? { caller: child } : { subject: child };
+  // An override with a `*` is no template, so the child would lose what that gives it.
+  const { window, time_zone, only_model, only_provider } = rule;
+  const kept = rule.override &&
+    !rule.per_child && {
+      ...capsUnder(rule, planOf(status)),
+      window,
+      time_zone,
+      only_model,
+      only_provider,
+    };
+  // Under a shadow rule, a raise must not start refusing.
+  return { ...identityOf(rule), ...who, ...kept, override: true, shadow: rule.shadow };
 }

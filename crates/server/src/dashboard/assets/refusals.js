@@ -37,6 +37,7 @@ export function refusalRows(refusals, most) {
       ? badge(`shadow: ${cause(latest)}`, "shadow")
       : badge(cause(latest), "bad");
     const times = alike.length > 1 && h("b", {}, `${count(alike.length)}× · `);
+    const until = rule.expires_at ? `, until ${moment(rule.expires_at)}` : "";
     return h(
       "li",
       { class: "entry", "data-key": key },
@@ -44,7 +45,7 @@ export function refusalRows(refusals, most) {
         "div",
         {},
         h("h3", {}, whoLink(rule, who), verdict),
-        aside(ruleLink(rule), `: ${describe(rule)}`),
+        aside(ruleLink(rule), `: ${describe(rule)}${until}`),
       ),
       aside(times, h("time", { datetime: at, title: moment(at) }, ago(at))),
     );

@@ -1,16 +1,17 @@
 // One rule: its counter or its heaviest children, its terms and its refusals.
 
 /** @import {Activity, Rule} from "./types.js" */
-import { remove, reset } from "./actions.js";
+import { removalLabel, remove, reset } from "./actions.js";
 import * as api from "./api.js";
+import { capsInEffect, describeCaps, hasRaise, isRaise, planOf } from "./caps.js";
 import { childRow, meters } from "./counters.js";
 import { h, update } from "./dom.js";
-import { edit } from "./editor.js";
+import { editRule } from "./editor.js";
 import { capitalised, count, moment } from "./format.js";
 import { live, refresh } from "./live.js";
 import { raise } from "./raise.js";
 import { refusalRows } from "./refusals.js";
-import { badges, describe, describeCaps, isKeyed, label, members, per, planOf } from "./rules.js";
+import { badges, describe, isKeyed, label, members, per, ruleLink } from "./rules.js";
 import {
   aside,
   badge,
@@ -31,9 +32,8 @@ export function rulePage(id) {
   const crowd = h("div");
   const below = h("div");
   const top = live(async () => {
-    const [{ rules }, refusals] = await Promise.all([api.activity({ search: id }), api.refusals()]);
-    const activity = rules.find(({ status }) => status.rule.id === id);
-    const rule = activity?.status.rule;
+    const [activity, refusals] = await Promise.all([api.activityOf(id), api.refusals()]);
+    const rule = activity?.rule;
     const hasCrowd = rule && isKeyed(rule) && !rule.deny;
     // The children load by themselves, since there may be a million to look through.
     if (!hasCrowd) crowd.replaceChildren();
@@ -54,23 +54,43 @@ export function rulePage(id) {
       );
     }
     const title = [subject(label(rule)), rule.name && ` (${rule.name})`, ...badges(rule)];
+    const template = templateOf(activity);
     return [
-      heading(title, describe(rule), actions(rule)),
+      heading(title, describe(rule, template), actions(rule, template)),
+      underneath(rule, template),
       !hasCrowd && !rule.deny && panel("In use", REACH.cluster, meters(activity.status)),
     ];
   });
   return [top, crowd, below];
 }
 
-/** @param {Rule} rule */
-function actions(rule) {
+/** The rule that this one overrides. @param {Activity} activity */
+const templateOf = ({ rule, status }) =>
+  status.rule.id === rule.id ? status.templateRule : undefined;
+
+/** @param {Rule} rule @param {Rule} [template] */
+function actions(rule, template) {
   const all = isKeyed(rule) ? " all" : "";
+  const raising = isRaise(rule, template) ? "Change raise" : `Raise${all}`;
   return [
-    !rule.deny && button(`Raise${all}`, () => raise(rule.id), { class: "primary" }),
-    !rule.deny && button(`Reset${all}`, () => reset(rule, null)),
-    button("Edit", async () => edit(await api.rule(rule.id))),
-    rule.source === "manual" && button("Delete", () => remove(rule)),
+    !rule.deny && button(raising, () => raise({ rule }), { class: "primary" }),
+    !rule.deny && button(`Reset${all}`, () => reset({ rule })),
+    button(hasRaise(rule) ? "Edit lasting rule" : "Edit", () => editRule(rule.id)),
+    rule.source === "manual" && button(removalLabel(rule, template), () => remove(rule)),
   ];
+}
+
+/** What applies again when this rule ends or is deleted, nearest first. @param {Rule} rule @param {Rule} [template] */
+function underneath(rule, template) {
+  const facts = [];
+  for (let under = rule.covers; under; under = under.covers) {
+    const name = under.source === "config" ? "Config file" : "Lasting rule";
+    facts.push(h("dt", {}, name), h("dd", {}, describe(under, template)));
+  }
+  if (template) {
+    facts.push(h("dt", {}, "Template"), h("dd", {}, ruleLink(template), `: ${describe(template)}`));
+  }
+  return facts.length > 0 && panel("It lies over", null, h("dl", {}, facts));
 }
 
 /** @param {Rule} rule */
@@ -101,12 +121,17 @@ function childList(rule) {
 }
 
 /** @param {Activity} activity @param {import("./types.js").Refusal[]} refusals */
-function details({ status: { rule }, admitted, refused }, refusals) {
+function details(activity, refusals) {
+  const { rule, admitted, refused } = activity;
   const totals = h(
     "div",
     { class: "tiles" },
     tile("Admitted", count(admitted), "since the start"),
-    tile(rule.shadow ? "Would have refused" : "Refused", count(refused), "since the start"),
+    tile(
+      rule.shadow ? "Would have refused" : "Refused",
+      count(refused),
+      "since the start, or a switch of Shadow",
+    ),
   );
   const decisions = panel(
     "Decisions",
@@ -114,23 +139,29 @@ function details({ status: { rule }, admitted, refused }, refusals) {
     totals,
     refusals.length > 0 && refusalRows(refusals, 10),
   );
-  return h("div", { class: "columns" }, decisions, panel("Terms", null, terms(rule)));
+  return h(
+    "div",
+    { class: "columns" },
+    decisions,
+    panel("Terms", null, terms(rule, templateOf(activity))),
+  );
 }
 
-/** @param {Rule} rule */
-function terms(rule) {
-  const plans = Object.entries(rule.plans ?? {});
+/** @param {Rule} rule @param {Rule} [templateRule] */
+function terms(rule, templateRule) {
+  const plans = Object.keys({ ...templateRule?.plans, ...rule.plans });
+  const window = rule.window ?? templateRule?.window;
   const facts = [
     ["Source", rule.source === "config" ? "The config file" : "Set here or through the API"],
-    ["Window", rule.window && capitalised(rule.window)],
-    ["Time zone", rule.window === "calendar" && (rule.time_zone ?? "UTC")],
-    ...plans.map(([name, caps]) => [
-      `Plan ${name}`,
-      `${describeCaps({ ...rule, ...caps })} ${per(rule)}`,
+    ["Window", window && capitalised(window)],
+    ["Time zone", window === "calendar" && (rule.time_zone ?? templateRule?.time_zone ?? "UTC")],
+    ...plans.map((plan) => [
+      `Plan ${plan}`,
+      `${describeCaps(capsInEffect({ rule, templateRule }, plan))} ${per(rule)}`,
     ]),
     ["Cache reads", rule.count_cached === false && "Not counted"],
     ["Tolerance", rule.tolerance],
-    ["Ends", rule.expires_at && moment(rule.expires_at)],
+    [hasRaise(rule) ? "Raise ends" : "Ends", rule.expires_at && moment(rule.expires_at)],
     ["Changed", moment(rule.updated_at)],
     ["Id", rule.id],
   ];

@@ -4,20 +4,16 @@
  * @typedef {"requests" | "tokens" | "input_tokens" | "output_tokens" | "cost"} Dimension
  * @typedef {"user_path" | "provider" | "model" | "category"} Scope
  * @typedef {`max_${Dimension}` | "burst"} CapName
- * @typedef {Partial<Record<CapName, number>>} Caps
+ * @typedef {number | "unlimited"} Cap
+ * @typedef {Partial<Record<CapName, Cap>>} Caps
  */
 
 /**
- * @typedef {Caps & RuleTerms} Rule
- * @typedef {object} RuleTerms
- * @property {string} id
- * @property {Scope} scope
- * @property {string} subject
- * @property {string} [name]
- * @property {boolean} per_child
- * @property {string} [period]
- * @property {number} [period_seconds]
- * @property {"sliding" | "bucket" | "calendar"} [window]
+ * What an edit can change.
+ * @typedef {Caps & Options} Terms
+ * @typedef {object} Options
+ * @property {boolean} [per_child]
+ * @property {string} [window]
  * @property {string} [time_zone]
  * @property {Record<string, Caps>} [plans]
  * @property {boolean} [count_cached]
@@ -25,9 +21,22 @@
  * @property {string[]} [only_provider]
  * @property {boolean} [override]
  * @property {boolean} [shadow]
- * @property {boolean} [deny]
  * @property {string} [tolerance]
  * @property {string} [expires_at]
+ */
+
+/**
+ * @typedef {Terms & RuleFacts} Rule
+ * @typedef {object} RuleFacts
+ * @property {string} id
+ * @property {Scope} scope
+ * @property {string} subject
+ * @property {string} [caller]
+ * @property {string} [name]
+ * @property {string} [period]
+ * @property {number} [period_seconds]
+ * @property {boolean} [deny]
+ * @property {Rule} [covers] the version that applies again when this one ends or is deleted
  * @property {"config" | "manual"} source
  * @property {string} updated_at
  */
@@ -38,6 +47,8 @@
  * @typedef {object} CounterFacts
  * @property {Rule} rule
  * @property {string | null} child
+ * @property {string | null} template the id of the rule that `rule` overrides
+ * @property {Rule} [templateRule] that rule, which `api.js` adds
  * @property {string | null} window_end
  * @property {number} tokens_held
  * @property {number} cost_held
@@ -46,13 +57,14 @@
  */
 
 /**
- * @typedef {{status: Status, children: number | null, admitted: number, refused: number}} Activity
+ * @typedef {{rule: Rule, status: Status, children: number | null, admitted: number, refused: number}} Activity
  * @typedef {{rules: Activity[], total: number}} ActivityList
  * @typedef {{at: string, who: string, rule: Rule, dimension: Dimension | "concurrency" | null}} Refusal
  * @typedef {{code: string, message: string, field?: string, rule?: Rule}} Failure
  * @typedef {{allowed: boolean, refusal: Failure | null, statuses: Status[]}} Checked
  * @typedef {{step_seconds: number, end: string | null, admitted: number[], refused: number[]}} Traffic
  * @typedef {{id: string, this: boolean, alive: boolean, last_heard: string | null}} Instance
+ * @typedef {{id: string, rules: number, instances: number, this: boolean, first_seen: string}} ConfigFile
  */
 
 /**
@@ -66,6 +78,7 @@
  * @property {Traffic} history
  * @property {{kind: string, health: string, last_sync: string | null, outages: number}} store
  * @property {Instance[]} instances
+ * @property {ConfigFile[]} config_files the one that wins first
  */
 
 /**

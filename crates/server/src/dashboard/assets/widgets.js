@@ -8,6 +8,7 @@ import { count } from "./format.js";
 export const PAGE_SIZE = 50;
 const TYPING_PAUSE_MS = 150;
 const TOAST_MS = 6_000;
+const READING_MS_A_LETTER = 80;
 
 /** @param {string} label @param {() => unknown} act @param {Props} [props] */
 export const button = (label, act, props = {}) =>
@@ -26,7 +27,7 @@ async function attempt(act) {
 export function toast(text) {
   const note = h("p", {}, text);
   document.getElementById("toasts")?.replaceChildren(note);
-  setTimeout(() => note.remove(), TOAST_MS);
+  setTimeout(() => note.remove(), Math.max(TOAST_MS, READING_MS_A_LETTER * text.length));
 }
 
 /** @param {string} text @param {string} [tone] @param {string} [title] */

@@ -1,0 +1,48 @@
+// The fields for a rule's caps, and for those of its plans.
+
+/** @import {Caps} from "./types.js" */
+/** @import {Answers} from "./fields.js" */
+import { Problem } from "./api.js";
+import { CAPS } from "./caps.js";
+import { h } from "./dom.js";
+import { capInput, field, fieldRow, input } from "./fields.js";
+import { button } from "./widgets.js";
+
+/** @param {Caps} caps @param {string} [prefix] */
+export const capFields = (caps, prefix = "") =>
+  CAPS.map(([cap, name]) => field(name, capInput(prefix + cap, caps[cap])));
+
+/** @param {Record<string, Caps>} plans */
+export function planFields(plans) {
+  const list = h("div");
+  let made = 0;
+  /** @param {string} name @param {Caps} caps */
+  function add(name, caps) {
+    const prefix = `plan${made++}.`;
+    const fields = fieldRow(field("Plan", input(`${prefix}name`, name)), capFields(caps, prefix));
+    /** @type {HTMLElement} */
+    const group = h(
+      "fieldset",
+      { "data-prefix": prefix },
+      fields,
+      button("Remove plan", () => group.remove()),
+    );
+    list.append(group);
+    group.querySelector("input")?.focus();
+  }
+  for (const [name, caps] of Object.entries(plans)) add(name, caps);
+
+  /** @param {Answers} answers @returns {Record<string, Caps>} */
+  function read(answers) {
+    const all = new Map();
+    for (const { dataset } of list.querySelectorAll("fieldset")) {
+      const field = `${dataset.prefix}name`;
+      const name = answers.required(field);
+      if (all.has(name)) throw new Problem("This plan is there twice.", { field });
+      all.set(name, answers.caps(dataset.prefix));
+    }
+    return Object.fromEntries(all);
+  }
+  const adder = button("Add a plan", () => add("", {}));
+  return { element: h("div", { "data-for": "plans" }, list, adder), read };
+}

@@ -1,0 +1,53 @@
+// The fields for a rule's window and time zone, which depend on each other.
+
+/** @import {Terms} from "./types.js" */
+import { h } from "./dom.js";
+import { field, fieldRow } from "./fields.js";
+import { select } from "./widgets.js";
+
+const WINDOWS = { "": "Default", sliding: "Sliding", bucket: "Bucket", calendar: "Calendar" };
+
+/** The likeliest come first. A rule's own may be one that this browser does not list. @param {string} [own] */
+function zones(own) {
+  const local = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  const names = ["", own ?? "", "UTC", local, ...Intl.supportedValuesOf("timeZone")];
+  return Object.fromEntries(names.map((name) => [name, name]));
+}
+
+/** @param {Terms} terms */
+export function windowFields(terms) {
+  const kind = select(WINDOWS, terms.window ?? "", { name: "window" });
+  const zone = select(zones(terms.time_zone), terms.time_zone ?? "", { name: "time_zone" });
+  const hint = h("span");
+  const isUndated = () => kind.value === "sliding" || kind.value === "bucket";
+  kind.onchange = () => {
+    if (isUndated()) zone.value = "";
+  };
+  zone.onchange = () => {
+    if (zone.value && isUndated()) kind.value = "calendar";
+  };
+
+  /** Says what leaving each field empty means. @param {string} period @param {boolean} isOverride */
+  function adapt(period, isOverride) {
+    const hasZone = zone.value !== "" && !zone.disabled;
+    const usual = hasZone || period === "week" || period === "month" ? "calendar" : "sliding";
+    const isCalendar = (kind.value || usual) === "calendar";
+    if (isOverride && !isUndated()) {
+      nameDefault(zone, "The template's");
+      hint.textContent = "";
+    } else if (isCalendar) {
+      nameDefault(zone, "Default (UTC)");
+      hint.textContent = `Each ${period} begins at midnight, ${zone.value || "UTC"} time.`;
+    } else {
+      nameDefault(zone, "None");
+      hint.textContent = `Pick one, such as UTC, for a calendar ${period}.`;
+    }
+    nameDefault(kind, isOverride ? "The template's" : `Default (${usual})`);
+  }
+
+  const dated = h("div", { "data-if": "dated" }, field("Time zone", zone, hint));
+  return { element: fieldRow(field("Window", kind), dated), adapt };
+}
+
+/** @param {HTMLSelectElement} choice @param {string} label */
+const nameDefault = (choice, label) => choice.options[0]?.replaceChildren(label);
