@@ -111,6 +111,16 @@ async fn one_caller_is_given_no_limit_and_is_reset_as_any_caller_is() {
     assert_eq!(server.admin.status("category=ai&caller=u:42").await["requests_remaining"], 2);
 }
 
+#[tokio::test]
+async fn what_is_used_is_shown_under_a_plan_that_lifts_the_cap() {
+    let server = Server::start(
+        "rules: [{ user_path: /team, period: month, max_cost: 5, plans: { pro: { max_cost: unlimited } } }]",
+    );
+    spend(&server.admin, ANN, 45.0).await;
+    let shown = operate(&server, "explain /team/ann --plan pro").ok();
+    assert_says(&shown, &["Allowed", "$45.00", "unlimited"]);
+}
+
 #[test]
 fn a_field_is_removed_and_an_end_is_given_or_taken_away() {
     let server = Server::start("store: memory");
@@ -127,7 +137,9 @@ fn a_field_is_removed_and_an_end_is_given_or_taken_away() {
         json!([ending["rules"][0]["expires_at"], ending["rules"][0]["covers"]]),
         json!([end, null])
     );
-    assert_eq!(set(&server, &format!("{TEAM} --max-requests 2"))["expires_at"], end);
+    let edit = operate(&server, &format!("rules set {TEAM} --max-requests 2 --json"));
+    assert_says(&edit.err, &["still ends"]);
+    assert_eq!(edit.json()["rules"][0]["expires_at"], end);
     let rule = set(&server, &format!("{TEAM} --unset expires-at"));
     assert_eq!(json!([rule["max_requests"], rule["expires_at"]]), json!([2, null]));
 }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokenweir::{Dimension, Period, Rule, RuleId, RuleSpec, UNLIMITED, nano_dollars};
+use tokenweir::{Dimension, Period, Rule, RuleId, RuleSpec, nano_dollars};
 
 use super::client::Client;
 use super::output::{self, text};
@@ -82,20 +82,17 @@ fn figures(rule: &Rule, status: &Value) -> Vec<[String; 4]> {
     }
     let is_shown = |dimension: &Dimension| {
         let spec = rule.spec();
-        let is_lifted = match dimension {
-            Dimension::Cost => spec.max_cost == Some(f64::INFINITY),
-            Dimension::Tokens => spec.max_tokens == Some(UNLIMITED),
-            Dimension::InputTokens => spec.max_input_tokens == Some(UNLIMITED),
-            Dimension::OutputTokens => spec.max_output_tokens == Some(UNLIMITED),
-            _ => spec.max_requests == Some(UNLIMITED),
+        let is_written = match dimension {
+            Dimension::Cost => spec.max_cost.is_some(),
+            Dimension::Tokens => spec.max_tokens.is_some(),
+            Dimension::InputTokens => spec.max_input_tokens.is_some(),
+            Dimension::OutputTokens => spec.max_output_tokens.is_some(),
+            _ => spec.max_requests.is_some(),
         };
-        is_lifted || !status["limits"][dimension.as_str()].is_null()
+        // A cap that is written and not in effect has been lifted, and its use is still of interest.
+        is_written || !status["limits"][dimension.as_str()].is_null()
     };
     let mut shown = Vec::from_iter(Dimension::COUNTED.into_iter().filter(is_shown));
-    if shown.is_empty() {
-        // A plan has lifted every cap.
-        shown.extend(Dimension::COUNTED.into_iter().filter(|dimension| rule.caps(*dimension)));
-    }
     if shown.is_empty() {
         shown.push(Dimension::Requests);
     }

@@ -41,7 +41,7 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("GET /api/v1/openapi.json", Service, 200),
     ("GET /api/v1/forward-auth", ForwardAuth, 200),
     ("PUT /api/v1/rules", Admin, 400),
-    ("PATCH /api/v1/rules/{id}", Admin, 404),
+    ("PATCH /api/v1/rules/{id}", Admin, 400),
     ("DELETE /api/v1/rules/{id}", Admin, 404),
     ("POST /api/v1/rules/{id}/reset", Admin, 404),
     ("POST /api/v1/reset", Admin, 200),

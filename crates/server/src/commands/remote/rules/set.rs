@@ -121,10 +121,13 @@ async fn change(
     for loss in losses {
         output::note(format!("cleared {loss}"));
     }
-    if !is_temporary && new.expires_at.is_some() && new.covers.is_some() {
-        output::note(
-            "this changed the lasting rule; the temporary one over it stays until it ends",
-        );
+    if !is_temporary && new.expires_at.is_some() {
+        output::note(match new.covers {
+            Some(_) => {
+                "this changed the lasting rule; the temporary one over it stays until it ends"
+            }
+            None => "this rule still ends; to keep it, give --unset expires-at",
+        });
     }
     if is_first_raise && fields.len() == 1 {
         output::note("no change was given; to end the rule itself, see: rules delete --in");
