@@ -30,7 +30,8 @@ pub(super) struct CreatedKey {
 }
 
 pub async fn list(app: &App, query: &str) -> Answer {
-    let (paging::Query { limit, after }, service) = (body::query(query)?, app.service.clone());
+    let paging::Query { limit, after } = body::query(query)?;
+    let service = app.service.clone();
     in_background(move || {
         let mut keys = keys::list(&service);
         if let Some(cursor) = &after {

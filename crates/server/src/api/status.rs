@@ -124,7 +124,8 @@ impl From<Status> for StatusObject {
 pub async fn list(app: &App, query: &str) -> Answer {
     let query: StatusQuery = body::query(query)?;
     if query.subjects() == Subjects::default() {
-        let (service, StatusQuery { after, limit, .. }) = (app.service.clone(), query);
+        let service = app.service.clone();
+        let StatusQuery { after, limit, .. } = query;
         return in_background(move || of_every_rule(&service, after.as_deref(), limit)).await;
     }
     if query.limit.is_some() || query.after.is_some() {

@@ -28,7 +28,8 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let undefined_plans = std::mem::take(&mut config.undefined_plans);
     let service = Service::new(Arc::new(MemoryStore::new()), config.options.clone()).await?;
     let app = App::new(service, config).await?;
-    let (service, config) = (&app.service, &app.settings().config);
+    let service = &app.service;
+    let config = &app.settings().config;
 
     let mut out = std::io::stdout().lock();
     for UndefinedPlan { error, .. } in undefined_plans {

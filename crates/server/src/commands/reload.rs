@@ -60,7 +60,8 @@ impl Reloader {
         let at_start = fixed_settings(&self.app.settings().config);
         let [_, prices] = self.look().await;
         let mut tried = [first, prices];
-        let (mut seen, mut failure) = (tried.clone(), None::<(Instant, String)>);
+        let mut seen = tried.clone();
+        let mut failure = None::<(Instant, String)>;
         loop {
             let is_asked = timeout(LOOK_INTERVAL, self.asked.notified()).await.is_ok();
             let before = std::mem::replace(&mut seen, self.look().await);

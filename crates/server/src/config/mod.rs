@@ -167,10 +167,16 @@ impl Config {
 
     fn from_tree(root: &yaml::Node, folder: &Path) -> Result<Self, Invalid> {
         let mut sections = yaml::Sections::new(root);
-        let (server, proxy) = (sections.take::<ServerConfig>(), sections.take::<ProxyConfig>());
-        let (limits, prices) = (sections.take::<LimitsSection>(), sections.take::<PricesSection>());
+        let server = sections.take::<ServerConfig>();
+        let proxy = sections.take::<ProxyConfig>();
+        let limits = sections.take::<LimitsSection>();
+        let prices = sections.take::<PricesSection>();
+        // A misspelt key is reported first, as it may be the cause of the other errors.
         sections.finish()?;
-        let (server, mut proxy, limits, prices) = (server?, proxy?, limits?, prices?);
+        let server = server?;
+        let mut proxy = proxy?;
+        let limits = limits?;
+        let prices = prices?;
         for file in proxy.providers.iter_mut().filter_map(|provider| provider.ca_file.as_mut()) {
             *file = folder.join(&file);
         }

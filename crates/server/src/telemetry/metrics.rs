@@ -76,8 +76,10 @@ pub fn render(app: &App) -> prometheus::Result<String> {
 }
 
 fn of_instance(app: &App, omitted_rules: usize) -> Vec<MetricFamily> {
-    let (service, telemetry) = (&app.service, &app.telemetry);
-    let (stats, cluster) = (service.stats(), service.cluster());
+    let service = &app.service;
+    let telemetry = &app.telemetry;
+    let stats = service.stats();
+    let cluster = service.cluster();
     let one = |name, help, value: u64| family(name, help, [(Vec::new(), value as f64)]);
     let decisions = [("admitted", stats.admitted), ("refused", stats.refused)]
         .map(|(outcome, count)| (labels([("outcome", outcome)]), count as f64));
@@ -138,7 +140,8 @@ fn of_instance(app: &App, omitted_rules: usize) -> Vec<MetricFamily> {
 
 /// The rules that get series, and how many do not. Those that refuse go first, then the busiest.
 fn read_rules(app: &App) -> (Vec<Reading>, usize) {
-    let (service, max_rules) = (&app.service, app.peek_settings().config.server.metrics_max_rules);
+    let service = &app.service;
+    let max_rules = app.peek_settings().config.server.metrics_max_rules;
     let with_stats = |rule: Arc<Rule>| Some((service.rule_stats(rule.id())?, rule));
     let mut rules: Vec<_> = service.rules().into_iter().filter_map(with_stats).collect();
     let omitted = rules.len().saturating_sub(max_rules);

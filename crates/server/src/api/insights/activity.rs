@@ -71,7 +71,8 @@ struct RuleActivity {
 }
 
 pub async fn rules(app: &App, query: &str) -> Answer {
-    let (query, service): (ActivityQuery, _) = (body::query(query)?, app.service.clone());
+    let query: ActivityQuery = body::query(query)?;
+    let service = app.service.clone();
     let limit = bounded(query.limit)?;
     in_background(move || reply::json(&activity(&service, &query, limit))).await
 }

@@ -38,7 +38,8 @@ pub(super) struct ChildList {
 }
 
 pub async fn children(app: &App, id: &str, query: &str) -> Answer {
-    let (SearchQuery { search, limit }, service) = (body::query(query)?, app.service.clone());
+    let SearchQuery { search, limit } = body::query(query)?;
+    let service = app.service.clone();
     let limit = bounded(limit)?;
     let rule = id.parse().ok().and_then(|id| service.rule(id)).ok_or(Error::NotFound)?;
     in_background(move || {

@@ -94,8 +94,11 @@ struct Instance {
 }
 
 pub fn overview(app: &App) -> Answer {
-    let (service, settings) = (&app.service, app.peek_settings());
-    let (stats, cluster, now) = (service.stats(), service.cluster(), service.now());
+    let service = &app.service;
+    let settings = app.peek_settings();
+    let stats = service.stats();
+    let cluster = service.cluster();
+    let now = service.now();
     let instance = |writer: u64, alive, last_heard: Option<_>| Instance {
         id: format!("{writer:016x}"),
         this: writer == cluster.writer,

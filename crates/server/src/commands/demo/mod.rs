@@ -103,7 +103,8 @@ fn config(admin_token: &str, provider: SocketAddr) -> anyhow::Result<Config> {
 /// The key for the root path speaks for all the simulated callers.
 async fn issue_key(service: &Service, name: &str, user_path: &str) -> anyhow::Result<String> {
     let key = auth::new_secret("demo-")?;
-    let (name, delegate) = (Some(name.to_owned()), Some(user_path == "/"));
+    let name = Some(name.to_owned());
+    let delegate = Some(user_path == "/");
     let spec = KeySpec { user_path: user_path.to_owned(), name, plan: None, delegate };
     ManagedKey::new(service, &key, spec)?.save(service, &key).await?;
     Ok(key)

@@ -127,7 +127,8 @@ impl Client {
         });
         let answer = answer.await.unwrap_or_else(|_| Err(anyhow!("it does not answer")));
         let (head, body) = answer.map_err(|error| {
-            let (cause, advice) = (error.root_cause(), "start it, or give --url or --config");
+            let cause = error.root_cause();
+            let advice = "start it, or give --url or --config";
             Trouble::Unreachable(format!("cannot reach tokenweir at {url}: {cause}; {advice}"))
         })?;
         let tag = head.headers.get(ETAG).and_then(|tag| tag.to_str().ok()).unwrap_or_default();

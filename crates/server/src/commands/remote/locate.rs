@@ -103,7 +103,8 @@ pub struct AddressNote {
 impl AddressNote {
     /// A folder that cannot be written only means that the commands need `--url`.
     pub fn leave(token_file: &Path, address: SocketAddr) -> Option<Self> {
-        let (file, text) = (note(token_file), format!("{address}\n"));
+        let file = note(token_file);
+        let text = format!("{address}\n");
         fs::write(&file, &text).ok().map(|()| Self { file, text })
     }
 }

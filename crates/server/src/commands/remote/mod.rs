@@ -94,7 +94,8 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
     | Command::Status { common, .. }
     | Command::Explain { common, .. }
     | Command::Refusals { common, .. }) = &command;
-    let (client, json) = (Client::new(common.server.locate()?)?, common.json);
+    let client = Client::new(common.server.locate()?)?;
+    let json = common.json;
     match command {
         Command::Rules { action, .. } => {
             rules::run(&client, *action.unwrap_or_default(), json).await?

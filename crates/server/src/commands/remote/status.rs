@@ -119,7 +119,8 @@ pub async fn explain(client: &Client, args: ExplainArgs, json: bool) -> anyhow::
     ask["input_tokens"] = args.input_tokens.into();
     ask["max_output_tokens"] = args.max_output_tokens.into();
     let answer = client.post("check", &ask).await?;
-    let (is_allowed, refusal) = (answer["allowed"] == true, &answer["refusal"]);
+    let is_allowed = answer["allowed"] == true;
+    let refusal = &answer["refusal"];
     if json {
         return output::json(&answer).map(|()| is_allowed);
     }
