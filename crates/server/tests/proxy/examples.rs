@@ -81,5 +81,5 @@ fn the_manuals_configs_are_valid_and_its_defaults_are_true() {
     };
     let blocks = include_str!("../../../../docs/proxy.md").split("```yaml\n").skip(1);
     let configs: Vec<_> = blocks.map(|block| parse(block.split("```").next().unwrap())).collect();
-    assert_eq!(format!("{:?}", configs.last().unwrap()), format!("{:?}", parse("")));
+    assert_eq!(format!("{:?}", configs.last().unwrap()), format!("{:?}", parse("{}")));
 }
