@@ -5,8 +5,12 @@
 
 mod account;
 mod budgets;
+mod by_hand;
 mod cluster;
+mod instances;
+mod random;
 mod run;
+mod spending;
 mod versions;
 
 use crate::seeds;
