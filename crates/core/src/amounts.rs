@@ -160,22 +160,39 @@ pub struct Usage {
     pub cached_tokens: u64,
     /// Output tokens, reasoning included.
     pub output_tokens: u64,
-    /// Nano-dollars.
+    /// Nano-dollars. A `Service` prices the tokens if this is zero, unless they are free.
     pub cost: u64,
     /// Requests that admission has not counted, which is usually none.
     pub requests: u64,
+    /// Says that a cost of zero is meant, and not just left out. Usage is priced before it is
+    /// stored, so this is not.
+    #[serde(skip)]
+    pub is_free: bool,
 }
 
 impl Usage {
-    /// So many tokens in and out, at no cost.
+    /// So many tokens in and out, with no stated cost.
     pub fn tokens(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, ..Self::default() }
     }
 
     /// The same usage at a cost in nano-dollars.
     #[must_use]
+    #[inline]
     pub fn costing(self, cost: u64) -> Self {
-        Self { cost, ..self }
+        Self { cost, is_free: cost == 0 && self.total_tokens() > 0, ..self }
+    }
+
+    /// Whether it says what the call cost.
+    #[inline]
+    pub fn states_cost(&self) -> bool {
+        self.cost > 0 || self.is_free
+    }
+
+    /// Input and output together.
+    #[inline]
+    pub fn total_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
     }
 
     /// The part of this usage that `charged` does not cover.
@@ -183,19 +200,21 @@ impl Usage {
     pub fn beyond(self, charged: Self) -> Self {
         let input_to_spare = charged.input_tokens.saturating_sub(self.input_tokens);
         let output_charged = charged.output_tokens.saturating_add(input_to_spare);
-        Self {
+        let rest = Self {
             input_tokens: self.input_tokens.saturating_sub(charged.input_tokens),
             cached_tokens: self.cached_tokens.saturating_sub(charged.cached_tokens),
             output_tokens: self.output_tokens.saturating_sub(output_charged),
-            cost: self.cost.saturating_sub(charged.cost),
             requests: self.requests.saturating_sub(charged.requests),
-        }
+            ..Self::default()
+        };
+        if self.states_cost() { rest.costing(self.cost.saturating_sub(charged.cost)) } else { rest }
     }
 
     #[inline]
     pub(crate) fn amounts(&self, count_cached: bool) -> Amounts {
         let exempt = if count_cached { 0 } else { self.cached_tokens };
-        let (input, output) = (self.input_tokens.saturating_sub(exempt), self.output_tokens);
+        let input = self.input_tokens.saturating_sub(exempt);
+        let output = self.output_tokens;
         Amounts([self.requests, input.saturating_add(output), input, output, self.cost])
     }
 }

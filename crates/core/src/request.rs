@@ -24,6 +24,8 @@ pub struct Request<'a> {
 }
 
 /// What a request is expected to use. It is held until the request settles.
+///
+/// A `Service` fills in the costs by the request's model, unless they are stated here.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Estimate {
     /// How many requests it counts as. Zero only checks that one would fit.
@@ -37,6 +39,8 @@ pub struct Estimate {
     pub input_cost: Option<u64>,
     /// The most that the output can cost, in nano-dollars.
     pub max_output_cost: u64,
+    /// Says that costs of zero are meant, and not just left out.
+    pub is_free: bool,
 }
 
 impl Default for Estimate {
@@ -47,11 +51,27 @@ impl Default for Estimate {
             max_output_tokens: 0,
             input_cost: Some(0),
             max_output_cost: 0,
+            is_free: false,
         }
     }
 }
 
 impl Estimate {
+    /// The same estimate with what its input costs and the most that its output can, in
+    /// nano-dollars.
+    #[must_use]
+    #[inline]
+    pub fn costing(self, input_cost: u64, max_output_cost: u64) -> Self {
+        let is_free = input_cost == 0 && max_output_cost == 0;
+        Self { input_cost: Some(input_cost), max_output_cost, is_free, ..self }
+    }
+
+    /// Whether it says what the request costs.
+    #[inline]
+    pub fn states_cost(&self) -> bool {
+        self.input_cost.is_some_and(|input| input > 0 || self.max_output_cost > 0 || self.is_free)
+    }
+
     /// What a request is charged if it never settles: the provider probably saw its input.
     pub fn abandoned(&self) -> Usage {
         Usage::tokens(self.input_tokens, 0).costing(self.input_cost.unwrap_or(0))
@@ -73,8 +93,12 @@ impl Estimate {
 impl<'a> Request<'a> {
     /// One request, with no estimate, that does not wait.
     pub fn new(subjects: Subjects<'a>) -> Self {
-        let (max_wait, max_wait_for_holds) = (Duration::ZERO, Duration::ZERO);
-        Self { subjects, estimate: Estimate::default(), max_wait, max_wait_for_holds }
+        Self {
+            subjects,
+            estimate: Estimate::default(),
+            max_wait: Duration::ZERO,
+            max_wait_for_holds: Duration::ZERO,
+        }
     }
 
     /// Sets the estimate of the input, and the bound on the output.
@@ -83,11 +107,11 @@ impl<'a> Request<'a> {
         Self { estimate: Estimate { input_tokens, max_output_tokens, ..self.estimate }, ..self }
     }
 
-    /// Sets what the input costs and the most that the output can, in nano-dollars.
+    /// Sets what the input costs and the most that the output can, in nano-dollars, in place of
+    /// the model's price.
     #[must_use]
     pub fn cost(self, input_cost: u64, max_output_cost: u64) -> Self {
-        let estimate = Estimate { input_cost: Some(input_cost), max_output_cost, ..self.estimate };
-        Self { estimate, ..self }
+        Self { estimate: self.estimate.costing(input_cost, max_output_cost), ..self }
     }
 
     /// Lets the request wait its turn for this long.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 use tokenweir::Service;
+use tokenweir::events::Subscription;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -11,7 +12,6 @@ use crate::config::Config;
 use crate::dashboard::Dashboard;
 use crate::fronts::Watch;
 use crate::lazy;
-use crate::pricing::Pricing;
 use crate::proxy::{self, Proxy};
 use crate::server::Overload;
 use crate::telemetry::Telemetry;
@@ -20,6 +20,7 @@ use crate::telemetry::Telemetry;
 #[derive(Debug)]
 pub struct App {
     pub service: Service,
+    pub(crate) sources: Sources,
     settings: ArcSwap<Settings>,
     /// Cancelled when the server stops taking requests.
     pub(crate) stopping: CancellationToken,
@@ -29,9 +30,19 @@ pub struct App {
     pub(crate) tasks: TaskTracker,
     pub(crate) overload: Overload,
     pub(crate) lasting: proxy::Lasting,
-    pub(crate) telemetry: Telemetry,
+    pub(crate) telemetry: Arc<Telemetry>,
+    _subscription: Subscription,
     pub(crate) envoy: Watch,
     pub(crate) forward_auth: Watch,
+}
+
+/// The service as each front calls it, so that its events name that front.
+#[derive(Debug)]
+pub(crate) struct Sources {
+    pub api: Service,
+    pub proxy: Service,
+    pub envoy: Service,
+    pub forward_auth: Service,
 }
 
 /// What a config sets. A request keeps the settings that it began with.
@@ -52,7 +63,16 @@ impl App {
     pub async fn new(service: Service, config: Config) -> anyhow::Result<Arc<Self>> {
         let settings = Settings::new(config)?;
         apply(&service, &settings.config).await?;
+        let telemetry = Arc::<Telemetry>::default();
+        telemetry.usage_log.turn(settings.config.server.usage_log.is_some());
         Ok(Arc::new(Self {
+            _subscription: telemetry.subscribe_to(&service),
+            sources: Sources {
+                api: service.with_source("api"),
+                proxy: service.with_source("proxy"),
+                envoy: service.with_source("envoy"),
+                forward_auth: service.with_source("forward_auth"),
+            },
             service,
             settings: ArcSwap::from_pointee(settings),
             stopping: CancellationToken::new(),
@@ -61,7 +81,7 @@ impl App {
             tasks: TaskTracker::new(),
             overload: Overload::default(),
             lasting: proxy::Lasting::default(),
-            telemetry: Telemetry::default(),
+            telemetry,
             envoy: Watch::new("envoy"),
             forward_auth: Watch::new("forward_auth"),
         }))
@@ -71,6 +91,7 @@ impl App {
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
         let settings = Settings::new(config)?;
         apply(&self.service, &settings.config).await?;
+        self.telemetry.usage_log.turn(settings.config.server.usage_log.is_some());
         self.settings.store(Arc::new(settings));
         Ok(())
     }
@@ -88,15 +109,6 @@ impl App {
     /// The settings in force, for a quick look that shares no reference count with other threads.
     pub(crate) fn peek_settings(&self) -> Guard<Arc<Settings>> {
         self.settings.load()
-    }
-
-    /// Prices calls that are made now. It does no work unless a rule or the log needs the cost.
-    pub(crate) fn pricing<'a>(&self, settings: &'a Settings) -> Pricing<'a> {
-        if settings.config.server.usage_log.is_some() || self.service.has_cost_rules() {
-            settings.config.prices.at(self.service.now())
-        } else {
-            Pricing::OFF
-        }
     }
 
     /// Runs work that a stop must wait for, such as a connection or a WebSocket session. Work that
@@ -123,7 +135,8 @@ async fn apply(service: &Service, config: &Config) -> anyhow::Result<()> {
         }
     }
     service.set_policy(config.options.policy);
-    if config.server.usage_log.is_some() || service.has_cost_rules() {
+    service.set_prices(Arc::clone(&config.prices));
+    if !config.proxy.providers.is_empty() || service.has_cost_rules() {
         config.prices.warm_up();
     }
     Ok(())

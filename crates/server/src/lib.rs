@@ -6,6 +6,7 @@
 mod api;
 pub mod app;
 mod auth;
+mod call;
 pub mod commands;
 pub mod config;
 mod dashboard;
@@ -14,7 +15,6 @@ mod fronts;
 mod keys;
 mod lazy;
 mod number;
-pub mod pricing;
 mod proxy;
 mod replay;
 pub mod server;

@@ -22,7 +22,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `service` | `Service`, the `Store` trait and a store in memory |
+//! | `service` | `Service` with its `pricing` and `events`, the `Store` trait and a store in memory |
 //! | `sqlite`, `postgres`, `mongodb`, `redis` | That store, and `service` |
 //! | `schema` | JSON Schemas of rules and settings, for `schemars` |
 //! | `tower` | `tower::LimitLayer` for axum, hyper and tonic, and `http`. It needs no Tokio by itself |
@@ -33,10 +33,14 @@
 mod backoff;
 mod caller;
 mod clock;
+#[cfg(feature = "service")]
+pub mod events;
 mod key;
 #[cfg(feature = "http")]
 pub mod limit_headers;
 mod limiter;
+#[cfg(feature = "service")]
+pub mod pricing;
 #[cfg(feature = "service")]
 pub mod route;
 #[cfg(feature = "service")]

@@ -23,8 +23,11 @@ struct TargetState {
 impl Target {
     /// A target that is not resting.
     pub fn new(provider: impl Into<String>, model: impl Into<String>) -> Self {
-        let (provider, model) = (provider.into(), model.into());
-        Self(Arc::new(TargetState { provider, model, rests_until: AtomicU64::new(0) }))
+        Self(Arc::new(TargetState {
+            provider: provider.into(),
+            model: model.into(),
+            rests_until: AtomicU64::new(0),
+        }))
     }
 
     /// The provider's name.
@@ -112,11 +115,6 @@ impl Route {
         Self::tiered(targets.into_iter().map(|target| [(target, 1)]))
     }
 
-    /// The targets share requests in proportion to their weights.
-    pub fn weighted(targets: impl IntoIterator<Item = (Target, u32)>) -> Self {
-        Self::tiered([targets])
-    }
-
     /// Weighted groups of targets, in order.
     pub fn tiered<T>(tiers: impl IntoIterator<Item = T>) -> Self
     where
@@ -200,13 +198,17 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
     }
 
     fn without_waiting(&self, target: &'a Target) -> Request<'a> {
-        let (max_wait, max_wait_for_holds) = (Duration::ZERO, Duration::ZERO);
-        Request { max_wait, max_wait_for_holds, ..(self.ask)(target) }
+        Request {
+            max_wait: Duration::ZERO,
+            max_wait_for_holds: Duration::ZERO,
+            ..(self.ask)(target)
+        }
     }
 
     /// Takes the target whose turn it is, of those that are untried, awake and open.
     fn next(&mut self, is_open: impl Fn(&Self, &'a Target) -> bool) -> Option<&'a Target> {
-        let (members, now) = (&self.route.members, self.service.now());
+        let members = &self.route.members;
+        let now = self.service.now();
         let mut best: Option<(usize, i64)> = None;
         let mut total_weight = 0;
         for (index, member) in members.iter().enumerate() {
@@ -229,7 +231,8 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
     }
 
     fn soonest(&self) -> Option<usize> {
-        let (members, now) = (&self.route.members, self.service.now());
+        let members = &self.route.members;
+        let now = self.service.now();
         let turn = self.route.turn.fetch_add(1, Relaxed) % members.len().max(1);
         (turn..members.len()).chain(0..turn).min_by_key(|&index| {
             let target = &members[index].target;

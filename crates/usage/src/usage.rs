@@ -39,6 +39,7 @@ pub struct Usage {
 
 impl Usage {
     /// Plain input and output, with no details.
+    #[inline]
     pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
         Self { input_tokens, output_tokens, ..Self::default() }
     }

@@ -4,6 +4,7 @@ mod admit;
 mod handover;
 mod judge;
 mod links;
+mod lookup;
 mod pending;
 mod queue;
 mod refuse;

@@ -112,7 +112,7 @@ impl Ledger {
         Status { template: status.template.or(template), ..status }
     }
 
-    fn override_beside(&self, place: &Place<'_>) -> Option<usize> {
+    pub(super) fn override_beside(&self, place: &Place<'_>) -> Option<usize> {
         let found = self.books.slots[place.slot()].state.overrides.find(place.key)?;
         found.is_beside.then_some(found.slot)
     }

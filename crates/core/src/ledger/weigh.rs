@@ -111,7 +111,7 @@ impl Ledger {
     ) -> Result<(), Refusal> {
         let Attempt { query, ask, estimate, charged, .. } = attempt;
         let is_plain = charged.is_empty()
-            && estimate.input_cost.is_some()
+            && (estimate.input_cost.is_some() || !self.has_cost_rules())
             && !self.books.cluster.has_company();
         for index in 0..verdict.places.len() {
             let place = &mut verdict.places[index];

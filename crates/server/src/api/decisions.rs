@@ -5,14 +5,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{Refusal, Request, limit_headers};
-use tokenweir_usage::Report;
 
 use super::error::ErrorObject;
 use super::fields::{self, with_subjects};
 use super::status::StatusObject;
 use super::{Answer, ApiError, body, reply};
 use crate::app::App;
-use crate::telemetry::usage_log::{self, Entry, Source};
+use crate::call;
 
 with_subjects! {
     /// A call that is about to be made.
@@ -38,11 +37,16 @@ with_subjects! {
 
 impl Ask<'_> {
     fn request(&self, app: &App) -> Request<'_> {
-        let (subjects, settings) = (self.subjects(), app.peek_settings());
-        let pricing = app.pricing(&settings);
-        let output_tokens = settings.config.proxy.output_hold(self.max_output_tokens);
-        let estimate = pricing.estimate(&subjects, self.input_tokens, output_tokens);
-        Request { estimate, ..Request::new(subjects).max_wait(self.max_wait_seconds) }
+        let config = &app.peek_settings().config.proxy;
+        let request =
+            call::request(config, self.subjects(), self.input_tokens, self.max_output_tokens);
+        let request = request.max_wait(self.max_wait_seconds);
+        // Its settle will have to tell the model or the cost, so until then it holds no money.
+        if request.subjects.model.is_empty() && app.service.estimate(&request).input_cost.is_none()
+        {
+            return request.cost(0, 0);
+        }
+        request
     }
 }
 
@@ -55,22 +59,17 @@ pub(super) struct Acquired {
 pub async fn acquire(app: &App, body: &[u8]) -> Answer {
     let ask: Ask = body::object(body)?;
     let request = ask.request(app);
+    let service = &app.sources.api;
     let reservation = if request.max_wait.is_zero() {
-        app.service.acquire(&request).await?
+        service.acquire(&request).await?
     } else {
         // The caller could not settle with an instance that is stopping, so it is sent elsewhere.
-        let waiting = Box::pin(app.stopping.run_until_cancelled(app.service.acquire(&request)));
+        let waiting = Box::pin(app.stopping.run_until_cancelled(service.acquire(&request)));
         waiting.await.ok_or(Refusal::STOPPING)??
     };
     let limits = reservation.headers();
-    let mut reply = match app.service.lease(reservation, request.subjects, ask.lease_seconds)? {
-        None => {
-            // No settle will tell what it used.
-            let usage = request.estimate.abandoned();
-            let report = Report { estimated: true, ..Report::default() };
-            usage_log::add(app, &Entry::new(Source::Api, request.subjects, &usage, &report));
-            reply::json_text(r#"{"reservation":null}"#)
-        }
+    let mut reply = match service.lease(reservation, request.subjects, ask.lease_seconds)? {
+        None => reply::json_text(r#"{"reservation":null}"#),
         reservation => reply::json(&Acquired { reservation })?,
     };
     limit_headers::set_limits(reply.headers_mut(), &limits);

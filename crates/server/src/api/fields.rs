@@ -8,8 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 use tokenweir::{MAX_COUNT, MAX_LEASE, nano_dollars};
 
-/// Of a call that names none, and so of a replayed row.
-pub const DEFAULT_LEASE: Duration = Duration::from_secs(600);
+use crate::call::DEFAULT_LEASE;
 
 /// Text that is borrowed from the body unless it has escapes. Serde copies an `Option<Cow>`.
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -8,13 +8,13 @@ use std::net::IpAddr;
 
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
-use tokenweir::{InputError, Refusal, Request, Subjects, address_key, limit_headers, user_key};
+use tokenweir::{InputError, Refusal, Subjects, address_key, limit_headers, user_key};
 
 use super::fields::{Text, text, with_subjects};
 use super::reply::{self, Reply};
 use super::{Answer, ApiError, body};
 use crate::app::{App, Settings};
-use crate::{forwarded, fronts};
+use crate::{call, forwarded, fronts};
 
 with_subjects! {
     /// A request that a front proxy is about to pass on.
@@ -75,13 +75,14 @@ async fn decide(app: &App, head: &Parts) -> Answer {
     };
     fronts::check_category(&app.service, &subjects)?;
 
-    match app.service.acquire(&Request::new(subjects)).await {
-        Ok(reservation) => {
+    match app.sources.forward_auth.acquire(&call::free_request(subjects)).await {
+        Ok(mut reservation) => {
             if reservation.needs_settling() {
                 warn_of_blind_spots(app, subjects);
             }
             let mut reply = reply::done();
             limit_headers::set_limits(reply.headers_mut(), &reservation.headers());
+            reservation.release_unmetered();
             Ok(reply)
         }
         Err(Refusal::Invalid(error)) => Err(error.into()),
@@ -138,9 +139,9 @@ fn refuse(refusal: &Refusal, deny_status: StatusCode) -> Reply {
 }
 
 fn warn_of_blind_spots(app: &App, subjects: Subjects) {
-    let matching = app.service.statuses_matching(subjects).unwrap_or_default();
-    for status in matching.iter().filter(|status| status.rule.needs_settling()) {
+    let matching = app.service.rules_matching(subjects).unwrap_or_default();
+    for rule in matching.iter().filter(|rule| rule.needs_settling()) {
         let why = "forward auth sees no tokens, no cost and no end of a request";
-        app.forward_auth.warn_of(&status.rule, why);
+        app.forward_auth.warn_of(rule, why);
     }
 }

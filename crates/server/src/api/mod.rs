@@ -29,7 +29,6 @@ use hyper::body::Incoming;
 use crate::app::App;
 use crate::auth::Role;
 use error::ApiError;
-pub use fields::DEFAULT_LEASE;
 pub use reply::Body;
 use reply::Reply;
 pub use route::owns;

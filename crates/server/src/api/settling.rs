@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokenweir::{Dimension, Lease, Status, Subjects, Usage};
+use tokenweir::Lease;
+use tokenweir::pricing::Bill;
 use tokenweir_usage::Report;
 
 use super::fields::{self, Text, text, with_subjects};
 use super::{Answer, ApiError, body, reply};
 use crate::app::App;
-use crate::pricing;
-use crate::telemetry::usage_log::{self, Entry, Source};
+use crate::call;
 
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 256;
 
@@ -115,16 +115,13 @@ pub(super) struct Renewal<'a> {
 pub async fn settle(app: &App, body: &[u8]) -> Answer {
     let settlement: Settlement = body::object(body)?;
     if let Some(lease) = find_lease(app, &settlement.reservation)? {
-        let mut subjects = lease.subjects();
-        if subjects.model.is_empty() {
-            subjects.model = text(&settlement.model);
-        }
         let report = settlement.report();
-        let usage = priced(app, subjects, &report, settlement.cost)?;
-        if app.service.settle_lease(&lease, usage).await? {
-            let entry = Entry::new(Source::Api, lease.subjects(), &usage, &report);
-            usage_log::add(app, &Entry { began_at: Some(lease.began_at()), ..entry });
+        let mut bill = bill(&report, settlement.cost)?;
+        if lease.subjects().model.is_empty() {
+            bill.model = text(&settlement.model);
         }
+        bill.usage = app.service.try_price(lease.subjects(), bill)?;
+        app.sources.api.settle_lease(&lease, bill).await?;
     }
     Ok(reply::done())
 }
@@ -141,20 +138,19 @@ pub async fn renew(app: &App, body: &[u8]) -> Answer {
 
 pub async fn record(app: &App, body: &[u8]) -> Answer {
     let record: Record = body::object(body)?;
-    let (subjects, report) = (record.subjects(), record.report());
-    let usage = Usage { requests: record.requests, ..priced(app, subjects, &report, record.cost)? };
-    let is_first = match &record.idempotency_key {
-        None => app.service.record(subjects, usage).map(|()| true)?,
+    let report = record.report();
+    let mut bill = bill(&report, record.cost)?;
+    bill.usage = app.service.try_price(record.subjects(), bill)?;
+    bill.usage.requests = record.requests;
+    match &record.idempotency_key {
+        None => app.sources.api.record(record.subjects(), bill)?,
         Some(Text(key)) if (1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len()) => {
-            app.service.record_once(key, subjects, usage).await?
+            app.sources.api.record_once(key, record.subjects(), bill).await?;
         }
         Some(_) => {
             let problem = format!("must be from 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes long");
             return Err(ApiError::invalid(Some("idempotency_key"), problem));
         }
-    };
-    if is_first {
-        usage_log::add(app, &Entry::new(Source::Api, subjects, &usage, &report));
     }
     Ok(reply::done())
 }
@@ -164,46 +160,9 @@ fn find_lease(app: &App, reservation: &Option<Text>) -> Result<Option<Lease>, Ap
     reservation.as_ref().map(|Text(id)| app.service.find_lease(id).ok_or_else(unknown)).transpose()
 }
 
-/// Tokens that a cost rule counts are never free: with no price, the caller must give the cost.
-fn priced(
-    app: &App,
-    subjects: Subjects,
-    report: &Report,
-    cost: Option<u64>,
-) -> Result<Usage, ApiError> {
-    check_cache_counts(&report.usage)?;
-    let tokens = pricing::tokens(report);
-    if cost.is_some() || report.usage.total_tokens() == 0 {
-        return Ok(tokens.costing(cost.unwrap_or(0)));
-    }
-    let no_price = match app.pricing(&app.peek_settings()).cost(&subjects, report) {
-        Ok(cost) => return Ok(tokens.costing(cost)),
-        Err(no_price) => no_price,
-    };
-    let caps_cost =
-        |status: &Status| status.limit(Dimension::Cost).is_some() && !status.rule.spec().shadow;
-    // The plan may have left the rules since the call was admitted.
-    let subjects = if app.service.has_plan(subjects.plan) { subjects } else { subjects.plan("") };
-    if !app.service.statuses_matching(subjects)?.iter().any(caps_cost) {
-        return Ok(tokens);
-    }
-    let cause =
-        if subjects.model.is_empty() { "no model is named".into() } else { no_price.to_string() };
-    Err(ApiError::invalid(
-        Some("cost"),
-        format!("is needed, since a cost limit applies and {cause}"),
-    ))
-}
-
-fn check_cache_counts(usage: &tokenweir_usage::Usage) -> Result<(), ApiError> {
-    if usage.cache_read_tokens + usage.cache_write_tokens > usage.input_tokens {
-        let problem =
-            "must include cache_read_tokens and cache_write_tokens, but is less than they";
-        return Err(ApiError::invalid(Some("input_tokens"), problem));
-    }
-    if usage.cache_write_1h_tokens > usage.cache_write_tokens {
-        let problem = "must include cache_write_1h_tokens, but is less than that";
-        return Err(ApiError::invalid(Some("cache_write_tokens"), problem));
-    }
-    Ok(())
+/// What the caller says that a call used, with the cost if it states one.
+fn bill(report: &Report, cost: Option<u64>) -> Result<Bill<'_>, ApiError> {
+    call::check_counts(&report.usage)?;
+    let bill = Bill::from(report);
+    Ok(cost.map_or(bill, |cost| bill.usage(bill.usage.costing(cost))))
 }

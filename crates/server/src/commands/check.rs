@@ -70,12 +70,11 @@ fn uncovered_keys(service: &Service, config: &Config) -> impl Iterator<Item = St
 fn unpriced_models(service: &Service, config: &Config) -> impl Iterator<Item = String> {
     let cost_rules: Vec<_> =
         config.rules.iter().filter(|rule| rule.caps(Dimension::Cost)).collect();
-    let pricing = config.prices.at(service.now());
     named_models(config).into_iter().filter_map(move |model| {
         let providers = config.proxy.providers.iter().map(|provider| provider.name.as_str());
         let has_price = |provider| {
             let subjects = Subjects { provider, model, ..Subjects::default() };
-            pricing.estimate(&subjects, 1, 1).input_cost.is_some()
+            service.estimate(&subjects.into()).input_cost.is_some()
         };
         if cost_rules.is_empty()
             || providers.filter(|_| !model.contains('/')).chain([""]).any(has_price)
@@ -111,6 +110,6 @@ fn can_match(service: &Service, rule: &Rule, model: &str) -> bool {
         Scope::Provider | Scope::Model => Subjects::default(),
     };
     let provider = model.split_once('/').map_or("", |(provider, _)| provider);
-    let statuses = service.statuses_matching(subjects.provider(provider).model(model));
-    statuses.is_ok_and(|statuses| statuses.iter().any(|status| status.rule.id() == rule.id()))
+    let rules = service.rules_matching(subjects.provider(provider).model(model));
+    rules.is_ok_and(|rules| rules.iter().any(|other| other.id() == rule.id()))
 }

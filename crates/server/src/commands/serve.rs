@@ -110,7 +110,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     server::serve(app.clone(), listener).await;
 
     crate::proxy::save_background_debts(&app).await;
-    let (closed, ()) = tokio::join!(app.service.close(), usage_log.finish());
+    // Closing ends the open leases, which are the log's last rows.
+    let closed = app.service.close().await;
+    usage_log.finish().await;
     closed.context("cannot save the last counts")?;
     info!("stopped");
     Ok(())

@@ -31,8 +31,6 @@ pub use proxy::ProxyConfig;
 pub(crate) use schema::schema;
 pub use values::{Listen, Secret, byte_size, duration};
 
-use crate::pricing::PriceList;
-
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// Everything that the config file says, checked.
@@ -47,7 +45,7 @@ pub struct Config {
     pub has_file: bool,
     /// They are valid only if the store knows them from an earlier rule.
     pub undefined_plans: Vec<UndefinedPlan>,
-    pub prices: Arc<PriceList>,
+    pub prices: Arc<Prices>,
     pub prices_file: Option<PathBuf>,
 }
 
@@ -186,7 +184,9 @@ impl Config {
         let rules = limits.into_rules()?;
         proxy.validate()?;
         let prices_file = prices.prices_file.as_ref().map(|file| folder.join(file));
-        let prices = Arc::new(PriceList::new(prices.load(folder)?, proxy.provider_urls()));
+        let mut prices = prices.load(folder)?;
+        proxy.provider_urls().for_each(|(name, url)| prices.set_provider_url(&name, &url));
+        let prices = Arc::new(prices);
         Ok(Self {
             server,
             proxy,

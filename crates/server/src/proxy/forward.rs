@@ -27,8 +27,7 @@ pub async fn forward(
     if demand.operation.costs_tokens() {
         other_models::check(visit, route, &outgoing.request.other_models)?;
     }
-    let service = &visit.app.service;
-    let mut choice = route.choose(service, |target| visit.request(target, demand));
+    let mut choice = route.choose(visit.service(), |target| visit.request(target, demand));
     let (target, reservation) = choice.acquire().await.map_err(|refusal| match refusal {
         RouteRefusal::Refused(Refusal::Unpriced(_)) if outgoing.request.model.is_none() => {
             Failure::from(refusal).because("the request names no model").of_param("model")
@@ -58,7 +57,7 @@ pub async fn admit(visit: &Visit, route: &Route, request: &Request) -> Result<Ca
     visit.caller.check_key(&visit.app)?;
     other_models::check(visit, route, &request.other_models)?;
     let demand = visit.demand(Operation::Responses, request);
-    let mut choice = route.choose(&visit.app.service, |target| visit.request(target, demand));
+    let mut choice = route.choose(visit.service(), |target| visit.request(target, demand));
     let (target, reservation) = choice.acquire().await?;
     Ok(Call::new(visit, target, reservation, demand, request))
 }

@@ -51,14 +51,18 @@ pub fn check_default(visit: &Visit, route: &Route, operation: Operation) -> Resu
 }
 
 /// The fallback that an answer says has served it. Answers may add a date to the name.
-pub fn serving_fallback(asked: &Target, fallbacks: &[String], report: &Report) -> Option<Target> {
+pub fn serving_fallback<'a>(
+    asked: &Target,
+    fallbacks: &'a [String],
+    report: &Report,
+) -> Option<&'a str> {
     let served = report.model.as_deref()?;
-    let models = fallbacks.iter().map(String::as_str).chain([asked.model()]);
     let is_date = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
-    let model = models
-        .filter(|model| served.strip_prefix(model).is_some_and(is_date))
-        .max_by_key(|model| model.len())?;
-    (model != asked.model()).then(|| Target::new(asked.provider(), model))
+    let has_served = |model: &&str| served.strip_prefix(model).is_some_and(is_date);
+    let serving = fallbacks.iter().map(String::as_str).filter(has_served);
+    let fallback = serving.max_by_key(|model| model.len())?;
+    let is_asked_closer = has_served(&asked.model()) && asked.model().len() >= fallback.len();
+    (!is_asked_closer).then_some(fallback)
 }
 
 fn check_rules(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure> {
@@ -81,9 +85,7 @@ fn check_rules(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure
 
 fn check_price(visit: &Visit, asked: &Target, model: &str) -> Result<(), Failure> {
     let other = Target::new(asked.provider(), model);
-    let subjects = visit.subjects(&other);
-    let estimate = visit.app.pricing(&visit.settings).estimate(&subjects, 0, 0);
-    match visit.app.service.check(&tokenweir::Request { estimate, ..subjects.into() }) {
+    match visit.app.service.check(&visit.subjects(&other).into()) {
         Err(refusal @ Refusal::Unpriced(_)) => {
             Err(Failure::from(refusal).because(&format!("the request falls back on {model:?}")))
         }
@@ -107,6 +109,7 @@ fn check_unnamed(visit: &Visit, asked: &Target, what: &str, advice: &str) -> Res
 
 /// The rules that can refuse a request with these subjects.
 fn rules_over(visit: &Visit, subjects: Subjects) -> Result<Vec<Arc<Rule>>, Refusal> {
-    let statuses = visit.app.service.statuses_matching(subjects)?.into_iter();
-    Ok(statuses.map(|status| status.rule).filter(|rule| !rule.spec().shadow).collect())
+    let mut rules = visit.service().rules_matching(subjects)?;
+    rules.retain(|rule| !rule.spec().shadow);
+    Ok(rules)
 }

@@ -149,8 +149,8 @@ impl Relay {
                 None
             }
             Billing::Creates(creation) => {
-                let paid = self.call.settle(&report);
-                creation.finish(&self.call, &report, paid)
+                self.call.settle(&report);
+                creation.finish(&self.call, &report)
             }
             Billing::Repeats(debt) => {
                 self.call.release();

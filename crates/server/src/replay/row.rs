@@ -4,7 +4,7 @@ use tokenweir::{Nanos, SECOND, Subjects};
 
 use super::field::{Field, Fields};
 use super::time;
-use crate::api::DEFAULT_LEASE;
+use crate::call::{self, DEFAULT_LEASE};
 use crate::number::{self, Comma};
 
 /// The longest line or record.
@@ -163,14 +163,21 @@ impl Row {
             "lease_seconds: must be more than 0"
         } else if self.max_wait > 7 * 24 * 3600 * SECOND {
             "max_wait_seconds: must be a week at most"
-        } else if self.cache_read_tokens + self.cache_write_tokens > self.input_tokens {
-            "input_tokens: must include cache_read_tokens and cache_write_tokens, but is less than they"
-        } else if self.cache_write_1h_tokens > self.cache_write_tokens {
-            "cache_write_tokens: must include cache_write_1h_tokens, but is less than that"
         } else {
-            return Ok(());
+            let checked = call::check_counts(&self.counts());
+            return checked.map_err(|error| BadRow::at(self.offset, error));
         };
         Err(BadRow::at(self.offset, problem))
+    }
+
+    #[inline]
+    pub fn counts(&self) -> tokenweir_usage::Usage {
+        tokenweir_usage::Usage {
+            cache_read_tokens: self.cache_read_tokens,
+            cache_write_tokens: self.cache_write_tokens,
+            cache_write_1h_tokens: self.cache_write_1h_tokens,
+            ..tokenweir_usage::Usage::new(self.input_tokens, self.output_tokens)
+        }
     }
 
     /// A text field, out of the text of the row's batch.

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokenweir::pricing::{Bill, Pricer, Quote};
 use tokenweir::{Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage};
 use tokenweir_core::{Grant, Ledger, Manner, Ticket};
 use tokenweir_usage::Report;
@@ -12,8 +13,8 @@ use tokenweir_usage::Report;
 use super::field::Field;
 use super::row::{BadRow, Row};
 use super::schedule::Schedule;
+use crate::call;
 use crate::config::Config;
-use crate::pricing::PriceList;
 
 /// How many requests pass between two sweeps for idle counters.
 const SWEEP_EVERY: u64 = 1024;
@@ -37,8 +38,7 @@ pub struct Simulation<'a, A> {
     pub answers: A,
     /// The admitted requests that ran for longer than their lease.
     pub outlasted_leases: u64,
-    /// Only if a rule caps cost.
-    prices: Option<&'a PriceList>,
+    pricer: Pricer,
     holds: bool,
     config: &'a Config,
     requests: u64,
@@ -69,8 +69,10 @@ impl<'a, A: Answers> Simulation<'a, A> {
             ledger.set_rule(Arc::new(rule.clone()), 0, 0);
         }
         ledger.hand_over_locally(0);
+        let pricer = Pricer::default();
+        pricer.set(Arc::clone(&config.prices));
         Self {
-            prices: ledger.has_cost_rules().then_some(&config.prices),
+            pricer,
             ledger,
             answers,
             outlasted_leases: 0,
@@ -97,7 +99,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
         while self.requests.is_multiple_of(SWEEP_EVERY) && self.ledger.sweep(row.time) {}
 
         let subjects = row.subjects(text);
-        let (estimate, usage) = self.price(row, &subjects, text);
+        let (estimate, usage) = self.price(row, subjects, text);
         let max_wait = Duration::from_nanos(row.max_wait);
         let request = Request { estimate, max_wait, ..Request::new(subjects) };
         let overrun = (row.duration > row.lease).then(|| Box::new((row.lease, subjects.into())));
@@ -120,24 +122,26 @@ impl<'a, A: Answers> Simulation<'a, A> {
 
     /// What the row holds, and what it uses.
     #[inline]
-    fn price(&self, row: &Row, subjects: &Subjects, text: &str) -> (Estimate, Usage) {
-        let output_hold = self.config.proxy.output_hold(row.max_output_tokens);
-        let (input_tokens, max_output_tokens) =
-            if self.holds { (row.input_tokens, output_hold) } else { (0, 0) };
-        let usage = Usage::tokens(row.input_tokens, row.output_tokens).costing(row.cost);
-        let usage = Usage { cached_tokens: row.cache_read_tokens, ..usage };
-        let Some(pricing) = self.prices.map(|prices| prices.at(row.time)) else {
-            return (Estimate { input_tokens, max_output_tokens, ..Estimate::default() }, usage);
+    fn price(&self, row: &Row, subjects: Subjects, text: &str) -> (Estimate, Usage) {
+        let request = match self.holds {
+            true => {
+                call::request(&self.config.proxy, subjects, row.input_tokens, row.max_output_tokens)
+            }
+            false => Request::new(subjects),
         };
-        let estimate = pricing.estimate(subjects, input_tokens, max_output_tokens);
+        let mut estimate = Quote::new(&self.pricer, &request, row.time).estimate;
+        let tokens = Usage::tokens(row.input_tokens, row.output_tokens);
+        let usage = Usage { cached_tokens: row.cache_read_tokens, ..tokens };
         if row.given.has(Field::Cost) {
-            return (Estimate { input_cost: estimate.input_cost.or(Some(0)), ..estimate }, usage);
+            estimate.input_cost = estimate.input_cost.or(Some(0));
+            return (estimate, usage.costing(row.cost));
         }
-        match pricing.cost(subjects, &report(row, text)) {
-            Ok(cost) => (estimate, usage.costing(cost)),
-            Err(_) if row.input_tokens + row.output_tokens == 0 => (estimate, usage),
-            // Tokens are never free, not even those of a row that names no model.
-            Err(_) => (Estimate { input_cost: None, ..estimate }, usage),
+        let report = report(row, text);
+        let bill = report.as_ref().map_or(usage.into(), Bill::from);
+        match self.pricer.price(&subjects, &bill, row.time) {
+            Some(usage) => (estimate, usage),
+            // Its settle would be refused under a cost rule, so the row is.
+            None => (Estimate { input_cost: None, ..estimate }, usage),
         }
     }
 
@@ -203,13 +207,10 @@ impl<'a, A: Answers> Simulation<'a, A> {
     }
 }
 
-fn report(row: &Row, text: &str) -> Report {
-    let usage = tokenweir_usage::Usage {
-        cache_read_tokens: row.cache_read_tokens,
-        cache_write_tokens: row.cache_write_tokens,
-        cache_write_1h_tokens: row.cache_write_1h_tokens,
-        ..tokenweir_usage::Usage::new(row.input_tokens, row.output_tokens)
-    };
+/// The row's details, if it has any that plain usage cannot tell.
+#[inline]
+fn report(row: &Row, text: &str) -> Option<Report> {
     let tier = Some(row.text(Field::ServiceTier, text)).filter(|tier| !tier.is_empty());
-    Report { service_tier: tier.map(str::to_owned), ..usage.into() }
+    let has_details = tier.is_some() || row.cache_write_tokens > 0;
+    has_details.then(|| Report { service_tier: tier.map(str::to_owned), ..row.counts().into() })
 }

@@ -56,7 +56,8 @@ pub fn write(
     let [from, to] = [*earliest, survey.latest].map(|time| to_timestamp(time).strftime("%F %T"));
     writeln!(out, " from {from} to {to} UTC\n")?;
 
-    let has_cost = ledger.has_cost_rules() || survey.columns.has(Field::Cost);
+    let is_priced = totals.allowed.cost > 0 || totals.refused.cost > 0;
+    let has_cost = is_priced || ledger.has_cost_rules() || survey.columns.has(Field::Cost);
     let cost = |nanos| if has_cost { money(nanos) } else { String::new() };
     let cost_heading = if has_cost { "Cost" } else { "" };
     let total = |name: &str, share: &Share| {

@@ -4,11 +4,13 @@ pub mod metrics;
 pub mod usage_log;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
-use tokenweir::{RuleId, Service, Subjects, Usage};
+use tokenweir::events::{Charge, Ending, Event, Subscription};
+use tokenweir::{RuleId, Service};
 
 use usage_log::UsageLog;
 
@@ -19,19 +21,33 @@ pub struct Telemetry {
     estimated_tokens: Mutex<HashMap<RuleId, u64>>,
     reloads: AtomicU64,
     has_reload_failed: AtomicBool,
-    usage_log: UsageLog,
+    pub usage_log: UsageLog,
 }
 
 impl Telemetry {
-    /// Notes a charge for which the provider gave no usage.
-    pub fn count_estimate(&self, service: &Service, subjects: Subjects, usage: &Usage) {
+    /// Follows the service's charges for as long as the subscription is kept.
+    pub fn subscribe_to(self: &Arc<Self>, service: &Service) -> Subscription {
+        let telemetry = Arc::clone(self);
+        let own_service = service.clone();
+        service.subscribe(move |event| {
+            let Event::Charged(charge) = event else { return };
+            let Charge { source, subjects, usage, ending, is_estimated, .. } = charge;
+            tracing::debug!(source, subjects = ?subjects.get(), ?usage, ?ending, "charged");
+            if *is_estimated && *ending != Ending::Unmetered {
+                telemetry.count_estimate(&own_service, charge);
+            }
+            telemetry.usage_log.add(charge);
+        })
+    }
+
+    /// Notes a charge for which no usage was reported.
+    fn count_estimate(&self, service: &Service, charge: &Charge) {
         self.estimated_calls.fetch_add(1, Relaxed);
-        let tokens = usage.input_tokens.saturating_add(usage.output_tokens);
-        let statuses = service.statuses_matching(subjects).unwrap_or_default();
+        let rules = service.rules_matching(charge.subjects.get()).unwrap_or_default();
         let mut by_rule = self.estimated_tokens.lock();
-        for status in statuses {
-            let sum = by_rule.entry(status.rule.id()).or_default();
-            *sum = sum.saturating_add(tokens);
+        for rule in rules {
+            let sum = by_rule.entry(rule.id()).or_default();
+            *sum = sum.saturating_add(charge.usage.total_tokens());
         }
     }
 

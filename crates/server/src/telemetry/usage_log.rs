@@ -5,61 +5,31 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokenweir::{Nanos, SECOND, Subjects, Usage, dollars, to_timestamp};
-use tokenweir_usage::Report;
+use tokenweir::events::Charge;
+use tokenweir::{SECOND, Subjects, Usage, dollars, to_timestamp};
 use tokio::sync::oneshot;
 
 use crate::app::App;
+use crate::call::DEFAULT_LEASE;
 
 const MAX_PENDING_BYTES: usize = 16 << 20;
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a stop waits for a disk that does not answer.
 const LAST_WRITE_PATIENCE: Duration = Duration::from_secs(10);
 
-/// A call that has ended.
-#[derive(Debug)]
-pub struct Entry<'a> {
-    pub source: Source,
-    pub subjects: Subjects<'a>,
-    /// When it was admitted, unless that is just now or unknown.
-    pub began_at: Option<Nanos>,
-    pub max_output_tokens: u64,
-    pub charged: &'a Usage,
-    /// What the charge was made of.
-    pub report: &'a Report,
-}
-
-impl<'a> Entry<'a> {
-    pub fn new(
-        source: Source,
-        subjects: Subjects<'a>,
-        charged: &'a Usage,
-        report: &'a Report,
-    ) -> Self {
-        Self { source, subjects, began_at: None, max_output_tokens: 0, charged, report }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Source {
-    Proxy,
-    Api,
-}
-
 #[derive(Serialize)]
 struct Row<'a> {
     time: Timestamp,
     duration: f64,
-    source: Source,
+    source: &'static str,
     #[serde(skip_serializing_if = "is_default")]
     user_path: &'a str,
     #[serde(skip_serializing_if = "is_default")]
@@ -94,18 +64,17 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl<'a> Row<'a> {
-    fn new(entry: &Entry<'a>, now: Nanos) -> Self {
-        let Subjects { user_path, provider, model, category, caller, plan } = entry.subjects;
-        let Usage { input_tokens, output_tokens, cached_tokens, cost, .. } = *entry.charged;
-        let began_at = entry.began_at.unwrap_or(now);
-        let duration = now.saturating_sub(began_at);
+    fn new(charge: &'a Charge) -> Self {
+        let Subjects { user_path, provider, model, category, caller, plan } = charge.subjects.get();
+        let Usage { input_tokens, output_tokens, cached_tokens, cost, .. } = charge.usage;
+        let duration = charge.ended_at.saturating_sub(charge.began_at);
         // A charge may be only the rest of a call, whose cache counts are those of the whole.
         let cache_read_tokens = cached_tokens.min(input_tokens);
         let uncached = input_tokens - cache_read_tokens;
         Self {
-            time: to_timestamp(began_at),
+            time: to_timestamp(charge.began_at),
             duration: (duration / 1_000) as f64 / 1e6,
-            source: entry.source,
+            source: charge.source,
             user_path,
             provider,
             model,
@@ -114,37 +83,43 @@ impl<'a> Row<'a> {
             plan,
             input_tokens,
             output_tokens,
-            max_output_tokens: entry.max_output_tokens,
+            max_output_tokens: charge.max_output_tokens,
             cache_read_tokens,
-            cache_write_tokens: entry.report.usage.cache_write_tokens.min(uncached),
+            cache_write_tokens: charge.cache_write_tokens.min(uncached),
             cost: dollars(cost),
-            estimated: entry.report.estimated,
+            estimated: charge.is_estimated,
             // Replay ends a longer call early, unless its row has a lease.
             lease_seconds: Some(duration / SECOND + 1)
-                .filter(|s| *s > crate::api::DEFAULT_LEASE.as_secs()),
+                .filter(|seconds| *seconds > DEFAULT_LEASE.as_secs()),
         }
     }
 }
 
 #[derive(Debug, Default)]
-pub(super) struct UsageLog {
+pub struct UsageLog {
+    is_on: AtomicBool,
     pending: Mutex<Vec<u8>>,
     pub dropped_rows: AtomicU64,
 }
 
-/// Adds a row, if the config asks for a log. The row is dropped if too much is still unwritten.
-pub fn add(app: &App, entry: &Entry) {
-    if app.peek_settings().config.server.usage_log.is_none() {
-        return;
+impl UsageLog {
+    pub fn turn(&self, is_on: bool) {
+        self.is_on.store(is_on, Relaxed);
     }
-    let Ok(line) = serde_json::to_vec(&Row::new(entry, app.service.now())) else { return };
-    let log = &app.telemetry.usage_log;
-    let mut pending = log.pending.lock();
-    if pending.len() < MAX_PENDING_BYTES {
-        pending.extend_from_slice(&line);
-        pending.push(b'\n');
-    } else {
-        log.dropped_rows.fetch_add(1, Relaxed);
+
+    /// Adds a row, if the log is on. The row is dropped if too much is still unwritten.
+    pub fn add(&self, charge: &Charge) {
+        if !self.is_on.load(Relaxed) {
+            return;
+        }
+        let Ok(line) = serde_json::to_vec(&Row::new(charge)) else { return };
+        let mut pending = self.pending.lock();
+        if pending.len() < MAX_PENDING_BYTES {
+            pending.extend_from_slice(&line);
+            pending.push(b'\n');
+        } else {
+            self.dropped_rows.fetch_add(1, Relaxed);
+        }
     }
 }
 

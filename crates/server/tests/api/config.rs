@@ -219,6 +219,9 @@ fn a_price_file_beside_the_config_replaces_the_built_in_table() {
     fs::write(folder.path().join("c.yaml"), "prices_file: prices.json").unwrap();
     let config = Config::load(folder.path().join("c.yaml")).unwrap();
     let subjects = tokenweir::Subjects::default().model("acme/rocket");
-    let estimate = config.prices.at(0).estimate(&subjects, 1_000, 1_000);
+    let pricer = tokenweir::pricing::Pricer::default();
+    pricer.set(config.prices);
+    let request = tokenweir::Request::new(subjects).tokens(1_000, 1_000);
+    let estimate = tokenweir::pricing::Quote::new(&pricer, &request, 0).estimate;
     assert_eq!((estimate.input_cost, estimate.max_output_cost), (Some(3_000_000), 5_000_000));
 }

@@ -1,12 +1,14 @@
-//! Asking for room, and charging what had no reservation.
+//! Asking for room.
 
 use tokenweir_core::{
-    Grant, Headers, InputError, Manner, Nanos, Refusal, Request, Subjects, Ticket, Usage,
+    Estimate, Grant, Headers, Manner, Nanos, Refusal, Request, Subjects, Ticket, Usage,
 };
 use tokio::sync::oneshot;
 
 use super::state::State;
 use super::{Inner, Reservation, Service};
+use crate::events::{Event, RefusedCall};
+use crate::pricing::Quote;
 
 impl Service {
     /// Admits or refuses at once, by this instance's counts and its peers' as of the last load.
@@ -16,8 +18,10 @@ impl Service {
     #[inline]
     pub fn try_acquire(&self, request: &Request<'_>) -> Result<Reservation, Refusal> {
         let mut reservation = Reservation::new(&self.inner);
-        let grant = &mut reservation.grant;
-        self.inner.with_ledger(|ledger, now| ledger.admit(request, Manner::AtOnce, grant, now))?;
+        match self.inner.ask(request, Manner::AtOnce, &mut reservation) {
+            Ok(_) => reservation.begin(self.source, request.subjects),
+            Err(refusal) => return Err(self.refused(request.subjects, refusal)),
+        }
         Ok(reservation)
     }
 
@@ -26,33 +30,51 @@ impl Service {
     /// It waits for a round trip to the store when peers could be taking the same room, and for
     /// room if the request allows that. Dropping the future gives up its place.
     pub async fn acquire(&self, request: &Request<'_>) -> Result<Reservation, Refusal> {
+        let refused = |refusal| self.refused(request.subjects, refusal);
         // A reservation that lived across the wait would be copied in and out of the future.
-        let waiting = {
+        let (waiting, quote) = {
             let mut reservation = Reservation::new(&self.inner);
-            match self.inner.ask(request, Manner::InTurn, &mut reservation.grant)? {
-                None => return Ok(reservation),
-                Some(waiting) => waiting,
+            match self.inner.ask(request, Manner::InTurn, &mut reservation).map_err(refused)? {
+                Some(waiting) => (waiting, std::mem::take(&mut reservation.quote)),
+                None => {
+                    reservation.begin(self.source, request.subjects);
+                    return Ok(reservation);
+                }
             }
         };
-        let grant = waiting.decision().await?;
+        let grant = waiting.decision().await.map_err(refused)?;
         let mut reservation = Reservation::new(&self.inner);
         reservation.grant = grant;
+        reservation.quote = quote;
+        reservation.begin(self.source, request.subjects);
         Ok(reservation)
     }
 
     /// What [`try_acquire`](Self::try_acquire) would answer. Nothing is charged.
     pub fn check(&self, request: &Request<'_>) -> Result<Headers, Refusal> {
-        self.inner.with_ledger(|ledger, now| ledger.check(request, now))
+        let request = Request { estimate: self.estimate(request), ..*request };
+        self.inner.with_ledger(|ledger, now| ledger.check(&request, now))
     }
 
-    /// Charges usage that had no reservation, even past a limit.
-    pub fn record(&self, subjects: Subjects<'_>, usage: Usage) -> Result<(), InputError> {
-        self.inner.with_ledger(|ledger, now| ledger.record(&subjects, &usage, now, now))
+    /// The request's estimate with the costs that admission would hold.
+    pub fn estimate(&self, request: &Request<'_>) -> Estimate {
+        Quote::new(&self.inner.pricer, request, self.now()).estimate
     }
 
-    /// Takes back usage that this instance has charged in the present window.
-    pub fn refund(&self, subjects: Subjects<'_>, usage: Usage) -> Result<(), InputError> {
-        self.inner.with_ledger(|ledger, now| ledger.refund(&subjects, &usage, now, now))
+    /// The one place that tells of a refusal.
+    #[cold]
+    pub(super) fn refused(&self, subjects: Subjects<'_>, refusal: Refusal) -> Refusal {
+        if !matches!(refusal, Refusal::Invalid(_)) {
+            self.inner.subscribers.publish(|| {
+                Event::Refused(RefusedCall {
+                    source: self.source,
+                    subjects: subjects.into(),
+                    refusal: refusal.clone(),
+                    at: self.now(),
+                })
+            });
+        }
+        refusal
     }
 
     /// Whether a target has room for a request. Only provider and model rules are asked, since no
@@ -83,17 +105,23 @@ impl Service {
 }
 
 impl Inner {
-    /// Admits into `grant`, unless there is a place in line at which to await the decision.
+    /// Prices a request, and admits it into an empty reservation. If it must wait, this returns its
+    /// place in line instead.
     #[inline]
     pub(super) fn ask(
         &self,
         request: &Request<'_>,
         manner: Manner<'_>,
-        grant: &mut Grant,
+        reservation: &mut Reservation,
     ) -> Result<Option<Waiting<'_>>, Refusal> {
-        self.with_state(|state, now| self.ask_locked(request, manner, grant, state, now))
+        let now = self.now();
+        reservation.quote = Quote::new(&self.pricer, request, now);
+        let request = Request { estimate: reservation.quote.estimate, ..*request };
+        let grant = &mut reservation.grant;
+        self.with_state_at(now, |state, now| self.ask_locked(&request, manner, grant, state, now))
     }
 
+    /// Like [`ask`](Self::ask), for a request that has been priced.
     #[inline]
     pub(super) fn ask_locked(
         &self,

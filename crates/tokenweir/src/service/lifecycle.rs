@@ -68,6 +68,7 @@ impl Service {
         let service = self.clone();
         to_the_end(async move {
             let outcome = service.inner.leave().await;
+            service.inner.subscribers.deliver_queued();
             service.tasks.lock().abort_all();
             outcome
         })

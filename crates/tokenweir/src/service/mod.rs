@@ -2,7 +2,9 @@
 
 mod admission;
 mod aside;
+mod batch;
 mod calls;
+mod charging;
 mod early_sync;
 mod error;
 mod journal;
@@ -15,12 +17,11 @@ mod rules;
 mod state;
 mod sync;
 mod tap;
-mod together;
 mod transfer;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -38,6 +39,8 @@ use state::State;
 pub use tap::{UsageEntry, UsageLogger, UsageTap};
 
 use crate::Clock;
+use crate::events::{Event, Subscribers, Subscription};
+use crate::pricing::{Pricer, Prices};
 use crate::store::Store;
 
 /// The settings of a [`Service`].
@@ -105,6 +108,8 @@ pub struct Service {
     inner: Arc<Inner>,
     /// Ends the background work when the last clone is dropped.
     tasks: Arc<Mutex<JoinSet<()>>>,
+    /// What events say of the calls that come through this clone.
+    source: &'static str,
 }
 
 struct Inner {
@@ -115,6 +120,9 @@ struct Inner {
     /// What turns the clock's time into the cluster's.
     offset: AtomicI64,
     state: Mutex<State>,
+    pricer: Pricer,
+    has_warned_of_last_resort: AtomicBool,
+    subscribers: Arc<Subscribers>,
     journal: RwLock<Journal>,
     rulebook: RwLock<Rulebook>,
     notifier: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
@@ -141,8 +149,12 @@ impl Service {
     /// Loads the store's rules. Nothing that it counts is published before [`start`](Self::start),
     /// so a service may be built beside a running one and thrown away.
     pub async fn new(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
+        let subscribers = Arc::<Subscribers>::default();
         let inner = Arc::new(Inner {
-            state: Mutex::new(State::new(&options)),
+            state: Mutex::new(State::new(&options, Arc::clone(&subscribers))),
+            pricer: Pricer::default(),
+            has_warned_of_last_resort: AtomicBool::default(),
+            subscribers,
             store,
             options,
             instance: random(),
@@ -161,7 +173,7 @@ impl Service {
         });
         inner.guess_the_time().await?;
         inner.load_rules().await?;
-        let service = Self { inner, tasks: Arc::default() };
+        let service = Self { inner, tasks: Arc::default(), source: "" };
         service.tasks.lock().spawn(Arc::clone(&service.inner).run_timers());
         Ok(service)
     }
@@ -169,6 +181,27 @@ impl Service {
     /// Changes the settings that apply to all rules.
     pub fn set_policy(&self, policy: Policy) {
         self.inner.with_ledger(|ledger, _| ledger.set_policy(policy));
+    }
+
+    /// Changes the prices of calls that begin from now on. At first they are those of the
+    /// built-in table; see [`pricing`](crate::pricing).
+    pub fn set_prices(&self, prices: impl Into<Arc<Prices>>) {
+        self.inner.pricer.set(prices.into());
+    }
+
+    /// Has `listener` told of each [`Event`] until the subscription is dropped. It may not hear of
+    /// calls that are in flight already.
+    ///
+    /// It runs on the thread that ends a call, or on a task of the service, so it should be quick
+    /// and must not panic. No lock is held then, and it may call the service.
+    pub fn subscribe(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Subscription {
+        self.inner.subscribers.add(Arc::new(listener))
+    }
+
+    /// A clone whose calls have this `source` in their events, to tell a program's ways in apart.
+    #[must_use]
+    pub fn with_source(&self, source: &'static str) -> Self {
+        Self { source, ..self.clone() }
     }
 
     /// The time by which this service counts, which follows the store's.

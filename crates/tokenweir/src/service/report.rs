@@ -1,7 +1,10 @@
 //! What a service tells of its counters and its peers.
 
+use std::sync::Arc;
+
 use tokenweir_core::{
-    ClusterStatus, Cursor, InputError, RecentRefusal, RuleId, RuleStats, Stats, Status, Subjects,
+    ClusterStatus, Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, Stats, Status,
+    Subjects,
 };
 
 use super::Service;
@@ -15,6 +18,11 @@ impl Service {
     /// The counter of one rule. That of a rule with one for each child is empty.
     pub fn status(&self, id: RuleId) -> Option<Status> {
         self.inner.with_ledger(|ledger, now| ledger.status(id, now))
+    }
+
+    /// The rules that a request with these subjects must pass, shadow rules included.
+    pub fn rules_matching(&self, subjects: Subjects<'_>) -> Result<Vec<Arc<Rule>>, InputError> {
+        self.inner.with_ledger(|ledger, now| ledger.rules_matching(&subjects, now))
     }
 
     /// The counters that a request with these subjects must pass.
@@ -39,9 +47,11 @@ impl Service {
             statuses.dedup_by(|a, b| a.child == b.child);
             statuses.truncate(limit);
         };
-        let (mut cursor, mut heaviest, mut step) =
-            (Cursor::default(), Vec::<Status>::new(), Vec::new());
-        let (mut has_more, mut lightest) = (true, 0.0);
+        let mut cursor = Cursor::default();
+        let mut heaviest = Vec::<Status>::new();
+        let mut step = Vec::new();
+        let mut lightest = 0.0;
+        let mut has_more = true;
         while has_more {
             has_more = self.inner.with_ledger(|ledger, now| {
                 ledger.walk_children(id, &mut cursor, now, |status| step.push(status))

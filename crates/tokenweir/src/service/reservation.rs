@@ -1,10 +1,14 @@
-//! An admitted request.
+//! An admitted request, and the one place where it ends.
 
 use std::sync::Arc;
 
-use tokenweir_core::{Grant, Headers, Manner, Refusal, Request, Usage};
+use tokenweir_core::{
+    Grant, Headers, Ledger, Manner, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage,
+};
 
 use super::Inner;
+use crate::events::{Charge, Ending, Event, Origin};
+use crate::pricing::{Bill, Quote};
 
 /// An admitted request, which keeps its slots and its hold until it ends.
 ///
@@ -16,13 +20,48 @@ pub struct Reservation {
     inner: Arc<Inner>,
     /// It is empty once the reservation has ended.
     pub(super) grant: Grant,
+    pub(super) quote: Quote,
+    /// What its events will tell. It is kept only while somebody listens, and until the end.
+    story: Option<Box<Story>>,
     has_ended: bool,
 }
 
+#[derive(Debug)]
+struct Story {
+    origin: Origin,
+    subjects: OwnedSubjects,
+}
+
 impl Reservation {
+    /// An empty reservation, for admission to fill.
     #[inline]
     pub(super) fn new(inner: &Arc<Inner>) -> Self {
-        Self { inner: Arc::clone(inner), grant: Grant::default(), has_ended: false }
+        Self {
+            inner: Arc::clone(inner),
+            grant: Grant::default(),
+            quote: Quote::default(),
+            story: None,
+            has_ended: false,
+        }
+    }
+
+    /// Notes that the request has been admitted just now.
+    #[inline]
+    pub(super) fn begin(&mut self, source: &'static str, subjects: Subjects<'_>) {
+        if self.inner.subscribers.has_any() {
+            let origin = self.origin(source, self.inner.now());
+            self.story = Some(Box::new(Story { origin, subjects: subjects.into() }));
+        }
+    }
+
+    pub(super) fn origin(&self, source: &'static str, began_at: Nanos) -> Origin {
+        let estimate = &self.quote.estimate;
+        Origin {
+            source,
+            began_at,
+            requests: estimate.requests,
+            max_output_tokens: estimate.max_output_tokens,
+        }
     }
 
     /// What the matching rules had left when it was admitted.
@@ -35,14 +74,17 @@ impl Reservation {
         !self.has_ended && self.grant.needs_settling()
     }
 
+    /// Whether it has been settled or released.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
     /// Frees the slots and the hold, and charges what was used. Only the first ending counts.
+    ///
+    /// Usage that states no cost is priced by the request's model; see [`pricing`](crate::pricing).
     #[inline]
-    pub fn settle(&mut self, usage: Usage) {
-        self.has_ended = true;
-        if !self.grant.is_empty() {
-            self.inner
-                .with_ledger(|ledger, now| ledger.settle_in_place(&mut self.grant, &usage, now));
-        }
+    pub fn settle<'a>(&mut self, used: impl Into<Bill<'a>>) {
+        self.finish(&used.into(), Ending::Settled);
     }
 
     /// Frees the slots and the hold, and charges no tokens. Only the first ending counts.
@@ -51,15 +93,47 @@ impl Reservation {
         self.settle(Usage::default());
     }
 
+    /// Releases a call whose usage nobody will tell. Its event has the input estimate.
+    pub fn release_unmetered(&mut self) {
+        let story = self.story.take();
+        self.release();
+        if let Some(story) = story {
+            let bill = self.grant.abandoned().into();
+            self.announce(story.origin, &story, &bill, Ending::Unmetered, story.origin.began_at);
+        }
+    }
+
+    /// Ends the call as dropping it would, and returns the input estimate that it is charged.
+    pub(crate) fn abandon(&mut self) -> Usage {
+        let usage = self.grant.abandoned();
+        self.finish(&usage.into(), Ending::Dropped);
+        usage
+    }
+
     /// Raises the hold to cover what a stream has used so far.
     pub fn grow_hold(&mut self, so_far: Usage) {
-        self.inner.with_ledger(|ledger, now| ledger.grow_hold(&mut self.grant, &so_far, now));
+        self.with_priced(&so_far.into(), self.inner.now(), Ledger::grow_hold);
     }
 
     /// Charges part of a session's usage and keeps its slots. It refuses once a cap on tokens or
     /// cost is spent, and the session should then end.
-    pub fn record(&mut self, usage: Usage) -> Result<(), Refusal> {
-        self.inner.with_ledger(|ledger, now| ledger.charge_part(&mut self.grant, &usage, now))
+    pub fn record<'a>(&mut self, used: impl Into<Bill<'a>>) -> Result<(), Refusal> {
+        let bill = used.into();
+        let now = self.inner.now();
+        let (usage, verdict) = self.with_priced(&bill, now, Ledger::charge_part);
+        if let Some(story) = &self.story
+            && usage != Usage::default()
+        {
+            let origin = Origin::unreserved(story.origin.source, now);
+            self.announce(origin, story, &bill.usage(usage), Ending::Partial, now);
+        }
+        verdict
+    }
+
+    /// The usage with its cost by this call's prices. It is unchanged if it has no price.
+    pub fn price<'a>(&self, used: impl Into<Bill<'a>>) -> Usage {
+        let bill = used.into();
+        self.quote.price(&self.inner.pricer, &bill, self.inner.now()).unwrap_or(bill.usage)
     }
 
     /// Moves the request to another target.
@@ -69,25 +143,78 @@ impl Reservation {
     pub async fn switch_to(&mut self, request: &Request<'_>) -> Result<(), Refusal> {
         let mut next = Self::new(&self.inner);
         let manner = Manner::Beside(&self.grant);
-        if let Some(waiting) = self.inner.ask(request, manner, &mut next.grant)? {
+        if let Some(waiting) = self.inner.ask(request, manner, &mut next)? {
             next.grant = waiting.decision().await?;
+        }
+        // It is still one call, which its listeners hear of once, at its last target.
+        next.story = self.story.take();
+        if let Some(story) = &mut next.story {
+            story.subjects = request.subjects.into();
         }
         // The old reservation must end second, or its room would be free for a moment.
         std::mem::replace(self, next).release();
         Ok(())
     }
 
-    /// Takes the duty to settle from this reservation.
-    pub(super) fn end(&mut self) -> Option<Grant> {
-        (!std::mem::replace(&mut self.has_ended, true)).then(|| self.grant.take())
+    /// Passes the duty to settle, and to tell of it, on to a lease.
+    pub(super) fn hand_over(&mut self) -> Grant {
+        self.has_ended = true;
+        self.story = None;
+        self.grant.take()
+    }
+
+    /// Ends the call, however that came about.
+    #[inline]
+    fn finish(&mut self, bill: &Bill<'_>, ending: Ending) {
+        self.has_ended = true;
+        if !self.has_loose_ends() {
+            return;
+        }
+        let now = self.inner.now();
+        let (usage, ()) = self.with_priced(bill, now, Ledger::settle_in_place);
+        if let Some(story) = self.story.take() {
+            self.announce(story.origin, &story, &bill.usage(usage), ending, now);
+        }
+    }
+
+    /// Whether a counter or a listener has yet to hear of the end.
+    #[inline]
+    fn has_loose_ends(&self) -> bool {
+        !self.grant.is_empty() || self.story.is_some()
+    }
+
+    /// Prices a bill before it takes the lock, and then has `act` apply that usage to the grant.
+    #[inline(always)]
+    fn with_priced<R>(
+        &mut self,
+        bill: &Bill<'_>,
+        now: Nanos,
+        act: impl FnOnce(&mut Ledger, &mut Grant, &Usage, Nanos) -> R,
+    ) -> (Usage, R) {
+        let Self { inner, grant, quote, .. } = self;
+        let priced = quote.price(&inner.pricer, bill, now);
+        inner.with_state_at(now, |state, now| {
+            let usage = match priced {
+                Some(usage) => usage,
+                None if state.ledger.caps_cost_of_grant(grant) => inner.at_last_resort(bill.usage),
+                None => bill.usage,
+            };
+            (usage, act(&mut state.ledger, grant, &usage, now))
+        })
+    }
+
+    #[inline(never)]
+    fn announce(&self, origin: Origin, story: &Story, bill: &Bill<'_>, ending: Ending, now: Nanos) {
+        let charge = || Charge::new(origin, story.subjects.get(), bill, ending, now);
+        self.inner.subscribers.publish(|| Event::Charged(charge()));
     }
 }
 
 impl Drop for Reservation {
     #[inline]
     fn drop(&mut self) {
-        if !self.grant.is_empty() {
-            self.settle(self.grant.abandoned());
+        if self.has_loose_ends() {
+            self.abandon();
         }
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use super::lease::Leases;
 use super::{Inner, Options};
 use crate::backoff;
+use crate::events::Subscribers;
 
 #[derive(Debug)]
 pub(super) struct State {
@@ -25,10 +26,15 @@ pub(super) struct State {
 }
 
 impl State {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, subscribers: Arc<Subscribers>) -> Self {
         let new = if options.writer_id.is_some() { Ledger::repeatable } else { Ledger::new };
-        let (leases, listeners) = (Leases::new(), BTreeMap::new());
-        Self { ledger: new(options.policy), leases, listeners, due_at: Nanos::MAX, timer_at: 0 }
+        Self {
+            ledger: new(options.policy),
+            leases: Leases::new(subscribers),
+            listeners: BTreeMap::new(),
+            due_at: Nanos::MAX,
+            timer_at: 0,
+        }
     }
 }
 
@@ -41,7 +47,16 @@ impl Inner {
     /// Runs `act` under the lock, after what has fallen due, and then passes on what follows from it.
     #[inline]
     pub(super) fn with_state<R>(&self, act: impl FnOnce(&mut State, Nanos) -> R) -> R {
-        let now = self.now();
+        self.with_state_at(self.now(), act)
+    }
+
+    /// Like [`with_state`](Self::with_state), for a caller that has just read the clock.
+    #[inline]
+    pub(super) fn with_state_at<R>(
+        &self,
+        now: Nanos,
+        act: impl FnOnce(&mut State, Nanos) -> R,
+    ) -> R {
         let mut state = self.state.try_lock().unwrap_or_else(|| self.wait_for_state());
         if now >= state.due_at {
             self.attend(&mut state, now);
@@ -116,6 +131,7 @@ impl Inner {
                 state.timer_at = state.due_at.min(now.saturating_add(SECOND));
                 state.timer_at.saturating_sub(now)
             });
+            self.subscribers.deliver_queued();
             let _ = tokio::time::timeout(Duration::from_nanos(wait), self.timer_wanted.notified())
                 .await;
             tokio::task::yield_now().await;

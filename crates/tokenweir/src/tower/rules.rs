@@ -62,7 +62,7 @@ impl LimitLayer {
                 let Some(ask) = ask else { return Ok(Admitted::default()) };
                 let reservation = service.acquire(&ask.request()).await.map_err(Rejection::from)?;
                 let limits = reservation.headers();
-                let held = Held { service, ask, reservation: Some(reservation), used: None };
+                let held = Held { service, ask, reservation, used: None };
                 Ok(Admitted { limits, account: Some(Box::new(held)) })
             })
         })
@@ -73,34 +73,38 @@ impl LimitLayer {
 struct Held {
     service: Service,
     ask: Ask,
-    /// Until the response ends.
-    reservation: Option<Reservation>,
+    reservation: Reservation,
     /// The last report, and from the end on, all that has been charged.
     used: Option<Usage>,
 }
 
 impl Account for Held {
     fn report(&mut self, total: Usage) {
-        if let Some(reservation) = &mut self.reservation {
-            reservation.grow_hold(total);
+        let total = self.reservation.price(total);
+        if !self.reservation.has_ended() {
+            self.reservation.grow_hold(total);
             self.used = Some(total);
             return;
         }
+        let subjects = self.ask.subjects.get();
         let charged = self.used.get_or_insert_default();
-        let more = total.beyond(*charged);
-        // It fails only for subjects that would not have been admitted.
-        let _ = self.service.record(self.ask.subjects.get(), more);
+        let more = self.service.price(subjects, total.beyond(*charged));
+        if more != Usage::default() {
+            // It fails only for subjects that would not have been admitted.
+            let _ = self.service.record(subjects, more);
+        }
         charged.input_tokens += more.input_tokens;
         charged.cached_tokens = charged.cached_tokens.max(total.cached_tokens);
         charged.output_tokens += more.output_tokens;
-        charged.cost += more.cost;
+        charged.cost = charged.cost.saturating_add(more.cost);
         charged.requests += more.requests;
     }
 
     fn end(&mut self, has_failed: bool) {
-        let unreported = if has_failed { Usage::default() } else { self.ask.estimate.abandoned() };
-        if let Some(mut reservation) = self.reservation.take() {
-            reservation.settle(*self.used.get_or_insert(unreported));
+        match self.used {
+            Some(used) => self.reservation.settle(used),
+            None if has_failed => self.reservation.release(),
+            None => self.used = Some(self.reservation.abandon()),
         }
     }
 }

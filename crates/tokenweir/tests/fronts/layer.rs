@@ -167,3 +167,24 @@ async fn bad_subjects_get_400_and_grpc_gets_its_own_status() {
     assert_eq!(refused.headers()["grpc-retry-pushback-ms"], refused.headers()["retry-after-ms"]);
     assert!(refused.into_body().collect().await.unwrap().to_bytes().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_layer_prices_its_estimate_and_each_report_however_late() {
+    let service = start(&[RuleSpec::user_path("/").per(Period::DAY).max_cost(1.0)]).await;
+    let app = app(LimitLayer::for_service(service.clone(), |head| {
+        Some(Request::new(Subjects::default().model(user(head)?)).tokens(10, 50).into())
+    }));
+    let cost = || {
+        let status = status(&service, Subjects::user_path("/"));
+        (status.used[Dimension::Cost], status.held[Dimension::Cost])
+    };
+    assert_eq!(error(call(&app, "mystery").await).await["code"], "model_not_priced");
+    let answer = call(&app, "gpt-4o").await;
+    let meter = meter(&answer);
+    assert_eq!(cost(), (0, 525_000));
+    drop(answer);
+    assert_eq!(cost(), (25_000, 0));
+    meter.report(Usage::tokens(10, 100));
+    meter.report(Usage::tokens(10, 200));
+    assert_eq!(cost(), (2_025_000, 0));
+}

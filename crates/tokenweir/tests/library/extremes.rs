@@ -57,8 +57,14 @@ async fn extreme_estimates_and_usage_are_saved_and_leave_nothing_held() {
             let [input_tokens, max_output_tokens, requests, cost, max_output_cost, cached_tokens] =
                 [(); 6].map(|()| rng.choice(EDGES).unwrap() * u64::from(rng.bool()));
             let input_cost = Some(cost);
-            let estimate =
-                Estimate { requests, input_tokens, max_output_tokens, input_cost, max_output_cost };
+            let estimate = Estimate {
+                requests,
+                input_tokens,
+                max_output_tokens,
+                input_cost,
+                max_output_cost,
+                ..Estimate::default()
+            };
             let usage = Usage::tokens(max_output_cost, max_output_tokens).costing(cost);
             let usage = Usage { cached_tokens, requests, ..usage };
             let request = Request { estimate, max_wait: Duration::MAX, ..tokens(0, 0) };

@@ -3,6 +3,7 @@
 mod allocation;
 mod caller;
 mod edits;
+mod events;
 mod extremes;
 mod holds;
 mod keys;
@@ -12,6 +13,7 @@ mod limiter;
 mod matching;
 mod overrides;
 mod policies;
+mod pricing;
 mod races;
 mod reports;
 mod rules;

@@ -1,14 +1,17 @@
 //! Turns usage into money.
 
+mod flat;
 mod price;
 mod table;
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::RwLock;
 
+pub use flat::FlatPrice;
 pub use price::Price;
 use price::Rates;
 use table::{Listing, Table};
@@ -90,6 +93,8 @@ pub struct Prices {
     /// By name in lower case, with its `*` if it has one.
     overrides: HashMap<String, Rates>,
     fallback: Option<Rates>,
+    /// Base URLs, by provider name in lower case.
+    urls: HashMap<String, String>,
     remembered: RwLock<HashMap<String, Option<Source>>>,
 }
 
@@ -118,7 +123,8 @@ impl Prices {
     ///
     /// If the name or an amount is not valid, or the name has a price already.
     pub fn add_override(&mut self, name: &str, price: Price) -> Result<(), PriceError> {
-        let (folded, rates) = (name.trim().to_lowercase(), price.rates()?);
+        let rates = price.rates()?;
+        let folded = name.trim().to_lowercase();
         if folded.is_empty() || folded.strip_suffix('*').unwrap_or(&folded).contains('*') {
             return Err(PriceError::Name(name.to_owned()));
         }
@@ -140,25 +146,24 @@ impl Prices {
         Ok(())
     }
 
+    /// Sets the base URL of the provider with this name, in any letter case. It tells whose prices
+    /// that provider charges, where a [`Provider`] has only the name.
+    pub fn set_provider_url(&mut self, name: &str, url: &str) {
+        self.urls.insert(name.trim().to_lowercase(), url.to_owned());
+        self.remembered.get_mut().clear();
+    }
+
+    /// Whether nothing has been set, so that the built-in table alone gives the prices.
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.table, Table::Bundled)
+            && self.overrides.is_empty()
+            && self.fallback.is_none()
+            && self.urls.is_empty()
+    }
+
     /// Decodes the built-in table now, which takes tens of milliseconds, not at the first look-up.
     pub fn warm_up(&self) {
         self.table.calculator();
-    }
-
-    /// Nano-dollars to hold for a call to `model`, at standard rates with nothing cached.
-    ///
-    /// # Errors
-    ///
-    /// If the model has no price.
-    pub fn hold(
-        &self,
-        provider: Provider,
-        model: &str,
-        input_estimate: u64,
-        output_bound: u64,
-        at: SystemTime,
-    ) -> Result<u64, NoPrice> {
-        self.cost(provider, model, &Usage::new(input_estimate, output_bound).into(), at)
     }
 
     /// Nano-dollars for a call to `model` that was made `at` that time.
@@ -168,7 +173,7 @@ impl Prices {
     ///
     /// # Errors
     ///
-    /// If neither has a price. It never fails where [`hold`](Self::hold) succeeded.
+    /// If neither has a price.
     pub fn cost(
         &self,
         provider: Provider,
@@ -176,13 +181,7 @@ impl Prices {
         report: &Report,
         at: SystemTime,
     ) -> Result<u64, NoPrice> {
-        let asked = self.find(provider, model);
-        let source = match (&asked, report.model.as_deref()) {
-            (None | Some(Source::Listed(_)), Some(served)) if served != model => {
-                self.find(provider, served).or(asked)
-            }
-            _ => asked,
-        };
+        let source = self.find_served(provider, model, report.model.as_deref());
         let price = |source: Option<&Source>, usage: &Usage| {
             let cost = source.and_then(|source| match source {
                 Source::Override(rates) => Some(rates.cost(usage)),
@@ -191,7 +190,8 @@ impl Prices {
             cost.or_else(|| Some(self.fallback?.cost(usage)))
                 .ok_or_else(|| NoPrice { model: model.to_owned() })
         };
-        let (mut own, mut cost) = (report.usage, 0_u64);
+        let mut own = report.usage;
+        let mut cost = 0_u64;
         for (delegate, usage) in &report.delegated {
             own = own.zip(usage, u64::saturating_sub);
             cost = cost.saturating_add(price(
@@ -202,13 +202,47 @@ impl Prices {
         Ok(cost.saturating_add(price(source.as_ref(), &own)?))
     }
 
+    /// The rates by which [`cost`](Self::cost) prices the usual calls of a short period, to apply
+    /// with no further look-up. `served` and `tier` are what those calls' reports say.
+    ///
+    /// There are none if the model has no price, or if its price changes within the period.
+    pub fn flat_price(
+        &self,
+        provider: Provider,
+        model: &str,
+        served: Option<&str>,
+        tier: Option<&str>,
+        period: RangeInclusive<SystemTime>,
+    ) -> Option<FlatPrice> {
+        match self.find_served(provider, model, served) {
+            Some(Source::Listed(listing)) => FlatPrice::listed(&self.table, &listing, tier, period),
+            Some(Source::Override(rates)) => Some(FlatPrice::own(rates)),
+            None => self.fallback.map(FlatPrice::own),
+        }
+    }
+
+    /// Whether calls to `model` have a price.
+    pub fn has_price(&self, provider: Provider, model: &str) -> bool {
+        self.fallback.is_some() || self.find(provider, model).is_some()
+    }
+
+    /// Your price for the model that was asked for comes first, and then that of the one that served.
+    fn find_served(&self, provider: Provider, model: &str, served: Option<&str>) -> Option<Source> {
+        let asked = self.find(provider, model);
+        match (&asked, served) {
+            (None | Some(Source::Listed(_)), Some(served)) if served != model => {
+                self.find(provider, served).or(asked)
+            }
+            _ => asked,
+        }
+    }
+
     fn find(&self, provider: Provider, model: &str) -> Option<Source> {
         let key = [provider.name, provider.url, model].join("\0");
         if let Some(source) = self.remembered.read().get(&key) {
             return source.clone();
         }
-        let listed =
-            || self.table.find(provider, model).map(|listing| Source::Listed(Arc::new(listing)));
+        let listed = || self.find_listed(provider, model).map(Arc::new).map(Source::Listed);
         let source = self.find_override(provider.name, model).map(Source::Override).or_else(listed);
         if key.len() <= REMEMBERED_KEY_BYTES_MAX {
             let mut remembered = self.remembered.write();
@@ -220,8 +254,19 @@ impl Prices {
         source
     }
 
+    fn find_listed(&self, provider: Provider, model: &str) -> Option<Listing> {
+        // The table lists no model without a name, so it need not be decoded for one.
+        if model.is_empty() {
+            return None;
+        }
+        let url = self.urls.get(&provider.name.to_lowercase());
+        let url = url.filter(|_| provider.url.is_empty()).map_or(provider.url, String::as_str);
+        self.table.find(Provider { url, ..provider }, model)
+    }
+
     fn find_override(&self, provider: &str, model: &str) -> Option<Rates> {
-        let (prefix, model) = (format!("{provider}/").to_lowercase(), model.to_lowercase());
+        let prefix = format!("{provider}/").to_lowercase();
+        let model = model.to_lowercase();
         let model = model.strip_prefix(&prefix).unwrap_or(&model);
         // Ranks by exactness, by the length that matches the model, and by naming the provider.
         let rank = |name: &str| {

@@ -5,8 +5,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use super::PriceError;
 use crate::Usage;
 
+pub(super) const MILLION: u64 = 1_000_000;
 /// A dollar for each token, far above any real price.
-const DOLLARS_MAX: f64 = 1e6;
+pub(super) const DOLLARS_MAX: f64 = 1e6;
 
 /// A model's price in US dollars a million tokens.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -65,30 +66,42 @@ impl Serialize for Price {
 }
 
 /// A checked price, in nano-dollars a million tokens.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Rates {
-    input: u64,
-    output: u64,
-    cache_read: u64,
-    cache_write: u64,
-    cache_write_1h: u64,
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    pub cache_write_1h: u64,
 }
 
 impl Rates {
     /// Nano-dollars, rounded up so that a tiny call is not free.
     pub fn cost(&self, usage: &Usage) -> u64 {
+        whole_nanos(self.millionths(usage) + u128::from(MILLION - 1))
+    }
+
+    /// The exact cost, in millionths of a nano-dollar.
+    #[inline(always)]
+    pub fn millionths(&self, usage: &Usage) -> u128 {
         let read = usage.cache_read_tokens.min(usage.input_tokens);
         let written = usage.cache_write_tokens.min(usage.input_tokens - read);
         let written_1h = usage.cache_write_1h_tokens.min(written);
-        let parts = [
-            (usage.input_tokens - read - written, self.input),
-            (read, self.cache_read),
-            (written - written_1h, self.cache_write),
-            (written_1h, self.cache_write_1h),
-            (usage.output_tokens, self.output),
-        ];
-        let sum: u128 =
-            parts.into_iter().map(|(tokens, rate)| u128::from(tokens) * u128::from(rate)).sum();
-        sum.div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+        let part = |tokens: u64, rate: u64| u128::from(tokens) * u128::from(rate);
+        part(usage.input_tokens - read - written, self.input)
+            + part(read, self.cache_read)
+            + part(written - written_1h, self.cache_write)
+            + part(written_1h, self.cache_write_1h)
+            + part(usage.output_tokens, self.output)
+    }
+}
+
+/// Rounds millionths of a nano-dollar down.
+#[inline(always)]
+pub(super) fn whole_nanos(millionths: u128) -> u64 {
+    // Nearly every sum fits 64 bits, which divide several times faster.
+    match u64::try_from(millionths) {
+        Ok(millionths) => millionths / MILLION,
+        Err(_) => (millionths / u128::from(MILLION)).try_into().unwrap_or(u64::MAX),
     }
 }

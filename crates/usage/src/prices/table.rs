@@ -12,6 +12,8 @@ use crate::{Report, Usage};
 const GUESSES: [&str; 3] = ["litellm", "openai", "google"];
 /// What Anthropic's fast mode costs, against the standard, for a model whose entry does not say.
 const FAST_FACTOR: f64 = 2.0;
+/// A tier that tables may not know yet, and that costs at least what `priority` does.
+pub(super) const ULTRAFAST: &str = "ultrafast";
 
 #[derive(Debug, Clone, Default)]
 pub(super) enum Table {
@@ -74,19 +76,12 @@ impl Table {
         report: &Report,
         at: SystemTime,
     ) -> Option<u64> {
-        let at_tier = |usage: &Usage, tier: Option<&str>| {
-            let units = units(usage);
-            let mut request = PriceRequest::new(&listing.model, &units)
-                .with_provider_id(&listing.provider_id)
-                .with_timestamp(at);
-            request.price_context.extend(tier.map(|tier| ("service_tier", tier)));
-            self.calculator().calculate(&request).ok()
-        };
+        let at_tier = |usage: &Usage, tier| self.calculate(listing, usage, tier, at);
         let calculate = |usage: &Usage| {
             let tier = report.service_tier.as_deref();
             // A table that does not know this tier would give the standard price.
             let floor = tier
-                .filter(|tier| *tier == "ultrafast")
+                .filter(|tier| *tier == ULTRAFAST)
                 .and_then(|_| at_tier(usage, Some("priority")));
             at_tier(usage, tier)
                 .into_iter()
@@ -102,6 +97,22 @@ impl Table {
                 * (price.input_price + price.output_price);
         }
         Some((dollars * NANOS_PER_DOLLAR as f64).round() as u64)
+    }
+
+    /// What the table itself says that `usage` costs.
+    pub fn calculate(
+        &self,
+        listing: &Listing,
+        usage: &Usage,
+        tier: Option<&str>,
+        at: SystemTime,
+    ) -> Option<PriceCalculation> {
+        let units = units(usage);
+        let mut request = PriceRequest::new(&listing.model, &units)
+            .with_provider_id(&listing.provider_id)
+            .with_timestamp(at);
+        request.price_context.extend(tier.map(|tier| ("service_tier", tier)));
+        self.calculator().calculate(&request).ok()
     }
 
     /// The table has fast mode only as OpenRouter's models, like `anthropic/claude-opus-4.6-fast`.

@@ -61,7 +61,7 @@ fn the_table_prices_what_was_served() {
         );
     }
     let by_url = Provider { name: "main", url: "https://acme.example/v1" };
-    assert_eq!(prices.hold(by_url, "BIG", 100, 10, new_year()), Ok(300_000));
+    assert_eq!(prices.cost(by_url, "BIG", &plain(), new_year()), Ok(300_000));
 }
 
 #[test]
@@ -103,8 +103,9 @@ fn overrides_price_the_cache_round_up_and_saturate() {
 #[test]
 fn a_model_with_no_price_is_never_free() {
     let mut prices = Prices::default();
+    let report = Usage::new(1, 1).into();
     for model in ["my-own", "gemma-3", ""] {
-        let error = prices.hold(Provider::named("local"), model, 1, 1, new_year()).unwrap_err();
+        let error = prices.cost(Provider::named("local"), model, &report, new_year()).unwrap_err();
         assert!(error.to_string().contains("fallback_price"));
     }
     prices.set_fallback(Price::new(1.0, 2.0)).unwrap();
@@ -171,4 +172,61 @@ fn the_ultrafast_tier_costs_no_less_than_priority() {
         cost(&Prices::default(), "openai", "gpt-5", report).unwrap()
     };
     assert!(at("ultrafast") >= at("priority") && at("priority") > at("default"));
+}
+
+#[test]
+fn flat_rates_give_what_the_table_gives_for_every_listed_model() {
+    let prices = Prices::default();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut models = 0;
+    let mut flat_models = 0;
+    for listed in genai_prices::Calculator::bundled().providers() {
+        let provider = Provider::named(listed.id());
+        // The resellers' long lists repeat the makers' prices.
+        for model in listed.models().take(40).map(|model| model.id()) {
+            let tier = rng.choice([None, None, Some("flex"), Some("priority")]).unwrap();
+            let period = new_year()..=new_year() + Duration::from_secs(899);
+            models += usize::from(prices.has_price(provider, model));
+            let Some(flat) = prices.flat_price(provider, model, None, tier, period) else {
+                continue;
+            };
+            flat_models += 1;
+            for longest in [10_000, 30_000, 300_000, 3_000_000] {
+                // Whole thousands keep the sum off a half nano-dollar, where floats round either way.
+                let mut thousands = |most: u64| rng.u64(..=most / 1000) * 1000;
+                let mut usage = Usage::new(thousands(longest), thousands(longest));
+                usage.cache_read_tokens = thousands(usage.input_tokens);
+                usage.cache_write_tokens = thousands(usage.input_tokens - usage.cache_read_tokens);
+                usage.cache_write_1h_tokens = thousands(usage.cache_write_tokens);
+                usage.reasoning_tokens = thousands(usage.output_tokens);
+                let report = Report { service_tier: tier.map(Into::into), ..usage.into() };
+                let slow = prices.cost(provider, model, &report, new_year()).ok();
+                let fast = flat.cost(&usage);
+                assert!(fast == slow || fast.is_none() && longest > 10_000, "{model}: {report:?}");
+            }
+        }
+    }
+    assert!(flat_models * 100 > models * 95, "{flat_models} of {models}");
+}
+
+#[test]
+fn flat_rates_leave_to_the_table_what_they_cannot_price() {
+    let dated = json!([{"prices": {"input_mtok": 1}},
+        {"constraint": {"start_date": "2027-01-01"}, "prices": {"input_mtok": 2}}]);
+    let models = json!([{"id": "dated", "match": {"equals": "dated"}, "prices": dated}]);
+    let table = json!([{"id": "acme", "name": "Acme", "api_pattern": "acme", "models": models}]);
+    let mut changing = Prices::default();
+    changing.load_table(&table.to_string()).unwrap();
+    let flat = |prices: &Prices, model, start: SystemTime| {
+        let period = start..=start + Duration::from_secs(60);
+        prices.flat_price(Provider::named("acme"), model, None, None, period)
+    };
+    assert!(flat(&changing, "dated", new_year() - Duration::from_secs(30)).is_none());
+    assert_eq!(flat(&changing, "dated", new_year()).unwrap().cost(&Usage::new(1, 0)), Some(2000));
+
+    let big = flat(&acme(), "big", new_year()).unwrap();
+    assert_eq!(big.cost(&cached()), Some(310_000));
+    assert_eq!(big.cost(&Usage::new(1001, 0)), None);
+    assert_eq!(big.cost(&Usage { web_searches: 1, ..cached() }), None);
+    assert_eq!(big.cost(&Usage { cache_read_tokens: 999, ..cached() }), None);
 }

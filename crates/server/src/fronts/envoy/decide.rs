@@ -7,21 +7,15 @@ use tokenweir::{
 use super::answer::Outcome;
 use super::hit::{Hit, invalid};
 use super::messages::RateLimitRequest;
-use crate::app::{App, Settings};
+use crate::app::App;
 use crate::config::envoy::{EnvoyConfig, Unit};
 use crate::fronts::{Watch, check_category};
-use crate::pricing::Pricing;
 
 const MAX_DESCRIPTORS: usize = 256;
 
 /// One outcome for each descriptor, or a single one for a call with none or too many.
-pub async fn decide(
-    app: &App,
-    settings: &Settings,
-    config: &EnvoyConfig,
-    call: &RateLimitRequest,
-) -> Vec<Outcome> {
-    let (service, pricing) = (&app.service, app.pricing(settings));
+pub async fn decide(app: &App, config: &EnvoyConfig, call: &RateLimitRequest) -> Vec<Outcome> {
+    let service = &app.sources.envoy;
     let turn_away = |error: InputError, outcomes: usize| {
         app.envoy.count_bad_call(&error, service.now());
         vec![Outcome::invalid(error); outcomes]
@@ -33,14 +27,14 @@ pub async fn decide(
         let hit = Hit::read(descriptor, call.hits_addend, config)?;
         check_category(service, &hit.subjects.get())?;
         let matching = service.statuses_matching(hit.subjects.get())?;
-        warn_of_blind_spots(&app.envoy, &hit, &matching, pricing);
+        warn_of_blind_spots(&app.envoy, &hit, &matching, service);
         Ok((hit, matching))
     });
     let (hits, matching): (Vec<_>, Vec<_>) = match read.collect() {
         Ok(read) => read,
         Err(error) => return turn_away(error, call.descriptors.len()),
     };
-    match charge(service, pricing, &hits).await {
+    match charge(service, &hits).await {
         Err(error) => turn_away(error, hits.len()),
         Ok(answers) => {
             let each = answers.into_iter().zip(hits).zip(matching);
@@ -52,33 +46,30 @@ pub async fn decide(
 
 async fn charge(
     service: &Service,
-    pricing: Pricing<'_>,
     hits: &[Hit],
 ) -> Result<Vec<Result<Headers, Refusal>>, InputError> {
-    let ask = |hit| request(hit, pricing);
     // Tokens that come with no request are the end of a stream. They are spent, so they count
     // even past a limit.
     let is_arrival = hits.iter().any(|hit| hit.requests() > 0);
     let is_asked = |hit: &Hit| !hit.is_refund && (is_arrival || hit.amount == 0);
-    let asks: Vec<_> = hits.iter().filter(|hit| is_asked(hit)).map(ask).collect();
+    let asks: Vec<_> = hits.iter().filter(|hit| is_asked(hit)).map(request).collect();
     let asked = service.admit_all(&asks).await;
 
     if !is_arrival || asked.iter().all(Result::is_ok) {
         let spent = |hit: &&Hit| !hit.is_refund && hit.unit != Unit::Requests && hit.amount > 0;
-        service.record_all(&usages(hits.iter().filter(spent), pricing))?;
-        service.refund_all(&usages(hits.iter().filter(|hit| hit.is_refund), pricing))?;
+        service.record_all(&usages(hits.iter().filter(spent)))?;
+        service.refund_all(&usages(hits.iter().filter(|hit| hit.is_refund)))?;
     }
     let mut asked = asked.into_iter();
     let answer = |hit| {
         let decided = if is_asked(hit) { asked.next() } else { None };
-        decided.unwrap_or_else(|| standing(service.check(&ask(hit)), hit))
+        decided.unwrap_or_else(|| standing(service.check(&request(hit)), hit))
     };
     Ok(hits.iter().map(answer).collect())
 }
 
-fn request<'a>(hit: &'a Hit, pricing: Pricing) -> Request<'a> {
+fn request(hit: &Hit) -> Request<'_> {
     let mut request = Request::new(hit.subjects.get());
-    request.estimate = pricing.estimate(&request.subjects, 0, 0);
     request.estimate.requests = hit.requests();
     request
 }
@@ -91,8 +82,8 @@ fn standing(check: Result<Headers, Refusal>, hit: &Hit) -> Result<Headers, Refus
     })
 }
 
-/// Joins the amounts of descriptors that have the same subjects, and prices them.
-fn usages<'a>(hits: impl Iterator<Item = &'a Hit>, pricing: Pricing) -> Vec<(Subjects<'a>, Usage)> {
+/// Joins the amounts of descriptors that have the same subjects.
+fn usages<'a>(hits: impl Iterator<Item = &'a Hit>) -> Vec<(Subjects<'a>, Usage)> {
     let mut groups: Vec<(Subjects, Vec<&Hit>)> = Vec::new();
     for hit in hits {
         match groups.iter_mut().find(|(subjects, _)| *subjects == hit.subjects.get()) {
@@ -109,13 +100,12 @@ fn usages<'a>(hits: impl Iterator<Item = &'a Hit>, pricing: Pricing) -> Vec<(Sub
             (0, output @ 1..) => (of(Unit::Tokens).saturating_sub(output), output),
             (input, output) => (input, output.max(of(Unit::Tokens).saturating_sub(input))),
         };
-        let usage = pricing.usage(&subjects, &tokenweir_usage::Usage::new(input, output).into());
-        (subjects, Usage { requests: of(Unit::Requests), ..usage })
+        (subjects, Usage { requests: of(Unit::Requests), ..Usage::tokens(input, output) })
     };
     groups.into_iter().map(join).collect()
 }
 
-fn warn_of_blind_spots(watch: &Watch, hit: &Hit, matching: &[Status], pricing: Pricing) {
+fn warn_of_blind_spots(watch: &Watch, hit: &Hit, matching: &[Status], service: &Service) {
     let caps = |dimension| matching.iter().any(|status| status.rule.caps(dimension));
     for rule in matching.iter().map(|status| &status.rule).filter(|rule| rule.needs_settling()) {
         if rule.caps(Dimension::Concurrency) {
@@ -129,9 +119,9 @@ fn warn_of_blind_spots(watch: &Watch, hit: &Hit, matching: &[Status], pricing: P
             watch.warn_of(rule, "a total alone counts as output; send input_tokens too");
         } else if hit.unit != Unit::Requests
             && rule.caps(Dimension::Cost)
-            && pricing.cost(&hit.subjects.get(), &tokenweir_usage::Usage::default().into()).is_err()
+            && service.estimate(&request(hit).tokens(1, 1)).input_cost.is_none()
         {
-            watch.warn_of(rule, "the descriptor names no model that has a price");
+            watch.warn_of(rule, "with no model that has a price, tokens cost the last resort");
         }
     }
 }

@@ -118,7 +118,7 @@ impl UnaryService<RateLimitRequest> for ShouldRateLimit {
             let envoy = settings.config.server.envoy.as_ref();
             let envoy =
                 envoy.ok_or_else(|| Status::unavailable("the config has no envoy section"))?;
-            let outcomes = decide::decide(&app, &settings, envoy, request.get_ref()).await;
+            let outcomes = decide::decide(&app, envoy, request.get_ref()).await;
             Ok(Response::new(answer::response(&outcomes)))
         })
     }

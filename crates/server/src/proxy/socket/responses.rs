@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
+use tokenweir::Refusal;
 use tokenweir::route::Target;
-use tokenweir::{Refusal, Usage};
 use tokenweir_usage::{Report, Request, SessionMeter};
 use tokio_tungstenite::tungstenite::Message;
 
@@ -157,7 +157,7 @@ impl Turn {
     /// Fails if a response that was not admitted by itself has spent a cap.
     fn observe(&mut self, message: &[u8]) -> Result<(), Refusal> {
         if let Some(report) = self.meter.server_message(message) {
-            Creation::default().finish(&self.call, &report, Usage::default());
+            Creation::default().finish(&self.call, &report);
             return self.pay(&report);
         }
         let kind = Envelope::of(message).r#type;

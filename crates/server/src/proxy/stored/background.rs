@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::StatusCode;
+use tokenweir::pricing::Bill;
 use tokenweir::route::Target;
 use tokenweir::{Nanos, SECOND};
 use tokenweir_usage::{Endpoint, Meter, Operation, Report};
@@ -30,17 +31,15 @@ pub struct Debt {
 impl Debt {
     /// Charges what goes beyond the estimate, once among all fetches on all instances.
     pub async fn pay(self, app: Arc<App>, report: Report) {
-        let (service, responses) = (&app.service, &app.lasting.responses);
-        let Some(bill) = responses.close(service, &self.id) else { return };
+        let service = &app.sources.proxy;
+        let responses = &app.lasting.responses;
+        let Some(open) = responses.close(service, &self.id) else { return };
         let (visit, target) = self.visit(&app);
-        let owed = visit.price(&target, &report).beyond(bill.paid);
-        match service.record_once(&records::key(&self.id), visit.subjects(&target), owed).await {
-            Ok(false) => {}
-            Ok(true) => visit.account(&target, &report, &owed, None),
-            Err(error) => {
-                tracing::warn!("a background response is not charged yet: {error}");
-                responses.keep(self.id.clone(), self.record);
-            }
+        let subjects = visit.subjects(&target);
+        let owed = Bill::from(&report).usage(service.price(subjects, &report).beyond(open.paid));
+        if let Err(error) = service.record_once(&records::key(&self.id), subjects, owed).await {
+            tracing::warn!("a background response is not charged yet: {error}");
+            responses.keep(self.id.clone(), self.record);
         }
         records::save(app, self.id).await;
     }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use http::request::Parts;
-use tokenweir::Usage;
 use tokenweir::route::Route;
 use tokenweir_usage::{Endpoint, Meter, Report, Request};
 use tokio::task::JoinHandle;
@@ -48,7 +47,7 @@ impl Creation {
         }
     }
 
-    pub fn finish(self, call: &Call, report: &Report, paid: Usage) -> Option<JoinHandle<()>> {
+    pub fn finish(self, call: &Call, report: &Report) -> Option<JoinHandle<()>> {
         let (id, mut record) = (report.response_id.clone()?, Record::new(call));
         let app = &call.visit.app;
         let Some((path, query)) = self.background else {
@@ -57,7 +56,7 @@ impl Creation {
         };
         if report.estimated {
             let location = format!("{path}/{id}?{query}").trim_end_matches('?').to_owned();
-            record.open = Some(Box::new(OpenBill { paid, location }));
+            record.open = Some(Box::new(OpenBill { paid: call.price(report), location }));
         }
         app.lasting.responses.keep(id.clone(), record);
         Some(app.tasks.spawn(records::save(app.clone(), id)))

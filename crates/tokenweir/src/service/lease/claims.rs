@@ -8,6 +8,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::{AFTERLIFE, Lease, Notice};
+use crate::events::{Charge, Ending, Event, Subscribers};
+use crate::pricing::Bill;
 use crate::service::calls::{BATCH, SLOW};
 use crate::service::state::State;
 use crate::service::{Inner, Service, wire};
@@ -29,6 +31,9 @@ pub(super) struct Claim {
     usage: Usage,
     at: Nanos,
     listener: Option<Listener>,
+    /// What to tell the service's subscribers, if it has any.
+    story: Option<Box<Charge>>,
+    is_announced: bool,
 }
 
 /// A caller who waits for a claim. Dropping this tells it whether the claim counted.
@@ -57,18 +62,60 @@ pub(super) enum Kind {
 }
 
 impl Claim {
-    pub fn of_lease(lease: Lease, kind: Kind, usage: Usage, now: Nanos) -> Self {
+    pub fn of_lease(
+        lease: Lease,
+        kind: Kind,
+        usage: Usage,
+        story: Option<Box<Charge>>,
+        now: Nanos,
+    ) -> Self {
         let expires_at =
             wire::seconds(lease.first_end.max(now).saturating_add(AFTERLIFE + 60 * SECOND));
         let mark = Mark { id: lease.mark_id(), value: 0, expires_at };
         let Lease { number, abandoned, subjects, .. } = lease;
-        Self { kind, mark, number, abandoned, subjects, usage, at: now, listener: None }
+        Self {
+            kind,
+            mark,
+            number,
+            abandoned,
+            subjects,
+            usage,
+            at: now,
+            listener: None,
+            story,
+            is_announced: false,
+        }
     }
 
     /// For a settle whose lease has lapsed, and so has been charged its estimate already.
-    fn late(self) -> Self {
-        let mark = Mark { id: format!("{}:late", self.mark.id), ..self.mark };
-        Self { kind: Kind::Once, mark, usage: self.usage.beyond(self.abandoned), ..self }
+    fn late(mut self) -> Self {
+        self.kind = Kind::Once;
+        self.mark.id.push_str(":late");
+        self.usage = self.usage.beyond(self.abandoned);
+        if let Some(story) = &mut self.story {
+            story.usage = self.usage;
+            story.ending = Ending::SettledLate;
+        }
+        self
+    }
+
+    /// Tells of the charge, unless that has been done.
+    fn announce(&mut self, subscribers: &Subscribers) {
+        if let Some(story) = self.story.as_deref().filter(|_| !self.is_announced) {
+            subscribers.queue(|| Event::Charged(story.clone()));
+        }
+        self.is_announced = true;
+    }
+
+    /// Takes back what has been told of the charge.
+    fn retract(&self, subscribers: &Subscribers) {
+        if let Some(story) = self.story.as_deref().filter(|_| self.is_announced) {
+            subscribers.queue(|| Event::Refunded(story.clone()));
+        }
+    }
+
+    fn is_charged(&self) -> bool {
+        matches!(self.kind, Kind::Charged { .. })
     }
 }
 
@@ -80,10 +127,13 @@ impl State {
     pub(super) fn push_claim(&mut self, mut claim: Claim, now: Nanos) {
         let has_lapsed = claim.kind == Kind::Charged { has_lapsed: true };
         claim.mark.value = self.leases.next_number() % (1 << 52) * 2 + u64::from(has_lapsed);
-        let is_charged = matches!(claim.kind, Kind::Charged { .. });
-        self.leases.has_urgent_claims |= !is_charged
-            || self.leases.claims.len() >= BATCH
-            || self.ledger.cluster(now).can_sync_early();
+        let can_ask_peers = self.ledger.cluster(now).can_sync_early();
+        self.leases.has_urgent_claims |=
+            !claim.is_charged() || self.leases.claims.len() >= BATCH || can_ask_peers;
+        // Where the store will soon say whether a peer was first, the event waits for that.
+        if claim.is_charged() && !can_ask_peers {
+            claim.announce(&self.leases.subscribers);
+        }
         if self.leases.claims.len() < MAX_CLAIMS {
             self.leases.claims.push_back(claim);
         }
@@ -121,7 +171,13 @@ impl State {
 
     /// Acts on whose claim the store took.
     fn resolve(&mut self, mut claim: Claim, winner: u64, now: Nanos) {
-        let (subjects, has_won) = (claim.subjects.get(), winner == claim.mark.value);
+        let has_won = winner == claim.mark.value;
+        if has_won {
+            claim.announce(&self.leases.subscribers);
+        } else {
+            claim.retract(&self.leases.subscribers);
+        }
+        let subjects = claim.subjects.get();
         self.leases.charged_ahead.remove(&claim.mark.id);
         // The subjects were checked when the claim was made, so no error is dropped here.
         let _ = match claim.kind {
@@ -169,7 +225,13 @@ impl Inner {
             Ok(winners) => marks.into_iter().map(|mark| mark.id).zip(winners).collect(),
             Err(error) => {
                 let leases = &mut self.state.lock().leases;
-                claims.into_iter().rev().for_each(|claim| leases.claims.push_front(claim));
+                for mut claim in claims.into_iter().rev() {
+                    // The outage may be long, and these charges count meanwhile.
+                    if claim.is_charged() {
+                        claim.announce(&self.subscribers);
+                    }
+                    leases.claims.push_front(claim);
+                }
                 return Err(error);
             }
         };
@@ -178,6 +240,7 @@ impl Inner {
             let winner = winners.get(&claim.mark.id).copied().unwrap_or(claim.mark.value);
             self.with_state(|state, now| state.resolve(claim, winner, now));
         }
+        self.subscribers.deliver_queued();
         let leases = &self.state.lock().leases;
         if leases.has_urgent_claims || !leases.notices.is_empty() || !leases.listeners.is_empty() {
             self.early_sync_wanted.notify_one();
@@ -190,7 +253,8 @@ impl Inner {
     pub(super) async fn settle_old_lease(
         &self,
         lease: &Lease,
-        usage: Usage,
+        bill: &Bill<'_>,
+        source: &'static str,
     ) -> Result<bool, Refusal> {
         self.with_state(State::check_running)?;
         let ending =
@@ -198,7 +262,7 @@ impl Inner {
         match ending {
             Some(Some(value)) if marks_a_lapse(value) => {
                 let saved = self.with_state(|state, now| {
-                    let claim = Claim::of_lease(lease.clone(), Kind::Settle, usage, now);
+                    let claim = state.claim_of_settle(lease, bill, source, now);
                     state.push_deferred(claim.late(), now)
                 })?;
                 Ok(self.await_claim(saved).await)
@@ -206,7 +270,7 @@ impl Inner {
             Some(Some(_)) => Ok(false),
             Some(None) | None => {
                 let has_holder = self.with_state(|state, now| {
-                    state.notify(Notice::Settle { number: lease.number, usage }, now);
+                    state.notify(Notice::Settle { number: lease.number, usage: bill.usage }, now);
                     state.ledger.cluster(now).is_alive(lease.holder)
                 });
                 self.early_sync_wanted.notify_one();
@@ -232,6 +296,7 @@ impl Inner {
     /// Lets the caller see its charge, unless the store is slow. The claim goes on in any case.
     /// Returns false if it is known to have lost.
     pub(super) async fn await_claim(&self, saved: Option<oneshot::Receiver<bool>>) -> bool {
+        self.subscribers.deliver_queued();
         let Some(saved) = saved else { return true };
         self.early_sync_wanted.notify_one();
         timeout(SLOW, saved).await != Ok(Ok(false))
@@ -243,39 +308,44 @@ impl Service {
     /// caller, on whichever instances, only the first counts. The service must have been started.
     ///
     /// Returns false if another call is known to have been first.
-    pub async fn record_once(
+    pub async fn record_once<'a>(
         &self,
         idempotency_key: &str,
         subjects: Subjects<'_>,
-        usage: Usage,
+        used: impl Into<Bill<'a>>,
     ) -> Result<bool, Refusal> {
-        self.record(subjects, Usage::default())?;
+        let bill = self.priced(subjects, used.into());
+        let usage = bill.usage;
         // With the subjects in the id, one tenant's key cannot cancel another's charge.
         let path = tokenweir_core::normalize_user_path(subjects.user_path)?;
         let digest = Sha256::digest([&path, subjects.caller, idempotency_key].join("\n"));
         let id =
             digest.iter().take(20).fold("once:".to_owned(), |id, byte| format!("{id}{byte:02x}"));
         let saved = self.inner.with_state(|state, now| {
+            // This charges nothing, and refuses wrong subjects while the caller can be told.
+            state.ledger.record(&subjects, &Usage::default(), now, now)?;
+            let story = state.leases.story(|| self.unreserved(subjects, &bill));
             let mark =
                 Mark { id, value: 0, expires_at: wire::seconds(now.saturating_add(KEY_LIFE)) };
-            let (subjects, abandoned) = (OwnedSubjects::from(subjects), Usage::default());
             // A limit must hold through an outage too, so then the charge goes ahead of the store's word.
             let is_cut_off = state.ledger.cluster(now).health() == Health::Degraded;
             let goes_ahead = is_cut_off
                 && state.leases.claims.len() < MAX_CLAIMS
                 && state.leases.charged_ahead.insert(mark.id.clone());
             if goes_ahead {
-                state.ledger.record(&subjects.get(), &usage, now, now)?;
+                state.ledger.record(&subjects, &usage, now, now)?;
             }
             let claim = Claim {
                 kind: if goes_ahead { Kind::Charged { has_lapsed: false } } else { Kind::Once },
                 mark,
                 number: 0,
-                abandoned,
-                subjects,
+                abandoned: Usage::default(),
+                subjects: subjects.into(),
                 usage,
                 at: now,
                 listener: None,
+                story,
+                is_announced: false,
             };
             state.push_deferred(claim, now)
         })?;

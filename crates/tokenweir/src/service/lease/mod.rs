@@ -19,6 +19,8 @@ use tokenweir_core::{
 
 use super::state::State;
 use super::{Reservation, Service, random};
+use crate::events::{Charge, Ending, Origin, Subscribers};
+use crate::pricing::Bill;
 use claims::{Claim, Kind, Listener};
 pub use token::Lease;
 use token::Signer;
@@ -60,6 +62,7 @@ pub(super) enum Notice {
 struct Open {
     grant: Grant,
     lease: Lease,
+    origin: Origin,
     ends_at: Nanos,
 }
 
@@ -77,10 +80,11 @@ pub(super) struct Leases {
     notices: Vec<Notice>,
     /// Callers who wait for the next early sync to save what their claims charged.
     listeners: Vec<Listener>,
+    subscribers: Arc<Subscribers>,
 }
 
 impl Leases {
-    pub fn new() -> Self {
+    pub fn new(subscribers: Arc<Subscribers>) -> Self {
         Self {
             signer: signer(&new_secret()),
             last_number: random(),
@@ -91,6 +95,7 @@ impl Leases {
             charged_ahead: BTreeSet::new(),
             notices: Vec::new(),
             listeners: Vec::new(),
+            subscribers,
         }
     }
 
@@ -117,6 +122,11 @@ impl Leases {
 
     pub fn send_again(&mut self, notices: Vec<Notice>) {
         self.notices.extend(notices);
+    }
+
+    /// What to tell of a claim once it counts, if anybody listens.
+    fn story(&self, charge: impl FnOnce() -> Charge) -> Option<Box<Charge>> {
+        self.subscribers.has_any().then(|| Box::new(charge()))
     }
 
     fn next_number(&mut self) -> u64 {
@@ -162,7 +172,9 @@ impl State {
 
     pub(super) fn take_notice(&mut self, notice: Notice, now: Nanos) {
         match notice {
-            Notice::Settle { number, usage } => _ = self.end_lease(number, Some(usage), now),
+            Notice::Settle { number, usage } => {
+                self.end_lease(number, Some(&usage.into()), now);
+            }
             Notice::Renew { number, until } => {
                 self.leases.move_end(number, |end| end.max(until));
             }
@@ -174,15 +186,33 @@ impl State {
         }
     }
 
-    /// Ends a lease that is open here. With no usage it has lapsed, and is charged its input.
-    fn end_lease(&mut self, number: u64, usage: Option<Usage>, now: Nanos) -> bool {
+    /// Ends a lease, and returns false if it is not open here. With no bill it has lapsed, and is
+    /// charged its input.
+    fn end_lease(&mut self, number: u64, bill: Option<&Bill<'_>>, now: Nanos) -> bool {
         let Some(open) = self.leases.close(number) else { return false };
-        let Open { grant, lease, .. } = *open;
-        let kind = Kind::Charged { has_lapsed: usage.is_none() };
-        let usage = usage.unwrap_or(lease.abandoned);
-        self.ledger.settle(grant, &usage, now);
-        self.push_claim(Claim::of_lease(lease, kind, usage, now), now);
+        let Open { grant, lease, origin, .. } = *open;
+        let has_lapsed = bill.is_none();
+        let ending = if has_lapsed { Ending::Lapsed } else { Ending::Settled };
+        let bill = bill.copied().unwrap_or(lease.abandoned.into());
+        self.ledger.settle(grant, &bill.usage, now);
+        let story = self.leases.story(|| Charge::new(origin, lease.subjects(), &bill, ending, now));
+        let kind = Kind::Charged { has_lapsed };
+        self.push_claim(Claim::of_lease(lease, kind, bill.usage, story, now), now);
         true
+    }
+
+    /// The claim of a settle whose lease is not open here.
+    fn claim_of_settle(
+        &self,
+        lease: &Lease,
+        bill: &Bill<'_>,
+        source: &'static str,
+        now: Nanos,
+    ) -> Claim {
+        let origin = Origin { source, began_at: lease.began_at, requests: 1, max_output_tokens: 0 };
+        let story =
+            self.leases.story(|| Charge::new(origin, lease.subjects(), bill, Ending::Settled, now));
+        Claim::of_lease(lease.clone(), Kind::Settle, bill.usage, story, now)
     }
 
     /// What a closed service took on would be lost, so the caller must turn to another instance.
@@ -219,31 +249,46 @@ impl Service {
         subjects: Subjects<'_>,
         lasts: Duration,
     ) -> Result<Option<String>, Refusal> {
-        let Some(grant) = reservation.end() else { return Ok(None) };
+        if reservation.has_ended() {
+            return Ok(None);
+        }
         let issued = self.inner.with_state(|state, now| {
-            let is_full = state.leases.open.len() >= self.inner.options.max_leases;
-            let ends_at =
-                state.end_of_lease(lasts, now).and_then(|at| match grant.needs_settling() {
-                    true if is_full => Err(TOO_MANY),
-                    is_needed => Ok(is_needed.then_some(at)),
-                });
-            let Ok(Some(ends_at)) = ends_at else {
-                state.ledger.settle(grant, &Usage::default(), now);
-                return ends_at.map(|_| None);
+            let ends_at = state.end_of_lease(lasts, now)?;
+            if !reservation.needs_settling() {
+                state.ledger.settle_in_place(&mut reservation.grant, &Usage::default(), now);
+                return Ok(None);
+            }
+            if state.leases.open.len() >= self.inner.options.max_leases {
+                return Err(TOO_MANY);
+            }
+            let origin = reservation.origin(self.source, now);
+            let grant = reservation.hand_over();
+            let lease = Lease {
+                number: state.leases.next_number(),
+                holder: state.ledger.cluster(now).writer(),
+                began_at: now,
+                first_end: ends_at,
+                abandoned: grant.abandoned(),
+                subjects: OwnedSubjects::from(subjects),
             };
-            let (number, holder) = (state.leases.next_number(), state.ledger.cluster(now).writer());
-            let (abandoned, subjects) = (grant.abandoned(), OwnedSubjects::from(subjects));
-            let lease =
-                Lease { number, holder, began_at: now, first_end: ends_at, abandoned, subjects };
-            state
-                .leases
-                .open
-                .insert(number, Box::new(Open { grant, lease: lease.clone(), ends_at }));
-            state.leases.endings.insert((ends_at, number));
+            let open = Open { grant, lease: lease.clone(), origin, ends_at };
+            state.leases.open.insert(lease.number, Box::new(open));
+            state.leases.endings.insert((ends_at, lease.number));
             self.inner.attend_by(state, ends_at);
             Ok(Some((lease, Arc::clone(&state.leases.signer))))
-        })?;
-        Ok(issued.map(|(lease, signer)| lease.sign(&signer)))
+        });
+        match issued {
+            Ok(Some((lease, signer))) => Ok(Some(lease.sign(&signer))),
+            Ok(None) => {
+                reservation.release_unmetered();
+                Ok(None)
+            }
+            Err(refusal) => {
+                let grant = reservation.hand_over();
+                self.inner.with_ledger(|ledger, now| ledger.settle(grant, &Usage::default(), now));
+                Err(self.refused(subjects, refusal))
+            }
+        }
     }
 
     /// Reads a text that some instance on this store gave out, whether or not its lease has ended.
@@ -256,18 +301,23 @@ impl Service {
     /// instances, only the first counts. Returns false if this one is known not to count.
     ///
     /// If the lease has lapsed, what goes beyond its input estimate is added, for up to an hour.
-    pub async fn settle_lease(&self, lease: &Lease, usage: Usage) -> Result<bool, Refusal> {
+    pub async fn settle_lease<'a>(
+        &self,
+        lease: &Lease,
+        used: impl Into<Bill<'a>>,
+    ) -> Result<bool, Refusal> {
+        let bill = self.priced(lease.subjects(), used.into());
         if self.now() >= lease.first_end.saturating_add(AFTERLIFE)
             && !self.inner.state.lock().leases.open.contains_key(&lease.number)
         {
-            return self.inner.settle_old_lease(lease, usage).await;
+            return self.inner.settle_old_lease(lease, &bill, self.source).await;
         }
         let saved = self.inner.with_state(|state, now| {
             state.check_running(now)?;
-            if state.end_lease(lease.number, Some(usage), now) {
+            if state.end_lease(lease.number, Some(&bill), now) {
                 return Ok(state.leases.has_urgent_claims.then(|| state.listen(now)).flatten());
             }
-            state.push_deferred(Claim::of_lease(lease.clone(), Kind::Settle, usage, now), now)
+            state.push_deferred(state.claim_of_settle(lease, &bill, self.source, now), now)
         })?;
         Ok(self.inner.await_claim(saved).await)
     }

@@ -10,6 +10,7 @@ use super::draft::PLANS;
 use super::files::OwnFile;
 use super::record::Record;
 use super::resets::Resets;
+use crate::events::{Event, RuleChange};
 use crate::service::journal::Changes;
 use crate::service::{Error, Inner, lease};
 
@@ -168,6 +169,12 @@ impl Inner {
 
     /// Logs each rule that came, went or changed, and each plan that has lost its last rule.
     fn report(&self, changes: &[Change]) {
+        for Change { before, after } in changes {
+            self.subscribers.queue(|| {
+                let at = self.now();
+                Event::RuleChanged(RuleChange { before: before.clone(), after: after.clone(), at })
+            });
+        }
         changes.iter().take(MAX_LOGGED).for_each(Change::log);
         if changes.len() > MAX_LOGGED {
             tracing::info!("{} more rules came, went or changed", changes.len() - MAX_LOGGED);

@@ -1,0 +1,44 @@
+//! What every front says alike about a call, before the service takes it from there.
+//!
+//! A front makes a [`request`], and has the service admit it. The service prices it, holds that
+//! estimate in a `Reservation` or a `Lease`, settles that with a `Bill`, and tells its subscribers.
+
+use std::time::Duration;
+
+use tokenweir::{InputError, Request, Subjects};
+
+use crate::config::ProxyConfig;
+
+/// The lease of a call that asks for none, and so of a replayed row.
+pub const DEFAULT_LEASE: Duration = Duration::from_secs(600);
+
+/// Asks for room for a call that declares this much input, and this bound on its output.
+#[inline]
+pub fn request<'a>(
+    config: &ProxyConfig,
+    subjects: Subjects<'a>,
+    input_tokens: u64,
+    output_bound: u64,
+) -> Request<'a> {
+    Request::new(subjects).tokens(input_tokens, config.output_hold(output_bound))
+}
+
+/// Asks for room for a call that holds no money, and so needs no price.
+pub fn free_request(subjects: Subjects<'_>) -> Request<'_> {
+    Request::new(subjects).cost(0, 0)
+}
+
+/// Refuses counts, as a caller or a log tells them, whose parts exceed their totals.
+#[inline]
+pub fn check_counts(usage: &tokenweir_usage::Usage) -> Result<(), InputError> {
+    if usage.cache_read_tokens + usage.cache_write_tokens > usage.input_tokens {
+        let problem =
+            "must include cache_read_tokens and cache_write_tokens, but is less than they";
+        return Err(InputError::new("input_tokens", problem));
+    }
+    if usage.cache_write_1h_tokens > usage.cache_write_tokens {
+        let problem = "must include cache_write_1h_tokens, but is less than that";
+        return Err(InputError::new("cache_write_tokens", problem));
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! One model's price, looked up once for many calls.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokenweir_core::{ModelName, Nanos, SECOND};
+use tokenweir_usage::{FlatPrice, Prices, Provider, Report};
+
+use super::Bill;
+
+/// Listed prices change with the date or the time of day, which is on a quarter hour in any zone.
+const PERIOD: Nanos = 900 * SECOND;
+
+/// All the names that a call's rates depend on, as the caller spells them. Any may be empty.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct TariffKey<'a> {
+    pub provider: &'a str,
+    pub model: &'a str,
+    /// The model that the answer names.
+    pub served: &'a str,
+    pub tier: &'a str,
+}
+
+impl<'a> TariffKey<'a> {
+    #[inline]
+    pub fn of_bill(provider: &'a str, asked: &'a str, bill: &Bill<'a>) -> Self {
+        let model = if bill.model.is_empty() { asked } else { bill.model };
+        let mut key = Self { provider, model, ..Self::default() };
+        if let Some(report) = bill.report {
+            key.served = report.model.as_deref().unwrap_or_default();
+            key.tier = report.service_tier.as_deref().unwrap_or_default();
+        }
+        key
+    }
+
+    #[inline(always)]
+    pub fn names(self) -> [&'a str; 4] {
+        [self.provider, self.model, self.served, self.tier]
+    }
+
+    /// The provider, and the model without the provider's name before it.
+    fn target(self) -> (Provider<'a>, &'a str) {
+        let name = ModelName::new(self.provider.trim(), self.model.trim());
+        (Provider::named(name.provider), name.model)
+    }
+}
+
+/// What the calls with one [`TariffKey`] cost during one period, if they have a price.
+#[derive(Debug)]
+pub(super) struct Tariff {
+    pub edition: u64,
+    pub period: Range<Nanos>,
+    names: [Box<str>; 4],
+    /// Prices the usual call.
+    flat: Option<FlatPrice>,
+    /// Prices any other, more slowly. It is `None` if the model has no price.
+    prices: Option<Arc<Prices>>,
+}
+
+impl Tariff {
+    pub fn new(prices: Arc<Prices>, edition: u64, key: TariffKey<'_>, now: Nanos) -> Self {
+        let start = now - now % PERIOD;
+        let period = start..start.saturating_add(PERIOD);
+        let moments = system_time(period.start)..=system_time(period.end - 1);
+        let (provider, model) = key.target();
+        let served = Some(key.served).filter(|served| !served.is_empty());
+        let tier = Some(key.tier).filter(|tier| !tier.is_empty());
+        let flat = prices.flat_price(provider, model, served, tier, moments);
+        let has_price = prices.has_price(provider, model) || prices.has_price(provider, key.served);
+        let names = key.names().map(Box::from);
+        Self { edition, period, names, flat, prices: has_price.then_some(prices) }
+    }
+
+    #[inline(always)]
+    pub fn key(&self) -> TariffKey<'_> {
+        let [provider, model, served, tier] = &self.names;
+        TariffKey { provider, model, served, tier }
+    }
+
+    /// Nano-dollars for a bill that has this tariff's key.
+    #[inline(always)]
+    pub fn cost(&self, bill: &Bill<'_>, now: Nanos) -> Option<u64> {
+        match bill.report {
+            Some(report) => self.cost_of_report(report, now),
+            None => {
+                let usage = &bill.usage;
+                self.cost_of_tokens(
+                    usage.input_tokens,
+                    usage.cached_tokens,
+                    usage.output_tokens,
+                    now,
+                )
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn cost_of_tokens(&self, input: u64, cached: u64, output: u64, now: Nanos) -> Option<u64> {
+        let counts = || tokenweir_usage::Usage {
+            cache_read_tokens: cached,
+            ..tokenweir_usage::Usage::new(input, output)
+        };
+        match self.flat.as_ref().and_then(|flat| flat.cost(&counts())) {
+            None if self.prices.is_some() => self.look_up(&counts().into(), now),
+            cost => cost,
+        }
+    }
+
+    fn cost_of_report(&self, report: &Report, now: Nanos) -> Option<u64> {
+        let is_usual = report.delegated.is_empty() && report.speed.as_deref() != Some("fast");
+        let flat = self.flat.as_ref().filter(|_| is_usual);
+        flat.and_then(|flat| flat.cost(&report.usage)).or_else(|| self.look_up(report, now))
+    }
+
+    #[cold]
+    fn look_up(&self, report: &Report, now: Nanos) -> Option<u64> {
+        let (provider, model) = self.key().target();
+        self.prices.as_ref()?.cost(provider, model, report, system_time(now)).ok()
+    }
+}
+
+fn system_time(moment: Nanos) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(moment)
+}
