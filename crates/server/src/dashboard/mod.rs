@@ -47,6 +47,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "raise-form.js",
     "raise.js",
     "refusals.js",
+    "remove.js",
     "rule-form.js",
     "rule-list.js",
     "rule-page.js",

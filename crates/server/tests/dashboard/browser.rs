@@ -147,6 +147,11 @@ async fn a_raise_of_one_plans_cap_leaves_the_others_to_the_lasting_rule() {
 }
 
 #[tokio::test]
+async fn a_raise_neither_replaces_a_childs_other_rules_nor_reaches_its_siblings() {
+    run("raises/childrenWithOtherRules").await;
+}
+
+#[tokio::test]
 async fn raising_a_child_of_a_shadow_rule_enforces_nothing() {
     run("raises/raiseInShadow").await;
 }

@@ -4,6 +4,7 @@
 import { count, dollars } from "./format.js";
 
 export const UNLIMITED = "unlimited";
+export const NEARLY_FULL = 0.8;
 
 /** @type {Dimension[]} */
 export const DIMENSIONS = ["requests", "tokens", "input_tokens", "output_tokens", "cost"];

@@ -9,6 +9,7 @@ import {
   capsInEffect,
   DIMENSIONS,
   describeCaps,
+  NEARLY_FULL,
   planOf,
   UNLIMITED,
   unit,
@@ -17,8 +18,6 @@ import { h, svg } from "./dom.js";
 import { capitalised, count, moment, plural, within } from "./format.js";
 import { badges, describe, member, members, ruleLink, whoLink } from "./rules.js";
 import { aside, badge } from "./widgets.js";
-
-const NEARLY_FULL = 0.8;
 
 /** @param {Status} status @param {Dimension} dimension @param {number} limit */
 function heldOf(status, dimension, limit) {

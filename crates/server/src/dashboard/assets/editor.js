@@ -74,7 +74,7 @@ export async function editRule(id) {
     form = show(changes);
     return (
       `This rule was changed meanwhile${fields && ` (${fields})`}, so nothing was saved. ` +
-      `It is now ${describe(latest.rule)}. The form shows your changes on top of that: ` +
+      `It is now ${describe(lastingOf(latest.rule))}. The form shows your changes on top of that: ` +
       "check it, and save again."
     );
   }
@@ -101,6 +101,7 @@ export async function editRule(id) {
 function editingNotes(rule) {
   const facts = [
     !rule.deny && `Limits ${per(rule)}.`,
+    rule.override && "What is left empty is the template's.",
     lastingOf(rule).source === "config" && "Your version will win over the config file's.",
   ];
   const notes = [aside(facts.filter(Boolean).join(" "))];

@@ -4,7 +4,7 @@
 /** @import {Answers} from "./fields.js" */
 /** @typedef {Caps & {plans: Record<string, Caps>}} Totals */
 import * as api from "./api.js";
-import { amount, CAPS, DIMENSIONS, UNLIMITED } from "./caps.js";
+import { amount, CAPS, DIMENSIONS, NEARLY_FULL, UNLIMITED } from "./caps.js";
 import { h } from "./dom.js";
 import { endFields, readEnd } from "./ending.js";
 import { capInput, field, fieldRow } from "./fields.js";
@@ -13,7 +13,6 @@ import { isKeyed } from "./rules.js";
 import { select } from "./widgets.js";
 
 const HOUR_MS = 3_600_000;
-const NEARLY_FULL = 0.8;
 const ANOTHER_TIME = "another";
 
 /** @param {string} [plan] */
@@ -28,15 +27,24 @@ const dimensionOf = (cap, status) =>
     ? (DIMENSIONS.find((it) => status.limits[it]) ?? "requests")
     : /** @type {Dimension} */ (cap.replace("max_", ""));
 
+/** The share of a cap that is taken, or zero where there is none. @param {Status} status @param {Dimension} dimension */
+function fullness(status, dimension) {
+  const limit = status.limits[dimension];
+  return limit ? (limit - (status[`${dimension}_remaining`] ?? limit)) / limit : 0;
+}
+
+/** @param {Status} status */
+export function fullestCap(status) {
+  const [fullest] = DIMENSIONS.toSorted((a, b) => fullness(status, b) - fullness(status, a));
+  return `max_${fullest}`;
+}
+
 /**
  * Doubles the caps that are nearly full, or all if none is. An overspent one gets as much again.
  * @param {Totals} present @param {Status} status @returns {Totals}
  */
 export function firstOffer(present, status) {
-  const full = DIMENSIONS.filter((dimension) => {
-    const limit = status.limits[dimension];
-    return limit && (status[`${dimension}_remaining`] ?? limit) <= limit * (1 - NEARLY_FULL);
-  });
+  const full = DIMENSIONS.filter((dimension) => fullness(status, dimension) >= NEARLY_FULL);
   /** @param {CapName} cap @param {Cap | undefined} value */
   function offer(cap, value) {
     const dimension = dimensionOf(cap, status);
@@ -89,7 +97,7 @@ export function untilField({ rule, templateRule, window_end }, current) {
   const now = api.now();
   /** @type {[string, string | number | false | null | undefined][]} */
   const choices = [
-    ["The end of this window", isCalendar && window_end],
+    ["End of window", isCalendar && window_end],
     ["Midnight", new Date(now).setHours(24, 0, 0, 0)],
     ["In an hour", now + HOUR_MS],
     ["In 24 hours", now + 24 * HOUR_MS],

@@ -10,10 +10,18 @@ import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { moment } from "./format.js";
 import { difference, isEmpty, patched } from "./patch.js";
-import { firstOffer, readTotals, readUntil, totalFields, untilField } from "./raise-form.js";
-import { describe, isKeyed, label, member, ruleLink } from "./rules.js";
+import {
+  firstOffer,
+  fullestCap,
+  readTotals,
+  readUntil,
+  totalFields,
+  untilField,
+} from "./raise-form.js";
+import { remove } from "./remove.js";
+import { describe, isKeyed, label, member } from "./rules.js";
 import { statusNow } from "./usage.js";
-import { aside, subject } from "./widgets.js";
+import { aside, button, subject } from "./widgets.js";
 
 /**
  * What is about to be raised.
@@ -69,13 +77,18 @@ export async function raise(target) {
     return `This limit was changed meanwhile, so nothing was saved. It is now ${now}. Check your totals, and save again.`;
   }
 
+  function endNow() {
+    dialog.close();
+    return remove(status.rule);
+  }
+
   const dialog = ask({
     title: [isRaised ? "Change the raise of " : "Raise ", subject(whose)],
     content: [
       totals,
       !limit.endsAnyway && untilField(status, isRaised ? status.rule.expires_at : undefined),
       h("p", { class: "notice" }, explanation(limit)),
-      isRaised && aside("To end the raise now, open ", ruleLink(status.rule), "."),
+      isRaised && h("div", {}, button("End raise now", endNow)),
     ],
     verb: isRaised ? "Save raise" : "Raise limit",
     async act(answers) {
@@ -89,7 +102,10 @@ export async function raise(target) {
       }
     },
   });
-  dialog.querySelector("input")?.select();
+  const inputs = [...dialog.querySelectorAll("input")];
+  const likeliest = inputs.find(({ name }) => name === fullestCap(status)) ?? inputs[0];
+  likeliest?.focus();
+  likeliest?.select();
 }
 
 /** @param {Limit} limit */

@@ -186,11 +186,10 @@ export function readIdentity(answers) {
 }
 
 /** @param {Terms} terms */
-function filterFields({ only_model, only_provider }) {
-  const models = input("only_model", only_model?.join(", "), { placeholder: "Every model" });
-  const providers = input("only_provider", only_provider?.join(", "), {
-    placeholder: "Every provider",
-  });
+function filterFields({ only_model, only_provider, override }) {
+  const placeholder = override ? "Inherited" : "All";
+  const models = input("only_model", only_model?.join(", "), { placeholder });
+  const providers = input("only_provider", only_provider?.join(", "), { placeholder });
   return fieldRow(
     field("Only models", models, "Such as gpt-4o, claude-opus-*"),
     field("Only providers", providers),

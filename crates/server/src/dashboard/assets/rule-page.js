@@ -1,7 +1,7 @@
 // One rule: its counter or its heaviest children, its terms and its refusals.
 
 /** @import {Activity, Rule} from "./types.js" */
-import { removalLabel, remove, reset } from "./actions.js";
+import { reset } from "./actions.js";
 import * as api from "./api.js";
 import { capsInEffect, describeCaps, hasRaise, isRaise, planOf } from "./caps.js";
 import { childRow, meters } from "./counters.js";
@@ -11,6 +11,7 @@ import { capitalised, count, moment } from "./format.js";
 import { live, refresh } from "./live.js";
 import { raise } from "./raise.js";
 import { refusalRows } from "./refusals.js";
+import { removalLabel, remove } from "./remove.js";
 import { badges, describe, isKeyed, label, members, per, ruleLink } from "./rules.js";
 import {
   aside,

@@ -33,7 +33,7 @@ export function windowFields(terms) {
     const usual = hasZone || period === "week" || period === "month" ? "calendar" : "sliding";
     const isCalendar = (kind.value || usual) === "calendar";
     if (isOverride && !isUndated()) {
-      nameDefault(zone, "The template's");
+      nameDefault(zone, "Inherited");
       hint.textContent = "";
     } else if (isCalendar) {
       nameDefault(zone, "Default (UTC)");
@@ -42,7 +42,7 @@ export function windowFields(terms) {
       nameDefault(zone, "None");
       hint.textContent = `Pick one, such as UTC, for a calendar ${period}.`;
     }
-    nameDefault(kind, isOverride ? "The template's" : `Default (${usual})`);
+    nameDefault(kind, isOverride ? "Inherited" : `Default (${usual})`);
   }
 
   const dated = h("div", { "data-if": "dated" }, field("Time zone", zone, hint));

@@ -28,7 +28,9 @@ export async function typedTotal() {
   await open("/explain?user_path=/eng/ann");
   const writes = watchWrites();
   await press("Raise /eng/ann");
-  await type("US dollars", "80");
+  // The fullest cap has the focus, with its offer selected.
+  await dialog.waitFor();
+  await page.keyboard.type("80");
   await spend("/eng/ann", 5);
   await confirm("Raise limit");
   await see("$50 of $80");
@@ -78,7 +80,21 @@ export async function raisedChildEverywhere() {
 export async function oneCallerOrMatch() {
   await put({ category: "search", period: "day", max_requests: 1 });
   await put({ user_path: "/orgs/*/bots", period: "day", max_requests: 1 });
+  await put({ category: "login", period: "day", max_requests: 1 });
+  await put({ user_path: "/teams/*", per_child: true, period: "day", max_requests: 1 });
+  await put({ user_path: "/pool", per_child: true, period: "concurrent", max_requests: 1 });
   const cases = [
+    {
+      who: "ip:2001:db8::/64",
+      raised: { category: "login", caller: "ip:2001:db8::7" },
+      other: { category: "login", caller: "ip:2001:db9::7" },
+    },
+    {
+      who: "/teams/a/ann",
+      raised: { user_path: "/teams/a/ann" },
+      other: { user_path: "/teams/b/ann" },
+    },
+    { who: "/pool/ann", raised: { user_path: "/pool/ann" }, other: { user_path: "/pool/bob" } },
     {
       who: "u:ann",
       raised: { category: "search", caller: "u:ann" },
@@ -124,8 +140,8 @@ export async function lifeOfARaise() {
   const { max_cost, expires_at } = await ruleOf(id);
   assert.deepEqual([max_cost, expires_at], [2000, "2099-03-01T15:00:00Z"]);
 
-  await open(`/rules/${id}`);
-  await press("End raise");
+  await press("Raise /eng/ann");
+  await press("End raise now");
   await confirm("Return to the template");
   await see("$950 of $50");
   assert.deepEqual(await acquire({ user_path: "/eng/ann" }), [429]);
@@ -146,6 +162,39 @@ export async function raiseOfAPlan() {
   assert.equal(rule.max_requests, 12);
   assert.deepEqual(rule.plans, { ...plans, pro: { max_requests: 25, max_tokens: 800 } });
   assert.equal(rule.covers.plans.pro.max_requests, 20);
+}
+
+export async function childrenWithOtherRules() {
+  await put({
+    user_path: "/orgs/*",
+    per_child: true,
+    period: "month",
+    max_cost: 5,
+    max_requests: 9,
+  });
+  await put({ user_path: "/orgs/*/vip", override: true, period: "month", max_requests: 70 });
+  await spend("/orgs/a/vip", 5);
+  await open("/explain?user_path=/orgs/a/vip");
+  await press("Raise /orgs/a/vip");
+  await confirm("Raise limit");
+  const limitsOf = async (/** @type {string} */ path) => {
+    const { cost, requests } = (await statusOf(path)).limits;
+    return [cost, requests];
+  };
+  assert.deepEqual(await limitsOf("/orgs/a/vip"), [10, 70]);
+  assert.deepEqual(await limitsOf("/orgs/b/vip"), [5, 70]);
+
+  const template = await put(BUDGET);
+  const own = await put({ user_path: "/eng/ann", period: "month", max_cost: 20 });
+  await spend("/eng/ann", 1);
+  await spend("/eng/*", 1);
+  await open(`/rules/${template}`);
+  await press("Raise /eng/*");
+  await see("cannot be raised alone");
+  await press("Raise /eng/ann");
+  await press("Raise limit");
+  await see("has a rule of its own for this period");
+  assert.equal((await ruleOf(own)).max_cost, 20);
 }
 
 export async function raiseInShadow() {
