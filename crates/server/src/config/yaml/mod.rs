@@ -2,6 +2,12 @@
 //!
 //! Variables are filled in after parsing, so their content is never read as YAML. Scalars stay
 //! text until a field says what type it wants, so `"${LIMIT}"` can be a number and `123` a token.
+//!
+//! The syntax is read by granit-parser, which serde-saphyr uses too. That crate itself (3.2) would
+//! lose what users rely on. It refuses `50,000`, `5e4` and `$1,200.50`, keys in another letter case
+//! and keys with no value. It leaves `"${VAR}"` in quotes as it is, or in its other mode takes an
+//! unset variable for empty. Its errors quote a secret that stands where a key should. Used only to
+//! build this tree, it changes scalars: the token `1e3` becomes `1000`, and the count `50.000` is 50.
 
 mod de;
 mod parse;
@@ -47,7 +53,7 @@ struct Entry {
 }
 
 impl Entry {
-    /// Whether it sets this field, in any letter case.
+    /// Whether the entry sets this field, in any letter case.
     fn is(&self, field: &str) -> bool {
         self.key.eq_ignore_ascii_case(field)
     }
@@ -64,7 +70,8 @@ impl Node {
 
     /// Gives an error the line of its place, or of as much of that place as the file has.
     pub(super) fn locate(&self, mut invalid: Invalid) -> Invalid {
-        let (mut node, mut line) = (self, self.line);
+        let mut node = self;
+        let mut line = self.line;
         for step in &invalid.place {
             let inner = match (&node.value, step) {
                 (Value::List(items), Place::Index(index)) => {
@@ -78,7 +85,8 @@ impl Node {
                 _ => None,
             };
             let Some((inner, inner_line)) = inner else { break };
-            (node, line) = (inner, inner_line);
+            node = inner;
+            line = inner_line;
         }
         if let Value::Scalar(Scalar { text, template: Some(template) }) = &node.value {
             invalid.problem = variables::conceal(&invalid.problem, text, template);

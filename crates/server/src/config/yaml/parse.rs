@@ -56,7 +56,7 @@ struct Builder<'a> {
 struct Anchored {
     node: Rc<Node>,
     bytes: usize,
-    /// The levels below it.
+    /// How many levels lie below the node.
     height: usize,
 }
 
@@ -88,7 +88,8 @@ impl<'a> Builder<'a> {
             self.grow(bytes, line)?;
             return Ok(node);
         }
-        let (anchor, bytes_before) = (event.anchor_id(), self.bytes);
+        let anchor = event.anchor_id();
+        let bytes_before = self.bytes;
         let deepest_before = std::mem::take(&mut self.deepest);
         self.reach(depth, line)?;
         self.grow(NODE_BYTES, line)?;
@@ -99,7 +100,8 @@ impl<'a> Builder<'a> {
         };
         let node = Rc::new(Node { line, value });
         if let Some(anchor) = anchor {
-            let (bytes, height) = (self.bytes - bytes_before, self.deepest - depth);
+            let bytes = self.bytes - bytes_before;
+            let height = self.deepest - depth;
             self.anchors.insert(anchor, Anchored { node: node.clone(), bytes, height });
         }
         self.deepest = self.deepest.max(deepest_before);
@@ -153,7 +155,8 @@ impl<'a> Builder<'a> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Value, Invalid> {
-        let (mut entries, mut inherited) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut inherited = Vec::new();
         let mut lines = HashMap::new();
         loop {
             let (key, line) = match self.next()? {

@@ -5,7 +5,8 @@ pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Fills in `${VAR}` and `${VAR:-default}`. `$${` stands for `${` itself.
 pub(super) fn expand(template: &str, env: Env) -> Result<String, String> {
-    let (mut text, mut rest) = (String::new(), template);
+    let mut text = String::new();
+    let mut rest = template;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
             text.extend([before, "${"]);
