@@ -11,9 +11,9 @@ use tokio_util::task::TaskTracker;
 use crate::config::Config;
 use crate::dashboard::Dashboard;
 use crate::fronts::Watch;
-use crate::lazy;
 use crate::proxy::{self, Proxy};
 use crate::server::Overload;
+use crate::tasks;
 use crate::telemetry::Telemetry;
 
 /// The limiter, the settings in force, and the work in flight.
@@ -115,7 +115,7 @@ impl App {
     /// outlasts `drain_timeout` is dropped before the service closes, so it can settle in `Drop`.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
         let (aborting, work) = (self.aborting.clone(), Box::pin(work));
-        self.tasks.spawn(async move { lazy::until(&aborting, work).await });
+        self.tasks.spawn(async move { tasks::until(&aborting, work).await });
     }
 }
 

@@ -13,12 +13,12 @@ mod dashboard;
 mod forwarded;
 mod fronts;
 mod keys;
-mod lazy;
 mod number;
 mod proxy;
 mod replay;
 pub mod server;
 mod spelling;
+mod tasks;
 mod telemetry;
 mod terminal;
 

@@ -17,7 +17,7 @@ use super::dispatch::dispatch;
 use super::eager::eagerly;
 use super::socket::Socket;
 use crate::app::App;
-use crate::lazy;
+use crate::tasks;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const LINGER_QUIET: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ pub async fn serve(app: Arc<App>, socket: Socket, peer: SocketAddr) {
         .with_upgrades();
 
     let stopping = &app.stopping;
-    let served = lazy::until(stopping, pin!(eagerly(&mut connection))).await;
+    let served = tasks::until(stopping, pin!(eagerly(&mut connection))).await;
     let outcome = match served {
         Some(outcome) => outcome,
         None => {

@@ -11,7 +11,7 @@ use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 
 use crate::app::App;
-use crate::{api, dashboard, lazy, proxy};
+use crate::{api, dashboard, proxy, tasks};
 
 pub async fn dispatch(
     app: &Arc<App>,
@@ -28,7 +28,7 @@ pub async fn dispatch(
     } else {
         // Boxed, so that API calls do not carry the proxy's much larger future.
         let response = Box::pin(proxy::handle(app, request, peer)).await;
-        lazy::let_others_catch_up().await;
+        tasks::let_others_catch_up().await;
         response.map(Either::Right)
     };
     // Hyper closes the connection then, and a client that is not told would send its next call there.

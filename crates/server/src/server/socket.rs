@@ -1,6 +1,6 @@
-//! A client's socket, with reads and writes sized for hyper, and an end to writes that are not taken.
+//! A client's socket, with reads sized for hyper, and a timeout for writes that the client does not take.
 
-use std::io::{self, IoSlice, Write};
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,17 +11,15 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep};
 
 /// Hyper doubles its buffer whenever a read fills it, and an open stream keeps the buffer that its
-/// prompt was read through. This holds it to 16 KiB.
+/// prompt was read through. This holds the buffer to 16 KiB.
 const READ_BYTES_MAX: u64 = (16 << 10) - 1;
-/// Joining a head and a body this short costs less than the kernel's gathering them.
-const JOINED_BYTES_MAX: usize = 1024;
 
 pub struct Socket {
     stream: Take<TcpStream>,
     patience: Duration,
     /// Runs while the client takes nothing of what is written.
     stall: Option<Pin<Box<Sleep>>>,
-    /// Among `max_connections`. Kept here, it lasts through an upgrade to a WebSocket.
+    /// The connection's place among `max_connections`. Kept here, it lasts through an upgrade to a WebSocket.
     _place: OwnedSemaphorePermit,
 }
 
@@ -46,7 +44,8 @@ impl Socket {
             self.stall = None;
             return write;
         }
-        ready!(self.stall.get_or_insert_with(|| Box::pin(sleep(self.patience))).as_mut().poll(cx));
+        let stall = self.stall.get_or_insert_with(|| Box::pin(sleep(self.patience)));
+        ready!(stall.as_mut().poll(cx));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client stopped reading")))
     }
 }
@@ -77,13 +76,8 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if pieces.iter().map(|piece| piece.len()).sum::<usize>() > JOINED_BYTES_MAX {
-            let write = self.stream().poll_write_vectored(cx, pieces);
-            return self.watch(cx, write);
-        }
-        let mut joined = [0; JOINED_BYTES_MAX];
-        let length = joined.as_mut_slice().write_vectored(pieces)?;
-        self.poll_write(cx, &joined[..length])
+        let write = self.stream().poll_write_vectored(cx, pieces);
+        self.watch(cx, write)
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -1,9 +1,9 @@
 //! What reaches the provider, and over which connection.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use serde_json::json;
 use tokenweir_testkit::{Certificates, free_port};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 
 use crate::common::stand_in::{Script, StandIn, Step, vendor};
 use crate::gateway::{ALICE, CHAT, GENERATE, Gateway, MESSAGES, call, hello, post};
@@ -192,20 +192,50 @@ async fn tls_needs_a_certificate_that_is_trusted() {
 }
 
 #[tokio::test]
-async fn connections_are_reused_and_one_that_was_closing_fails_no_call() {
+async fn connections_are_reused() {
     let gateway = Gateway::start("");
     for stream in [false, true, false, true] {
         gateway.ask(CHAT, json!({"stream": stream})).await.expect(200);
     }
     assert_eq!(gateway.provider.connections_accepted(), 1);
+}
 
-    let calls = AtomicUsize::new(0);
-    gateway.provider.behave(move |seen| match calls.fetch_add(1, Ordering::SeqCst) {
-        0 => vendor::answer(seen).after(Step::Break),
-        _ => vendor::answer(seen),
-    });
+#[tokio::test]
+async fn a_provider_that_reads_a_call_and_hangs_up_does_not_get_it_again() {
+    let gateway = Gateway::start("");
     gateway.send(post(CHAT), hello()).await.expect(200);
-    assert_eq!(gateway.used("all").await, (5, 750));
+
+    gateway.provider.behave(|seen| vendor::answer(seen).after(Step::Break));
+    gateway.send(post(CHAT), hello()).await.expect(502);
+    assert_eq!((gateway.provider.calls(), gateway.provider.connections_accepted()), (2, 1));
+
+    gateway.provider.behave(vendor::answer);
+    gateway.send(post(CHAT), hello()).await.expect(200);
+    assert_eq!(gateway.provider.calls(), 3);
+}
+
+#[tokio::test]
+async fn a_connection_that_the_provider_closed_while_idle_fails_no_call() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let gateway = Gateway::start(&format!(
+        "providers: [{{ name: p, api: openai, url: 'http://{address}' }}]"
+    ));
+    let answer_one_call = async || {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let mut request = Vec::new();
+        while !request.ends_with(hello().as_bytes()) {
+            assert_ne!(stream.read_buf(&mut request).await.unwrap(), 0);
+        }
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\n{}").await.unwrap();
+        stream
+    };
+    for _ in 0..20 {
+        let call = async { gateway.send(post(CHAT), hello()).await.expect(200) };
+        let (_, idle_connection) = tokio::join!(call, answer_one_call());
+        drop(idle_connection);
+    }
+    assert_eq!(gateway.used("all").await.0, 20);
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ use hyper::rt::{Read, Write};
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep};
 
-use crate::lazy;
+use crate::tasks;
 
 /// Bounds the head of an answer, and the buffer that an open stream keeps.
 const BUFFER_BYTES_MAX: usize = 32 * 1024;
@@ -54,13 +54,23 @@ impl UpstreamError {
     }
 }
 
+/// Why [`Connection::send`] got no answer.
+pub enum SendError {
+    /// The connection closed before any of the request was written, so another may take it.
+    Unsent(Box<Request<Pieces>>, hyper::Error),
+    /// The provider may have read the request.
+    Failed(UpstreamError),
+}
+
 pub struct Connection {
     sender: SendRequest<Pieces>,
     /// None once the connection has closed or was upgraded.
     driver: Option<BoxFuture<'static, ()>>,
+    /// How long the provider may be silent.
     patience: Duration,
-    /// Kept from call to call, as moving a timer costs less than setting one.
+    /// Ends a silence. It is kept from call to call, as moving a timer costs less than setting one.
     stall: Pin<Box<Sleep>>,
+    /// Whether `stall` has been set for the present silence.
     is_waiting: bool,
 }
 
@@ -74,13 +84,13 @@ impl Connection {
             .max_buf_size(BUFFER_BYTES_MAX)
             .handshake(io)
             .await?;
-        // Its errors reach us through the answer.
+        // The driver's errors reach us through the answer.
         let driver = Some(unconstrained(driver.with_upgrades()).map(drop).boxed());
         let stall = Box::pin(tokio::time::sleep(patience));
         Ok(Self { sender, driver, patience, stall, is_waiting: false })
     }
 
-    /// Whether it can take a request, as far as we have heard from the provider.
+    /// Whether the connection can take a request, as far as we have heard from the provider.
     pub fn is_ready(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
         self.driver.is_some() && self.sender.is_ready()
@@ -89,20 +99,23 @@ impl Connection {
     pub async fn send(
         &mut self,
         request: Request<Pieces>,
-    ) -> Result<Response<Incoming>, UpstreamError> {
-        let answer = self.sender.send_request(request);
-        lazy::let_others_catch_up().await;
-        self.wait_for(answer).await
+    ) -> Result<Response<Incoming>, SendError> {
+        let answer = self.sender.try_send_request(request);
+        tasks::let_others_catch_up().await;
+        let answer = self.wait_for(answer).await.map_err(SendError::Failed)?;
+        answer.map_err(|mut error| match error.take_message() {
+            Some(request) => SendError::Unsent(Box::new(request), error.into_error()),
+            None => SendError::Failed(UpstreamError::Broken(error.into_error())),
+        })
     }
 
     /// Waits for something that only this connection's progress brings about.
     pub async fn wait_for<T>(
         &mut self,
-        event: impl Future<Output = hyper::Result<T>>,
+        event: impl Future<Output = T>,
     ) -> Result<T, UpstreamError> {
         let mut event = std::pin::pin!(unconstrained(event));
-        let outcome = future::poll_fn(|cx| self.poll(cx, |cx| event.as_mut().poll(cx))).await;
-        outcome?.map_err(UpstreamError::Broken)
+        future::poll_fn(|cx| self.poll(cx, |cx| event.as_mut().poll(cx))).await
     }
 
     /// Drives the connection and polls `event`, which therefore needs no waker.
@@ -116,14 +129,19 @@ impl Connection {
             self.is_waiting = false;
             return Poll::Ready(Ok(outcome));
         }
-        if !std::mem::replace(&mut self.is_waiting, true) {
+        if !self.is_waiting {
+            self.is_waiting = true;
             self.stall.as_mut().reset(Instant::now() + self.patience);
         }
         self.stall.as_mut().poll(cx).map(|()| Err(UpstreamError::Stalled(self.patience)))
     }
 
     fn drive(&mut self, cx: &mut Context<'_>) {
-        self.driver.take_if(|driver| driver.as_mut().poll(cx).is_ready());
+        if let Some(driver) = &mut self.driver
+            && driver.as_mut().poll(cx).is_ready()
+        {
+            self.driver = None;
+        }
     }
 }
 

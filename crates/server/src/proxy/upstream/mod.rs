@@ -3,6 +3,7 @@
 mod connection;
 mod path;
 mod pool;
+mod reply;
 mod trust;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use connection::Pieces;
 pub use connection::UpstreamError;
 pub use path::forwarded_query;
 use pool::Pool;
-pub use pool::Reply;
+pub use reply::Reply;
 pub use trust::Trust;
 
 use super::headers::{ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY};
@@ -38,7 +39,7 @@ pub struct Provider {
     pub name: String,
     pub api: Api,
     url: Uri,
-    /// The host, the key and the operator's own.
+    /// The host, the key, and the headers that the operator set.
     headers: HeaderMap,
     /// The key again, for Azure's paths, unless the operator named its header.
     azure_key: Option<HeaderValue>,
@@ -113,24 +114,25 @@ impl Provider {
         let is_azure = place.path_and_query.starts_with("/openai/");
         let uri = Uri::try_from(place.path_and_query).map_err(|_| UpstreamError::PathTooLong)?;
         let body = self.body(outgoing, model, place.lost_model);
-        let request = || {
-            let mut request = http::Request::new(Pieces::new(body.clone()));
-            *request.method_mut() = outgoing.head.method.clone();
-            *request.uri_mut() = uri.clone();
-            let map = request.headers_mut();
-            map.clone_from(&outgoing.head.headers);
-            if let Some(key) = self.azure_key.as_ref().filter(|_| is_azure) {
-                map.insert(&AZURE_KEY, key.clone());
-            }
-            for (name, value) in &self.headers {
-                map.insert(name, value.clone());
-            }
-            if outgoing.body.is_empty() && outgoing.head.method == Method::POST {
-                map.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
-            }
-            request
-        };
+        let mut request = http::Request::new(Pieces::new(body));
+        *request.method_mut() = outgoing.head.method.clone();
+        *request.uri_mut() = uri;
+        *request.headers_mut() = self.headers_for(outgoing, is_azure);
         self.pool.send(request).await
+    }
+
+    fn headers_for(&self, outgoing: &Outgoing, is_azure: bool) -> HeaderMap {
+        let mut headers = outgoing.head.headers.clone();
+        if is_azure && let Some(key) = &self.azure_key {
+            headers.insert(&AZURE_KEY, key.clone());
+        }
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
+        if outgoing.body.is_empty() && outgoing.head.method == Method::POST {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        headers
     }
 
     fn body(&self, outgoing: &Outgoing, model: &str, path_lost_model: bool) -> Vec<Bytes> {

@@ -1,17 +1,15 @@
-//! The idle connections to one provider, and the answers that borrow them.
+//! The idle connections to one provider.
+//!
+//! This stands in for hyper-util's client, which gives each connection a task of its own, so that
+//! every event of a stream crosses between tasks. With that client, a burst of 2,000 events took
+//! 4.4 times the CPU even when they were gathered again, and a 1 KB request 66% more.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
+use std::fmt;
 use std::sync::{Arc, Once};
-use std::task::{Context, Poll};
 use std::time::Duration;
-use std::{fmt, future};
 
-use bytes::{Bytes, BytesMut};
 use http::{Request, Response, Uri};
-use http_body::Body as _;
-use hyper::body::Incoming;
-use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::HttpConnector;
 use parking_lot::Mutex;
@@ -19,7 +17,8 @@ use rustls::ClientConfig;
 use tokio::time::Instant;
 use tower_service::Service;
 
-use super::connection::{Connection, Pieces, UpstreamError};
+use super::connection::{Connection, Pieces, SendError, UpstreamError};
+use super::reply::Reply;
 use crate::config::proxy::Timeouts;
 use crate::proxy::egress::Dialer;
 
@@ -27,21 +26,21 @@ use crate::proxy::egress::Dialer;
 const IDLE_TIME: Duration = Duration::from_secs(25);
 /// Keeps address translators from forgetting a connection while a model thinks.
 const KEEPALIVE: Duration = Duration::from_secs(30);
-/// A used connection that breaks this soon was being closed as we wrote to it. One that breaks
-/// later may have been serving the call, which must not be sent twice.
-const CLOSE_RACE: Duration = Duration::from_secs(1);
-/// Events that have already arrived go to the client together, up to this size.
-const BATCH_BYTES: usize = 32 * 1024;
 
 pub struct Pool {
     url: Uri,
     connector: HttpsConnector<Dialer>,
     timeouts: Timeouts,
-    /// With the time that each came back, the latest last.
-    idle: Mutex<VecDeque<(Connection, Instant)>>,
+    /// The connection that came back last is at the back.
+    idle: Mutex<VecDeque<Idle>>,
     sweeper: Once,
-    /// The longest since the provider was last left idle.
+    /// The longest that a connection has taken to open, since all were last closed as idle.
     pub connect_time: Mutex<Duration>,
+}
+
+struct Idle {
+    connection: Connection,
+    since: Instant,
 }
 
 impl Pool {
@@ -63,35 +62,46 @@ impl Pool {
         })
     }
 
-    /// `request` is called again if an idle connection turns out to have been closed.
+    /// Sends a request at most once, since a provider bills for each that it reads.
+    ///
+    /// The request moves to another connection only if hyper hands it back unwritten.
     pub async fn send(
         self: &Arc<Self>,
-        request: impl Fn() -> Request<Pieces>,
+        mut request: Request<Pieces>,
     ) -> Result<Response<Reply>, UpstreamError> {
-        if let Some(connection) = self.take_idle() {
-            let start = Instant::now();
-            match self.send_on(connection, request()).await {
-                Err(UpstreamError::Broken(error))
-                    if !error.is_parse() && start.elapsed() < CLOSE_RACE => {}
-                outcome => return outcome,
+        while let Some(connection) = self.take_idle() {
+            match self.send_on(connection, request).await {
+                Ok(answer) => return Ok(answer),
+                Err(SendError::Unsent(unsent, _)) => request = *unsent,
+                Err(SendError::Failed(error)) => return Err(error),
             }
         }
         let connection = Box::pin(self.connect()).await.map_err(UpstreamError::Unreachable)?;
-        self.send_on(connection, request()).await
+        self.send_on(connection, request).await.map_err(|error| match error {
+            SendError::Unsent(_, cause) => UpstreamError::Unreachable(cause.into()),
+            SendError::Failed(error) => error,
+        })
     }
 
     async fn send_on(
         self: &Arc<Self>,
         mut connection: Connection,
         request: Request<Pieces>,
-    ) -> Result<Response<Reply>, UpstreamError> {
+    ) -> Result<Response<Reply>, SendError> {
         let answer = connection.send(request).await?;
-        Ok(answer.map(|body| Reply { body, state: State::Open(connection), pool: self.clone() }))
+        Ok(answer.map(|body| Reply::new(body, connection, self.clone())))
+    }
+
+    /// Keeps a connection whose answer has been read, unless it has closed.
+    pub fn put_back(&self, mut connection: Connection) {
+        if connection.is_ready() {
+            self.idle.lock().push_back(Idle { connection, since: Instant::now() });
+        }
     }
 
     fn take_idle(&self) -> Option<Connection> {
         loop {
-            let (mut connection, _) = self.idle.lock().pop_back()?;
+            let mut connection = self.idle.lock().pop_back()?.connection;
             if connection.is_ready() {
                 return Some(connection);
             }
@@ -102,7 +112,8 @@ impl Pool {
         self: &Arc<Self>,
     ) -> Result<Connection, Box<dyn std::error::Error + Send + Sync>> {
         self.sweeper.call_once(|| self.start_sweeping());
-        let (start, connecting) = (Instant::now(), self.connector.clone().call(self.url.clone()));
+        let start = Instant::now();
+        let connecting = self.connector.clone().call(self.url.clone());
         let io = tokio::time::timeout(self.timeouts.connect, connecting).await??;
         self.note_connect_time(start.elapsed());
         Ok(Connection::over(io, self.timeouts.provider).await?)
@@ -119,103 +130,26 @@ impl Pool {
             loop {
                 tokio::time::sleep(IDLE_TIME).await;
                 let Some(pool) = pool.upgrade() else { return };
-                let mut idle = pool.idle.lock();
-                let old = idle.partition_point(|(_, since)| since.elapsed() >= IDLE_TIME);
-                if old > 0 && old == idle.len() {
-                    *pool.connect_time.lock() = Duration::ZERO;
-                }
-                let _closed_after_unlocking: Vec<_> = idle.drain(..old).collect();
-                drop(idle);
+                pool.close_old_connections();
             }
         });
+    }
+
+    fn close_old_connections(&self) {
+        let mut idle = self.idle.lock();
+        let old = idle.partition_point(|idle| idle.since.elapsed() >= IDLE_TIME);
+        if old > 0 && old == idle.len() {
+            *self.connect_time.lock() = Duration::ZERO;
+        }
+        let closing: Vec<_> = idle.drain(..old).collect();
+        // Closing sockets takes a while, so the lock goes first.
+        drop(idle);
+        drop(closing);
     }
 }
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Pool").finish_non_exhaustive()
-    }
-}
-
-/// The body of a provider's answer. Dropping it before its end closes the connection.
-pub struct Reply {
-    body: Incoming,
-    state: State,
-    pool: Arc<Pool>,
-}
-
-enum State {
-    Open(Connection),
-    Ended(Result<(), UpstreamError>),
-}
-
-impl Reply {
-    /// How the body ended, once all of it has been read.
-    pub fn end(&self) -> Option<&Result<(), UpstreamError>> {
-        match &self.state {
-            State::Open(_) => None,
-            State::Ended(end) => Some(end),
-        }
-    }
-
-    /// Waits for more bytes, or for the end.
-    pub async fn read(&mut self) -> Bytes {
-        future::poll_fn(|cx| match self.gather(cx) {
-            data if data.is_empty() && self.end().is_none() => Poll::Pending,
-            data => Poll::Ready(data),
-        })
-        .await
-    }
-
-    /// The bytes that have arrived, which may be none.
-    pub async fn read_at_hand(&mut self) -> Bytes {
-        future::poll_fn(|cx| Poll::Ready(self.gather(cx))).await
-    }
-
-    /// The socket behind a 101 answer.
-    pub async fn upgrade(self, upgrade: OnUpgrade) -> Result<Upgraded, UpstreamError> {
-        match self.state {
-            State::Open(mut connection) => connection.wait_for(upgrade).await,
-            State::Ended(_) => upgrade.await.map_err(UpstreamError::Broken),
-        }
-    }
-
-    fn gather(&mut self, cx: &mut Context<'_>) -> Bytes {
-        let Some(first) = self.next_chunk(cx) else { return Bytes::new() };
-        let Some(second) = (first.len() < BATCH_BYTES).then(|| self.next_chunk(cx)).flatten()
-        else {
-            return first;
-        };
-        let mut batch = BytesMut::with_capacity(4096.max(first.len() + second.len()));
-        batch.extend([first, second]);
-        while batch.len() < BATCH_BYTES
-            && let Some(chunk) = self.next_chunk(cx)
-        {
-            batch.extend_from_slice(&chunk);
-        }
-        batch.freeze()
-    }
-
-    /// None if nothing more has arrived, or nothing more will.
-    fn next_chunk(&mut self, cx: &mut Context<'_>) -> Option<Bytes> {
-        let State::Open(connection) = &mut self.state else { return None };
-        let Poll::Ready(next) = connection.poll(cx, |cx| Pin::new(&mut self.body).poll_frame(cx))
-        else {
-            return None;
-        };
-        let frame = next.and_then(|frame| frame.transpose().map_err(UpstreamError::Broken));
-        let (chunk, end) = match frame.map(|frame| frame?.into_data().ok()) {
-            Ok(Some(chunk)) if !self.body.is_end_stream() => return Some(chunk),
-            Ok(last) => (last, Ok(())),
-            Err(error) => (None, Err(error)),
-        };
-        let is_whole = end.is_ok();
-        if let State::Open(mut connection) = std::mem::replace(&mut self.state, State::Ended(end))
-            && is_whole
-            && connection.is_ready()
-        {
-            self.pool.idle.lock().push_back((connection, Instant::now()));
-        }
-        chunk
     }
 }
