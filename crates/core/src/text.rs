@@ -23,7 +23,7 @@ impl<V> Sought<CompactString, V> for Text<'_> {
 impl Equivalent<CompactString> for Text<'_> {
     #[inline(always)]
     fn equivalent(&self, key: &CompactString) -> bool {
-        self.0.len() == key.len() && all_blocks(self.0.as_bytes(), key.as_bytes(), |a, b| a == b)
+        self.0 == key.as_str()
     }
 }
 
