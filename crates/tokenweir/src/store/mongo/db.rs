@@ -23,7 +23,7 @@ pub(super) const MARKS: &str = "tokenweir_marks";
 /// How many records go in one command, which keeps it well below the 16 MB that one may have.
 pub(super) const BATCH: usize = 1_000;
 
-/// Nobody is waiting any longer by then, so the server should not be either.
+/// How long the server may work on a command. By then its caller has given up.
 const SERVER_WAIT: Duration = Duration::from_secs(5);
 
 /// Writes wait for a majority and reads go to the primary, so a failover loses neither.
@@ -70,7 +70,8 @@ impl Db {
         Ok(meta)
     }
 
-    /// Like [`Db::meta`], whose certainty costs a replica set a write. This pays only after a change.
+    /// Like [`Db::meta`], but pays for its certain read, which costs a replica set a write, only when
+    /// a plain read shows that the document has changed.
     pub(super) async fn meta_as_polled(&self) -> Result<Option<RawDocumentBuf>, StoreError> {
         let meta = self.collection(META).find_one(meta_id()).await?;
         let is_known = meta.is_some() && meta == *self.last_meta.lock();
@@ -86,7 +87,8 @@ impl Db {
         let collection = self.collection(collection);
         // By default the first reply stops at 101 documents.
         let find = collection.find(filter).with_options(options).batch_size(100_000);
-        let (mut batches, mut documents) = (find.batch().await?, Vec::new());
+        let mut batches = find.batch().await?;
+        let mut documents = Vec::new();
         while let Some(batch) = batches.try_next().await? {
             for item in batch.doc_slices()? {
                 documents.extend(item.map_err(Error::from)?.as_document().map(ToOwned::to_owned));

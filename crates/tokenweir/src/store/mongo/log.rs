@@ -69,7 +69,8 @@ pub(super) async fn append(db: &Db, entry: &LogEntry) -> Result<bool, StoreError
         return Ok(false);
     }
     let attempt = ObjectId::new();
-    let (revision, lineage) = (signed(entry.head.revision), signed(entry.head.lineage));
+    let revision = signed(entry.head.revision);
+    let lineage = signed(entry.head.lineage);
     let log = db.collection(LOG);
     let parts = split(&entry.data);
     for (index, data) in parts.iter().enumerate() {

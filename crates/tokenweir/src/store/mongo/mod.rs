@@ -117,7 +117,8 @@ impl fmt::Debug for MongoStore {
 #[async_trait]
 impl Store for MongoStore {
     async fn exchange(&self, rows: &[Row], read: &[CounterKey]) -> Result<Vec<Row>, StoreError> {
-        let (rows, read) = (rows.to_vec(), read.to_vec());
+        let rows = rows.to_vec();
+        let read = read.to_vec();
         self.run(|db| async move { queries::exchange(&db, &rows, &read).await }).await
     }
 

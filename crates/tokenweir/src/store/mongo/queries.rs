@@ -83,7 +83,8 @@ async fn save_rows(db: &Db, rows: impl Iterator<Item = &Row>) -> Result<Vec<usiz
 }
 
 fn upsert(row: &Row) -> RawDocumentBuf {
-    let (counter, seq) = (counter_name(&row.counter), signed(row.seq));
+    let counter = counter_name(&row.counter);
+    let seq = signed(row.seq);
     rawdoc! {
         "q": { "_id": format!("{}:{counter}", row.writer), "seq": { "$not": { "$gte": seq } } },
         "u": {
@@ -107,7 +108,8 @@ pub(super) async fn rows_after(
 }
 
 pub(super) async fn announce(db: &Db, record: &WriterRecord) -> Result<Option<u64>> {
-    let (id, beat) = (signed(record.writer), signed(record.beat));
+    let id = signed(record.writer);
+    let beat = signed(record.beat);
     let new = doc! {
         "_id": id, "beat": beat, "expires_at": signed(record.expires_at), "data": &record.data,
     };

@@ -122,7 +122,8 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
         let parsed = ParsedCertificate::try_from(certificate)?;
-        let (roots, algorithms) = (&trust.roots, self.algorithms.all);
+        let roots = &trust.roots;
+        let algorithms = self.algorithms.all;
         match verify_server_cert_signed_by_trust_anchor(
             &parsed,
             roots,

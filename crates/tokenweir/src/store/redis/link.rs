@@ -31,7 +31,8 @@ pub(super) struct Pool {
 
 impl Link {
     pub(super) fn from_url(url: &str) -> Result<Self, StoreError> {
-        let (idle, turns) = (Mutex::default(), Semaphore::new(CONNECTIONS));
+        let idle = Mutex::default();
+        let turns = Semaphore::new(CONNECTIONS);
         Ok(Self::Own(Box::new(Pool { client: client(url)?, idle, turns })))
     }
 
@@ -59,7 +60,7 @@ impl Pool {
         let idle = self.idle.lock().pop_front();
         if let Some(connection) = idle {
             match self.run_on(connection, script).await {
-                // It may have broken long ago, and the others with it.
+                // This connection may have broken long ago, and the other idle ones with it.
                 Err(error) if error.is_connection_dropped() => self.idle.lock().clear(),
                 outcome => return outcome,
             }
@@ -96,14 +97,14 @@ fn client(url: &str) -> Result<Client, StoreError> {
         _ => return Err(invalid("ssl_certfile and ssl_keyfile go together")),
     };
     let url = url.for_driver();
-    // The driver would ignore them, and `ssl=true` would then connect in the clear.
+    // The driver would ignore unknown options, and `ssl=true` would then connect in the clear.
     if url.contains('?') {
         return Err(invalid(
             "the only Redis options are ssl_ca_certs, ssl_certfile and ssl_keyfile",
         ));
     }
 
-    // The driver would say only that it did not parse.
+    // The driver would say only that the URL did not parse.
     let url = url::Url::parse(&url).map_err(|cause| invalid(&cause.to_string()))?;
     let info = url.into_connection_info().map_err(|error| invalid(&error.to_string()))?;
     let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));

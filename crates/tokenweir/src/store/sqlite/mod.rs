@@ -1,7 +1,7 @@
 //! A store in one SQLite file, which the processes of a host may share.
 
+mod connection;
 mod file;
-mod lane;
 mod queries;
 mod schema;
 
@@ -14,7 +14,7 @@ use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior::Immediat
 use super::{
     CounterKey, LogEntry, Mark, Row, Store, StoreError, Survey, WriterRecord, async_trait,
 };
-use lane::{Lane, unblock};
+use connection::{SerialConnection, on_blocking_thread};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(100);
 const CHECKPOINT_RETRY: Duration = Duration::from_secs(10);
@@ -22,15 +22,15 @@ const CHECKPOINT_RETRY: Duration = Duration::from_secs(10);
 /// Keeps everything in SQLite, in tables whose names start with `tokenweir_`.
 #[derive(Debug)]
 pub struct SqliteStore {
-    writer: Lane,
-    reader: Lane,
+    writer: SerialConnection,
+    reader: SerialConnection,
     /// Absent on the application's connection, whose WAL is its own business.
     checkpointer: Option<Checkpointer>,
 }
 
 #[derive(Debug)]
 struct Checkpointer {
-    lane: Lane,
+    connection: SerialConnection,
     /// Locked while a checkpoint runs.
     due_at: Arc<tokio::sync::Mutex<Instant>>,
 }
@@ -40,21 +40,21 @@ impl SqliteStore {
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path =
             std::path::absolute(path).map_err(|cause| StoreError::InvalidUrl(cause.to_string()))?;
-        unblock(move || {
+        on_blocking_thread(move || {
             file::prepare(&path)?;
-            let lane = || Lane::to_file(path.clone());
+            let connect = || SerialConnection::to_file(path.clone());
             let due_at = Arc::new(Instant::now().into());
-            let checkpointer = Some(Checkpointer { lane: lane(), due_at });
-            Ok(Self { writer: lane(), reader: lane(), checkpointer })
+            let checkpointer = Some(Checkpointer { connection: connect(), due_at });
+            Ok(Self { writer: connect(), reader: connect(), checkpointer })
         })
         .await
     }
 
     /// Uses the application's connection, and leaves its settings as they are.
     pub async fn on_connection(connection: Arc<Mutex<Connection>>) -> Result<Self, StoreError> {
-        let lane = Lane::on(connection);
-        lane.run(|db| schema::migrate(db)).await?;
-        Ok(Self { writer: lane.clone(), reader: lane, checkpointer: None })
+        let connection = SerialConnection::on(connection);
+        connection.run(|db| schema::migrate(db)).await?;
+        Ok(Self { writer: connection.clone(), reader: connection, checkpointer: None })
     }
 
     async fn write<T: Send + 'static>(
@@ -74,10 +74,10 @@ impl Checkpointer {
         if Instant::now() < *due_at {
             return;
         }
-        let lane = self.lane.clone();
+        let connection = self.connection.clone();
         tokio::spawn(async move {
             let mut pause = CHECKPOINT_INTERVAL;
-            if let Err(cause) = lane.run(file::checkpoint).await {
+            if let Err(cause) = connection.run(file::checkpoint).await {
                 tracing::warn!(%cause, "could not checkpoint the SQLite store");
                 pause = CHECKPOINT_RETRY;
             }
@@ -129,7 +129,8 @@ impl From<rusqlite::Error> for StoreError {
 #[async_trait]
 impl Store for SqliteStore {
     async fn exchange(&self, rows: &[Row], read: &[CounterKey]) -> Result<Vec<Row>, StoreError> {
-        let (rows, read) = (rows.to_vec(), read.to_vec());
+        let rows = rows.to_vec();
+        let read = read.to_vec();
         if rows.is_empty() {
             return self.reader.run(move |db| queries::rows_of(db, &read)).await;
         }
@@ -188,7 +189,7 @@ impl Store for SqliteStore {
     async fn close(&self) {
         if let Some(checkpointer) = &self.checkpointer {
             let _idle = checkpointer.due_at.lock().await;
-            checkpointer.lane.disconnect().await;
+            checkpointer.connection.disconnect().await;
         }
         self.reader.disconnect().await;
         self.writer.disconnect().await;
