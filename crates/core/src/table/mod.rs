@@ -87,16 +87,26 @@ pub struct Table<K, V> {
     mask: usize,
     len: usize,
     hasher: Hasher,
+    /// Where the next `sweep` goes on.
     sweeping: Pass,
+    /// Where the next `evict` takes its sample.
     sampling: Pass,
+    /// Where the latest entry was inserted. It may have moved since.
     newest: Position,
 }
 
 impl<K: Hash, V> Table<K, V> {
     /// An empty table, which has allocated nothing.
     pub fn new(hasher: Hasher) -> Self {
-        let (groups, sweeping, sampling, newest) = Default::default();
-        Self { groups, mask: 0, len: 0, hasher, sweeping, sampling, newest }
+        Self {
+            groups: Chunks::default(),
+            mask: 0,
+            len: 0,
+            hasher,
+            sweeping: Pass::default(),
+            sampling: Pass::default(),
+            newest: Position::default(),
+        }
     }
 
     /// The number of entries.
@@ -113,7 +123,7 @@ impl<K: Hash, V> Table<K, V> {
     /// The entry that is sought, if there is one.
     #[inline(always)]
     pub fn get(&mut self, hash: KeyHash, sought: impl Sought<K, V>) -> Option<(&K, &mut V)> {
-        // Most rules have one counter.
+        // Most rules have one counter, which needs no search by its hash.
         let (key, value) = if self.len <= 1 && self.mask == 0 {
             let only = self.groups.first_mut()?.entries_mut().first_mut()?;
             sought.is(only).then_some(only)?
@@ -166,24 +176,29 @@ impl<K: Hash, V> Table<K, V> {
                 thinned = Some(position.group);
             }
         }
-        thinned.into_iter().for_each(|group| self.groups[group].trim());
+        if let Some(group) = thinned {
+            self.groups[group].trim();
+        }
         self.sweeping = pass;
         pass == Pass::default() && !self.is_sparse()
     }
 
     /// Drops the entry of least worth among a sample, and returns that worth.
     pub fn evict(&mut self, mut worth: impl FnMut(&K, &mut V) -> Worth) -> Worth {
-        let (mut pass, mut seen) = (self.sampling, 0);
-        let mut least = (Worth::Kept, Position::default());
+        let mut least = Worth::Kept;
+        let mut victim = None;
         let mut consider = |table: &mut Self, position| {
             let (key, value) = table.at(position);
-            match worth(key, value) {
-                worth if worth < least.0 => least = (worth, position),
-                _ => {}
+            let worth = worth(key, value);
+            if worth < least {
+                least = worth;
+                victim = Some(position);
             }
-            least.0
+            worth
         };
 
+        let mut pass = self.sampling;
+        let mut seen = 0;
         'sample: while seen < SAMPLE.min(self.len) {
             for position in self.step(&mut pass) {
                 seen += 1;
@@ -197,11 +212,11 @@ impl<K: Hash, V> Table<K, V> {
         if self.holds(self.newest) {
             consider(self, self.newest);
         }
-        if least.0 != Worth::Kept {
-            self.remove(least.1);
-            self.groups[least.1.group].trim();
+        if let Some(position) = victim {
+            self.remove(position);
+            self.groups[position.group].trim();
         }
-        least.0
+        least
     }
 
     fn holds(&self, Position { group, index }: Position) -> bool {
