@@ -140,6 +140,12 @@ pub struct CallerLimiter {
     tokens: Sharded<Key, Windows<u64>>,
 }
 
+/// One caller's AI tokens on the present day.
+struct TokenDay {
+    used: u64,
+    time_left: Nanos,
+}
+
 impl CallerLimiter {
     /// A limiter on the system's clock.
     pub fn new(limits: CallerLimits) -> Self {
@@ -183,8 +189,8 @@ impl CallerLimiter {
         Headers {
             requests: self.headroom(category, key),
             tokens: budget.map(|budget| {
-                let (used, left_of_day) = self.spend(key, 0);
-                Headroom::new(budget, budget.saturating_sub(used), left_of_day)
+                let today = self.spend(key, 0);
+                Headroom::new(budget, budget.saturating_sub(today.used), today.time_left)
             }),
         }
     }
@@ -197,11 +203,11 @@ impl CallerLimiter {
     /// Whether the caller has AI tokens left today. If not, the wait is until midnight UTC.
     pub fn check_tokens(&self, key: &str) -> Result<(), Throttled> {
         let Some(budget) = self.limits.tokens_per_day() else { return Ok(()) };
-        let (used, left_of_day) = self.spend(key, 0);
-        if used < budget {
+        let today = self.spend(key, 0);
+        if today.used < budget {
             Ok(())
         } else {
-            Err(Throttled::RetryAfter(Duration::from_nanos(left_of_day)))
+            Err(Throttled::RetryAfter(Duration::from_nanos(today.time_left)))
         }
     }
 
@@ -214,16 +220,16 @@ impl CallerLimiter {
 
     /// The AI tokens that the caller has used today.
     pub fn tokens_used(&self, key: &str) -> u64 {
-        self.spend(key, 0).0
+        self.spend(key, 0).used
     }
 
     fn headroom(&self, category: Category, key: &str) -> Option<Headroom> {
         let buckets = self.buckets[category as usize].as_ref()?;
-        Some(with_key!(key => buckets.look(key)))
+        Some(with_key!(key => buckets.headroom_of(key)))
     }
 
-    /// Returns today's total and the time left of today.
-    fn spend(&self, key: &str, tokens: u64) -> (u64, Nanos) {
+    /// Adds tokens to the caller's day. Adding none only reads it.
+    fn spend(&self, key: &str, tokens: u64) -> TokenDay {
         let worth = |days: &Windows<u64>, now| {
             let used = if days.start < Span::aligned(now, DAY).start { 0 } else { days.current };
             Worth::of_use(used, self.limits.tokens_per_day().unwrap_or(u64::MAX))
@@ -235,7 +241,7 @@ impl CallerLimiter {
                 days.roll(&today);
             }
             days.current = days.current.saturating_add(tokens);
-            (days.current, today.end - now)
+            TokenDay { used: days.current, time_left: today.end - now }
         };
         with_key!(key => self.tokens.update(key, worth, add))
     }

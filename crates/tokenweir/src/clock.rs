@@ -1,12 +1,17 @@
 //! Where time comes from.
 
-use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
 use std::time::{Duration, SystemTime};
+use std::{fmt, future, mem};
 
+use futures_timer::Delay;
 use tokenweir_core::{Nanos, SECOND, nanos};
+
+/// The longest that reading the counter and the system's clock together may take: 20 µs.
+const ANCHORING_TIME_MAX: Nanos = SECOND / 50_000;
 
 /// Tells the time in Unix nanoseconds, and never steps.
 #[derive(Clone)]
@@ -29,6 +34,9 @@ impl Clock {
     }
 
     /// A clock of your own, which must never go back.
+    ///
+    /// [`Limiter::wait`](crate::Limiter::wait) takes it to run at the pace of real time. To test
+    /// code that waits, use a [`ManualClock`].
     pub fn from_fn(now: impl Fn() -> Nanos + Send + Sync + 'static) -> Self {
         Self(Source::Custom(Arc::new(now)))
     }
@@ -38,8 +46,22 @@ impl Clock {
     pub fn now(&self) -> Nanos {
         match &self.0 {
             Source::System(clock) => clock.now(),
-            Source::Manual(clock) => clock.0.load(Relaxed),
+            Source::Manual(clock) => clock.now(),
             Source::Custom(now) => now(),
+        }
+    }
+
+    /// Waits until this clock shows `deadline`.
+    ///
+    /// The timers of `futures-timer` run on a thread of their own, which starts with the first
+    /// sleep, so this needs no runtime.
+    pub(crate) async fn sleep_until(&self, deadline: Nanos) {
+        if let Source::Manual(clock) = &self.0 {
+            return clock.sleep_until(deadline).await;
+        }
+        // The timer keeps a time of its own, and may end a little early by this clock.
+        while let time_left @ 1.. = deadline.saturating_sub(self.now()) {
+            Delay::new(Duration::from_nanos(time_left)).await;
         }
     }
 
@@ -68,12 +90,19 @@ impl fmt::Debug for Clock {
 
 /// A clock for tests, which moves only when it is told to. Clones share one time.
 #[derive(Clone, Debug, Default)]
-pub struct ManualClock(Arc<AtomicU64>);
+pub struct ManualClock(Arc<ManualTime>);
+
+#[derive(Debug, Default)]
+struct ManualTime {
+    now: AtomicU64,
+    /// The tasks to wake when time next moves.
+    sleepers: Mutex<Vec<Waker>>,
+}
 
 impl ManualClock {
     /// A clock that stands at this many nanoseconds after the Unix epoch.
     pub fn at(now: Nanos) -> Self {
-        Self(Arc::new(now.into()))
+        Self(Arc::new(ManualTime { now: now.into(), sleepers: Mutex::default() }))
     }
 
     /// The clock to give to a limiter or a service.
@@ -81,17 +110,45 @@ impl ManualClock {
         Clock(Source::Manual(self.clone()))
     }
 
-    /// Moves time on.
+    /// Moves time on, and wakes the calls that wait for it in a limiter.
     pub fn advance(&self, by: Duration) {
-        self.0.update(Relaxed, Relaxed, |now| now.saturating_add(nanos(by)));
+        self.0.now.update(Relaxed, Relaxed, |now| now.saturating_add(nanos(by)));
+        let sleepers = mem::take(&mut *self.sleepers());
+        sleepers.into_iter().for_each(Waker::wake);
+    }
+
+    #[inline]
+    fn now(&self) -> Nanos {
+        self.0.now.load(Relaxed)
+    }
+
+    async fn sleep_until(&self, deadline: Nanos) {
+        future::poll_fn(|cx| {
+            // Locked before the time is read, so that an `advance` in between cannot be missed.
+            let mut sleepers = self.sleepers();
+            if self.now() >= deadline {
+                return Poll::Ready(());
+            }
+            if !sleepers.iter().any(|sleeper| sleeper.will_wake(cx.waker())) {
+                sleepers.push(cx.waker().clone());
+            }
+            Poll::Pending
+        })
+        .await;
+    }
+
+    fn sleepers(&self) -> MutexGuard<'_, Vec<Waker>> {
+        self.0.sleepers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 /// The processor's counter is twice as fast to read as the system's clock, but it drifts and
-/// misses suspends. So it is only trusted for a second at a time.
+/// misses suspends. So the counter is anchored to the system's clock again after each second.
 struct SystemClock {
     counter: quanta::Clock,
-    started: (Nanos, boot_time::Instant),
+    /// The wall clock's time at `started`.
+    start_time: Nanos,
+    started: boot_time::Instant,
     /// What turns the counter's nanoseconds into the time.
     offset: AtomicU64,
     anchored_at: AtomicU64,
@@ -99,30 +156,37 @@ struct SystemClock {
 
 impl SystemClock {
     fn new() -> Self {
-        let counter = quanta::Clock::new();
-        let started = (wall_time(), boot_time::Instant::now());
-        // No reading lies within a second of this anchor, so the first one makes a real one.
-        Self { counter, started, offset: 0.into(), anchored_at: (1 << 63).into() }
+        Self {
+            counter: quanta::Clock::new(),
+            start_time: wall_time(),
+            started: boot_time::Instant::now(),
+            offset: 0.into(),
+            // No reading lies within a second of this, so the first reading sets a real anchor.
+            anchored_at: (1 << 63).into(),
+        }
     }
 
     #[inline]
-    fn ticked(&self) -> Nanos {
+    fn counter_nanos(&self) -> Nanos {
         self.counter.delta_as_nanos(0, self.counter.raw())
     }
 
     #[inline]
     fn now(&self) -> Nanos {
-        let (offset, anchored_at) = (self.offset.load(Relaxed), self.anchored_at.load(Relaxed));
-        let now = self.ticked().wrapping_add(offset);
+        let offset = self.offset.load(Relaxed);
+        let anchored_at = self.anchored_at.load(Relaxed);
+        let now = self.counter_nanos().wrapping_add(offset);
         if now.wrapping_sub(anchored_at) < SECOND { now } else { self.anchor() }
     }
 
     #[cold]
     fn anchor(&self) -> Nanos {
-        let (before, elapsed, after) = (self.ticked(), self.started.1.elapsed(), self.ticked());
-        let now = self.started.0.saturating_add(nanos(elapsed));
+        let before = self.counter_nanos();
+        let elapsed = self.started.elapsed();
+        let after = self.counter_nanos();
+        let now = self.start_time.saturating_add(nanos(elapsed));
         // A thread that was paused between the readings would anchor the clock askew.
-        if after.wrapping_sub(before) < SECOND / 50_000 {
+        if after.wrapping_sub(before) < ANCHORING_TIME_MAX {
             self.offset.store(now.wrapping_sub(before), Relaxed);
             self.anchored_at.store(now, Relaxed);
         }

@@ -88,6 +88,10 @@ impl<K: Hash, V: Default> Sharded<K, V> {
         }
     }
 
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
     /// Changes a key's value. A new key is kept only if that leaves it with something to remember,
     /// and only if there is room or some other key can go.
     #[inline(always)]
@@ -98,7 +102,8 @@ impl<K: Hash, V: Default> Sharded<K, V> {
         change: impl FnOnce(&mut V, Nanos) -> R,
     ) -> R {
         // In this order the hash is worked out while the clock is read.
-        let (hash, now) = (self.hasher.hash_one(key), self.clock.now());
+        let hash = self.hasher.hash_one(key);
+        let now = self.clock.now();
         let worth = move |value: &V| worth(value, now);
         if now >= self.sweep_at.load(Relaxed) {
             self.sweep_some(now, worth);

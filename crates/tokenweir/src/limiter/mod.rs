@@ -1,50 +1,19 @@
 //! A token bucket for each key.
 
+mod queue;
+mod quota;
+mod wait;
+
 use std::borrow::Borrow;
 use std::hash::Hash;
 use std::time::Duration;
 
-use tokenweir_core::{
-    DEFAULT_MAX_KEYS, Headroom, Nanos, Refill, Ticks, Worth, nanos, retry_after_seconds,
-};
+use tokenweir_core::{DEFAULT_MAX_KEYS, Headroom, Nanos, Ticks, Worth, retry_after_seconds};
 
 use crate::Clock;
 use crate::sharded::{Lookup, Sharded};
-
-/// A sustained rate, and how much of it may be taken at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Quota {
-    refill: Refill,
-    burst: u64,
-}
-
-impl Quota {
-    /// So many units in each period, all of which may be taken at once.
-    pub fn new(units: u64, period: Duration) -> Self {
-        Self { refill: Refill { units, period: nanos(period).max(1) }, burst: units }
-    }
-
-    /// So many units a second.
-    pub fn per_second(units: u64) -> Self {
-        Self::new(units, Duration::from_secs(1))
-    }
-
-    /// So many units a minute.
-    pub fn per_minute(units: u64) -> Self {
-        Self::new(units, Duration::from_mins(1))
-    }
-
-    /// So many units an hour.
-    pub fn per_hour(units: u64) -> Self {
-        Self::new(units, Duration::from_hours(1))
-    }
-
-    /// Sets how many units may be taken at once.
-    #[must_use]
-    pub fn burst(self, burst: u64) -> Self {
-        Self { burst, ..self }
-    }
-}
+use queue::Queues;
+pub use quota::Quota;
 
 /// Why a call was not allowed. It took nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,6 +57,7 @@ impl Default for LimiterOptions {
 
 /// A token bucket for each key, in this process's memory. Threads may share it.
 ///
+/// [`allow`](Self::allow) answers at once, and [`wait`](Self::wait) waits for room.
 /// A bucket that has refilled is the same as a new one, and is dropped as other calls pass by.
 ///
 /// ```
@@ -103,8 +73,10 @@ impl Default for LimiterOptions {
 pub struct Limiter<K> {
     quota: Quota,
     capacity: Ticks,
-    /// When each bucket is full again, on a scale where time is the refill since the epoch.
+    /// When each bucket is full again. A time is written as all that the quota has refilled since the
+    /// epoch, so what a bucket lacks is its `full_at` minus `refill.during(now)`.
     full_at: Sharded<K, Ticks>,
+    queues: Queues<K>,
 }
 
 impl<K: Hash + Eq> Limiter<K> {
@@ -117,7 +89,7 @@ impl<K: Hash + Eq> Limiter<K> {
     pub fn with_options(quota: Quota, LimiterOptions { clock, max_keys }: LimiterOptions) -> Self {
         let capacity = quota.refill.ticks(quota.burst);
         let full_at = Sharded::new(clock, max_keys, quota.refill.time_for(capacity));
-        Self { quota, capacity, full_at }
+        Self { quota, capacity, full_at, queues: Queues::new() }
     }
 
     /// The quota of each key.
@@ -147,18 +119,18 @@ impl<K: Hash + Eq> Limiter<K> {
 
     #[inline(always)]
     pub(crate) fn take(&self, key: impl Lookup<K, Ticks>, units: u64) -> Result<(), Throttled> {
-        let Quota { refill, burst } = self.quota;
-        if units > burst {
-            return Err(Throttled::TooLarge { burst });
-        }
-        let (cost, room) = (refill.ticks(units), self.capacity.minus(refill.ticks(units)));
+        self.quota.check_size(units)?;
+        let refill = self.quota.refill;
+        let cost = refill.ticks(units);
+        let spare = self.capacity.minus(cost);
         self.full_at.update(
             key,
             self.worth(),
             #[inline(always)]
             move |full_at, now| {
                 let refilled = refill.during(now);
-                let latest = refilled.plus(room);
+                // A bucket that is full any later than this has no room for the call.
+                let latest = refilled.plus(spare);
                 if *full_at > latest {
                     let wait = refill.time_for(full_at.minus(latest));
                     return Err(Throttled::RetryAfter(Duration::from_nanos(wait)));
@@ -184,10 +156,10 @@ impl<K: Hash + Eq> Limiter<K> {
         K: Borrow<Q>,
         Q: Hash + Eq + ToOwned<Owned: Into<K>> + ?Sized,
     {
-        self.look(key)
+        self.headroom_of(key)
     }
 
-    pub(crate) fn look(&self, key: impl Lookup<K, Ticks>) -> Headroom {
+    pub(crate) fn headroom_of(&self, key: impl Lookup<K, Ticks>) -> Headroom {
         let Quota { refill, burst } = self.quota;
         let lack = self
             .full_at

@@ -10,6 +10,7 @@ mod keys;
 mod leases;
 mod lifecycle;
 mod limiter;
+mod limiter_waits;
 mod matching;
 mod overrides;
 mod policies;
