@@ -5,19 +5,6 @@ use std::{array, fmt};
 
 use serde::{Deserialize, Serialize};
 
-/// Costs are counted in billionths of a US dollar.
-pub const NANOS_PER_DOLLAR: u64 = 1_000_000_000;
-
-/// A cost in dollars, for showing.
-pub fn dollars(nanos: u64) -> f64 {
-    nanos as f64 / NANOS_PER_DOLLAR as f64
-}
-
-/// A cost in nano-dollars, unless it is negative or too large to count.
-pub fn nano_dollars(dollars: f64) -> Option<u64> {
-    (0.0..=9e9).contains(&dollars).then(|| (dollars * NANOS_PER_DOLLAR as f64).round() as u64)
-}
-
 /// What a cap limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

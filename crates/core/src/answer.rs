@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Dimension, InputError, Nanos, Period, Rule, Scope, dollars, retry_after_seconds};
+use crate::{
+    Dimension, InputError, Length, Money, Nanos, Period, Rule, Scope, retry_after_seconds,
+};
 
 /// Why a request was not admitted. Nothing was charged.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -133,10 +135,11 @@ impl fmt::Display for Exceeded {
             _ => self.rule.subject_label(),
         };
         let amount = |amount: u64| match self.dimension {
-            Dimension::Cost => format!("${}", dollars(amount)),
+            Dimension::Cost => Money::from_nanos(amount).to_string(),
             _ => amount.to_string(),
         };
-        let (limit, observed) = (amount(self.limit), amount(self.observed));
+        let limit = amount(self.limit);
+        let observed = amount(self.observed);
         write!(f, "rate limit exceeded for {subject}: limit of {limit}")?;
         let unit = self.dimension.as_str().replace('_', " ");
         let unit =
@@ -180,13 +183,13 @@ pub struct Headroom {
     pub limit: u64,
     /// What is neither used nor held.
     pub remaining: u64,
-    pub(crate) reset_after: Nanos,
+    reset_after: Length,
 }
 
 impl Headroom {
     /// So much left of a limit that is whole again after `reset_after`.
     pub fn new(limit: u64, remaining: u64, reset_after: Nanos) -> Self {
-        Self { limit, remaining, reset_after }
+        Self { limit, remaining, reset_after: Length::from_nanos(reset_after) }
     }
 
     /// Takes a limit in place of one that has more left, or as much and resets sooner.
@@ -195,7 +198,7 @@ impl Headroom {
         least: &mut Option<Self>,
         limit: u64,
         remaining: u64,
-        reset_after: impl FnOnce() -> Nanos,
+        reset_after: impl FnOnce() -> Length,
     ) {
         if least.is_some_and(|least| least.remaining < remaining) {
             return;
@@ -209,6 +212,6 @@ impl Headroom {
 
     /// The time until the window ends or the bucket is full.
     pub fn reset_after(&self) -> Duration {
-        Duration::from_nanos(self.reset_after)
+        self.reset_after.into()
     }
 }

@@ -1,21 +1,26 @@
 //! The engine of [tokenweir](https://docs.rs/tokenweir), which is the crate that most programs want.
 //!
 //! Nothing here performs I/O or reads a clock. A [`Ledger`] holds [`Rule`]s and their counters, and
-//! answers [`Request`]s at a time that it is given. Its [`Cluster`] and [`Exchange`]s say what to
-//! write to a store and read from it, so that several ledgers enforce one limit.
+//! answers [`Request`]s at a time that it is given. Its [`Cluster`] and [`Replica`] say what to write
+//! to a store and read from it, so that several ledgers enforce one limit.
+//!
+//! Rely only on what `tokenweir` exports too. The rest of this crate changes freely.
 
 #![warn(missing_docs)]
 
+mod activity;
+mod admission;
 mod amounts;
 mod answer;
-mod books;
-mod cluster;
-mod counter;
+mod counters;
 mod ledger;
-mod matching;
+mod money;
 mod policy;
+mod queue;
+mod replication;
 mod request;
-mod rule;
+mod rule_set;
+mod rules;
 #[cfg(feature = "schema")]
 mod schema;
 mod status;
@@ -23,20 +28,26 @@ mod subjects;
 mod table;
 mod text;
 mod time;
+mod windows;
 
-pub use amounts::{Amounts, Dimension, NANOS_PER_DOLLAR, Usage, dollars, nano_dollars};
+pub use admission::Hold;
+pub use amounts::{Amounts, Dimension, Usage};
 pub use answer::{Cause, Exceeded, Headers, Headroom, Refusal};
-pub use books::{Basis, Carryover, Cursor, RowData, SavedRow, Unsaved};
-pub use cluster::{
-    Announcement, Cluster, ClusterStatus, HEARTBEAT, Health, Load, PeerStatus, Reading, Round,
-    Sighting, Skew,
-};
-pub use counter::{Refill, Span, Ticks, Windows};
-pub use ledger::{Exchange, Grant, Ledger, Manner, Proposal, StoredRule, Tab, Ticket};
-pub use matching::ModelName;
+pub use counters::{Basis, Carryover, Cursor, Unsaved};
+pub use ledger::{BatchCharges, Ledger, Manner};
+pub use money::{Money, NANOS_PER_DOLLAR, dollars, nano_dollars};
 pub use policy::{OnStoreOutage, Policy, Unmatched};
+pub use queue::Ticket;
+pub use replication::{
+    Announcement, Cluster, ClusterStatus, Exchange, HEARTBEAT, Health, Load, PeerStatus, Reading,
+    Replica, Round, RowData, SavedRow, Sighting, Skew, Stored,
+};
 pub use request::{Estimate, Request};
-pub use rule::{Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Tolerance, UNLIMITED, Window};
+pub use rule_set::{Proposal, StoredRule};
+pub use rules::matching::ModelName;
+pub use rules::{
+    Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Tolerance, UNLIMITED, Window,
+};
 pub use status::{RecentRefusal, RuleStats, Stats, Status};
 pub use subjects::{
     InputError, MAX_COUNT, MAX_NAME_BYTES, MAX_PATH_BYTES, OwnedSubjects, Subjects, address_key,
@@ -45,4 +56,7 @@ pub use subjects::{
 pub use table::{DEFAULT_MAX_KEYS, Hasher, KeyHash, Sought, Table, Worth};
 use text::Text;
 pub use text::packed;
-pub use time::{Nanos, SECOND, from_timestamp, nanos, retry_after_seconds, to_timestamp};
+pub use time::{
+    Length, Nanos, SECOND, Time, from_timestamp, nanos, retry_after_seconds, to_timestamp,
+};
+pub use windows::{Refill, Span, Ticks, Windows};

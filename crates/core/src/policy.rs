@@ -1,6 +1,6 @@
 //! The settings that apply to all rules.
 
-use crate::rule::scalar::keywords;
+use crate::rules::scalar::keywords;
 use crate::{DEFAULT_MAX_KEYS, Tolerance};
 
 keywords! {

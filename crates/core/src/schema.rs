@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
-use crate::rule::caps::{Count, Dollars};
+use crate::rules::caps::{Count, Dollars};
 use crate::{Period, Rule, RuleSpec, Tolerance};
 
 impl JsonSchema for Rule {

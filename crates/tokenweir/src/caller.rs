@@ -2,19 +2,16 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokenweir_core::{
-    Headers, Headroom, Nanos, Period, RuleSpec, SECOND, Span, Window, Windows, Worth, address_key,
+    Headers, Headroom, Length, Period, RuleSpec, Span, Window, Windows, Worth, address_key,
     user_key,
 };
 
 use crate::key::{Key, with_key};
 use crate::sharded::Sharded;
 use crate::{Limiter, LimiterOptions, Quota, Throttled};
-
-const DAY: Nanos = 86_400 * SECOND;
 
 /// A kind of call, with a bucket of its own for each caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -143,7 +140,7 @@ pub struct CallerLimiter {
 /// One caller's AI tokens on the present day.
 struct TokenDay {
     used: u64,
-    time_left: Nanos,
+    time_left: Length,
 }
 
 impl CallerLimiter {
@@ -158,7 +155,7 @@ impl CallerLimiter {
             let quota = Quota::per_minute(limits.per_minute(category)?);
             Some(Limiter::with_options(quota, options.clone()))
         });
-        Self { limits, buckets, tokens: Sharded::new(options.clock, options.max_keys, DAY) }
+        Self { limits, buckets, tokens: Sharded::new(options.clock, options.max_keys, Length::DAY) }
     }
 
     /// False if the limits are disabled.
@@ -190,7 +187,7 @@ impl CallerLimiter {
             requests: self.headroom(category, key),
             tokens: budget.map(|budget| {
                 let today = self.spend(key, 0);
-                Headroom::new(budget, budget.saturating_sub(today.used), today.time_left)
+                Headroom::new(budget, budget.saturating_sub(today.used), today.time_left.as_nanos())
             }),
         }
     }
@@ -207,7 +204,7 @@ impl CallerLimiter {
         if today.used < budget {
             Ok(())
         } else {
-            Err(Throttled::RetryAfter(Duration::from_nanos(today.time_left)))
+            Err(Throttled::RetryAfter(today.time_left.into()))
         }
     }
 
@@ -231,17 +228,18 @@ impl CallerLimiter {
     /// Adds tokens to the caller's day. Adding none only reads it.
     fn spend(&self, key: &str, tokens: u64) -> TokenDay {
         let worth = |days: &Windows<u64>, now| {
-            let used = if days.start < Span::aligned(now, DAY).start { 0 } else { days.current };
+            let used =
+                if days.start < Span::aligned(now, Length::DAY).start { 0 } else { days.current };
             Worth::of_use(used, self.limits.tokens_per_day().unwrap_or(u64::MAX))
         };
         let add = |days: &mut Windows<u64>, now| {
-            let today = Span::aligned(now, DAY);
+            let today = Span::aligned(now, Length::DAY);
             // A thread that read the clock just before midnight must not turn the day back.
             if days.start < today.start {
                 days.roll(&today);
             }
             days.current = days.current.saturating_add(tokens);
-            TokenDay { used: days.current, time_left: today.end - now }
+            TokenDay { used: days.current, time_left: today.end.since(now) }
         };
         with_key!(key => self.tokens.update(key, worth, add))
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use std::{fmt, future, mem};
 
 use futures_timer::Delay;
-use tokenweir_core::{Nanos, SECOND, nanos};
+use tokenweir_core::{Nanos, SECOND, Time, nanos};
 
 /// The longest that reading the counter and the system's clock together may take: 20 µs.
 const ANCHORING_TIME_MAX: Nanos = SECOND / 50_000;
@@ -49,6 +49,12 @@ impl Clock {
             Source::Manual(clock) => clock.now(),
             Source::Custom(now) => now(),
         }
+    }
+
+    /// The same as [`now`](Self::now), as the engine's type.
+    #[inline]
+    pub(crate) fn time(&self) -> Time {
+        Time::from_nanos(self.now())
     }
 
     /// Waits until this clock shows `deadline`.

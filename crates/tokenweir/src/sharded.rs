@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
-use tokenweir_core::{Hasher, KeyHash, Nanos, SECOND, Sought, Table, Worth};
+use tokenweir_core::{Hasher, KeyHash, Length, Sought, Table, Time, Worth};
 
 use crate::{Clock, backoff};
 
@@ -34,7 +34,7 @@ pub(crate) struct Sharded<K, V> {
     hasher: Hasher,
     shards: Box<[Shard<K, V>]>,
     max_keys: usize,
-    sweep_interval: Nanos,
+    sweep_interval: Length,
     sweep_at: AtomicU64,
     changing: Padded<Changing>,
 }
@@ -74,7 +74,7 @@ struct Changing {
 
 impl<K: Hash, V: Default> Sharded<K, V> {
     /// `lifetime` is about how long an entry takes to become idle.
-    pub fn new(clock: Clock, max_keys: usize, lifetime: Nanos) -> Self {
+    pub fn new(clock: Clock, max_keys: usize, lifetime: Length) -> Self {
         let hasher = Hasher::default();
         let shards = 1 << (max_keys / MIN_KEYS_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
         Self {
@@ -82,7 +82,7 @@ impl<K: Hash, V: Default> Sharded<K, V> {
             clock,
             hasher,
             max_keys: max_keys.max(1),
-            sweep_interval: lifetime.clamp(10 * SECOND, 3_600 * SECOND),
+            sweep_interval: lifetime.clamp(Length::seconds(10), Length::HOUR),
             sweep_at: 0.into(),
             changing: Padded::default(),
         }
@@ -98,14 +98,14 @@ impl<K: Hash, V: Default> Sharded<K, V> {
     pub fn update<R>(
         &self,
         key: impl Lookup<K, V>,
-        worth: impl Fn(&V, Nanos) -> Worth + Copy,
-        change: impl FnOnce(&mut V, Nanos) -> R,
+        worth: impl Fn(&V, Time) -> Worth + Copy,
+        change: impl FnOnce(&mut V, Time) -> R,
     ) -> R {
         // In this order the hash is worked out while the clock is read.
         let hash = self.hasher.hash_one(key);
-        let now = self.clock.now();
+        let now = self.clock.time();
         let worth = move |value: &V| worth(value, now);
-        if now >= self.sweep_at.load(Relaxed) {
+        if now.as_nanos() >= self.sweep_at.load(Relaxed) {
             self.sweep_some(now, worth);
         }
         let mut table =
@@ -119,8 +119,8 @@ impl<K: Hash, V: Default> Sharded<K, V> {
     }
 
     /// Drops every idle key, and counts the rest.
-    pub fn count(&self, worth: impl Fn(&V, Nanos) -> Worth) -> usize {
-        let now = self.clock.now();
+    pub fn count(&self, worth: impl Fn(&V, Time) -> Worth) -> usize {
+        let now = self.clock.time();
         let worth = |value: &V| worth(value, now);
         let _sweeping = self.changing.0.shard_being_swept.lock();
         for shard in &self.shards {
@@ -154,12 +154,12 @@ impl<K: Hash, V: Default> Sharded<K, V> {
     }
 
     #[cold]
-    fn sweep_some(&self, now: Nanos, worth: impl Fn(&V) -> Worth) {
+    fn sweep_some(&self, now: Time, worth: impl Fn(&V) -> Worth) {
         let Some(mut shard) = self.changing.0.shard_being_swept.try_lock() else { return };
         while self.sweep(&self.shards[*shard], &worth) {
             *shard = (*shard + 1) % self.shards.len();
             if *shard == 0 {
-                return self.sweep_at.store(now.saturating_add(self.sweep_interval), Relaxed);
+                return self.sweep_at.store((now + self.sweep_interval).as_nanos(), Relaxed);
             }
         }
     }
@@ -180,10 +180,10 @@ mod tests {
     #[test]
     fn calls_on_one_key_free_the_idle_keys_of_every_shard() {
         let clock = crate::ManualClock::at(0);
-        let table = Sharded::<u32, Nanos>::new(clock.clock(), 1 << 20, 60 * SECOND);
-        let worth =
-            |until: &Nanos, now| if *until <= now { Worth::Idle } else { Worth::Spent(0.5) };
-        let touch = |key: u32| table.update(&key, worth, |until, now| *until = now + 60 * SECOND);
+        let table = Sharded::<u32, Time>::new(clock.clock(), 1 << 20, Length::MINUTE);
+        let worth = |until: &Time, now| if *until <= now { Worth::Idle } else { Worth::Spent(0.5) };
+        let touch =
+            |key: u32| table.update(&key, worth, |until, now| *until = now + Length::MINUTE);
         (0..10_000).for_each(touch);
         assert_eq!(table.changing.0.len.load(Relaxed), 10_000);
         clock.advance(Duration::from_secs(61));

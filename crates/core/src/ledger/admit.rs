@@ -1,11 +1,12 @@
-//! Admission: every matching rule is charged, or none.
+//! Asking for room.
 
 use std::sync::Arc;
 
-use super::weigh::{Attempt, Sharing, Verdict};
-use super::{Grant, Ledger, Ticket};
-use crate::matching::{Purpose, Query};
-use crate::{Amounts, Estimate, Headers, Nanos, Refusal, Request, Subjects};
+use super::Ledger;
+use crate::admission::{self, Attempt, Evaluation, Sharing};
+use crate::counters::Block;
+use crate::rules::matching::{Purpose, Query};
+use crate::{Estimate, Headers, Hold, Refusal, Request, Subjects, Ticket, Time};
 
 /// How a request is to be admitted.
 #[derive(Clone, Copy, Debug)]
@@ -15,29 +16,21 @@ pub enum Manner<'a> {
     /// It waits for room if it allows that, and for a round trip to the store if other instances
     /// could be taking the same room.
     InTurn,
-    /// In turn, for a request that moves on to another target. Counters that this grant was charged
-    /// to are not asked again. If the request is admitted, settle the grant with no usage.
-    Beside(&'a Grant),
+    /// In turn, for a request that moves on to another target. The counters of this hold are not
+    /// asked again. If the request is admitted, settle the earlier hold with no usage.
+    Beside(&'a Hold),
 }
 
 impl Ledger {
-    /// Admits or refuses [at once](Manner::AtOnce).
-    #[inline]
-    pub fn try_acquire(&mut self, request: &Request<'_>, now: Nanos) -> Result<Grant, Refusal> {
-        let mut grant = Grant::default();
-        self.admit(request, Manner::AtOnce, &mut grant, now)?;
-        Ok(grant)
-    }
-
-    /// Admits a request into an empty grant, refuses it, or gives it a ticket to wait with.
+    /// Admits a request into an empty hold, refuses it, or gives it a ticket to wait with.
     ///
-    /// A grant is large, so it is filled where it will stay.
+    /// A hold is large, so it is filled where it will stay.
     pub fn admit(
         &mut self,
         request: &Request<'_>,
         manner: Manner<'_>,
-        grant: &mut Grant,
-        now: Nanos,
+        hold: &mut Hold,
+        now: Time,
     ) -> Result<Option<Ticket>, Refusal> {
         self.advance(now);
         let query = Query::new(&request.subjects)?;
@@ -47,82 +40,104 @@ impl Ledger {
             Manner::InTurn => {}
             Manner::Beside(earlier) => attempt.charged = &earlier.counters,
         }
-        let mut verdict = Verdict::default();
-        self.assess(&attempt, &mut verdict).map_err(|refusal| self.refused(refusal, &query))?;
-        if !verdict.admits() {
-            return self.hold_up(request, &attempt, &verdict).map(Some);
+        let mut evaluation = Evaluation::default();
+        if let Err(refusal) = self.evaluate(&attempt, &mut evaluation) {
+            return Err(self.counted(refusal, &query));
         }
-        self.commit(&attempt, &verdict, grant);
+        if !evaluation.admits() {
+            return self.enqueue_or_refuse(request, &attempt, &evaluation).map(Some);
+        }
+        self.commit(&attempt, &evaluation, hold);
         Ok(None)
     }
 
-    /// What [`try_acquire`](Self::try_acquire) would answer. Nothing is charged or counted.
-    pub fn check(&mut self, request: &Request<'_>, now: Nanos) -> Result<Headers, Refusal> {
+    /// What admitting a request [at once](Manner::AtOnce) would answer. Nothing is charged or counted.
+    pub fn check(&mut self, request: &Request<'_>, now: Time) -> Result<Headers, Refusal> {
         self.advance(now);
         let query = Query::new(&request.subjects)?;
-        let mut verdict = Verdict::default();
-        self.assess(&Attempt::new(&query, &request.estimate, Sharing::Ignore), &mut verdict)?;
-        match verdict.block {
-            None => Ok(self.headers_now(&verdict.places, query.plan)),
-            Some((place, block)) => Err(self.exceeded(&verdict.places, place, block, query.plan)),
+        let mut evaluation = Evaluation::default();
+        self.evaluate(&Attempt::new(&query, &request.estimate, Sharing::Ignore), &mut evaluation)?;
+        match evaluation.block {
+            None => Ok(admission::headers_now(&mut self.counters, &evaluation.matches, query.plan)),
+            Some(block) => Err(self.refusal_for(block, &evaluation, &query)),
         }
     }
 
     /// Whether the provider's and the model's own rules have room for a request.
-    pub fn route_available(&mut self, provider: &str, model: &str, now: Nanos) -> bool {
+    pub fn route_available(&mut self, provider: &str, model: &str, now: Time) -> bool {
         self.advance(now);
         let Ok(query) = Query::new(&Subjects { provider, model, ..Subjects::default() }) else {
             return false;
         };
-        let (estimate, mut verdict) = (Estimate::default(), Verdict::default());
-        self.locate(&query, Purpose::Browsing, &mut verdict.places);
+        let estimate = Estimate::default();
         let attempt = Attempt::new(&query, &estimate, Sharing::Ignore);
-        self.weigh(&attempt, &mut verdict).is_ok() && verdict.block.is_none()
+        let mut evaluation = Evaluation::default();
+        self.rules.find(&query, Purpose::Browsing, &self.counters, &mut evaluation.matches);
+        let checked =
+            admission::check_counters(&attempt, &mut self.counters, &self.queue, &mut evaluation);
+        checked.is_ok() && evaluation.block.is_none()
     }
 
-    #[inline(never)]
+    /// Finds the counters that a request must pass, and asks them. Nothing is charged.
+    #[inline(always)]
+    pub(super) fn evaluate<'a>(
+        &mut self,
+        attempt: &Attempt<'a>,
+        evaluation: &mut Evaluation<'a>,
+    ) -> Result<(), Refusal> {
+        let Self { rules, counters, queue, .. } = self;
+        rules.check_plan(attempt.query)?;
+        rules.find(attempt.query, Purpose::Admission, counters, &mut evaluation.matches);
+        admission::check_counters(attempt, counters, queue, evaluation)?;
+        if evaluation.block.is_some() {
+            admission::allow_for_endings(attempt, counters, rules.next_ending(), evaluation);
+        }
+        admission::check_policy(counters, evaluation)
+    }
+
+    #[inline(always)]
     pub(super) fn commit(
         &mut self,
         attempt: &Attempt<'_>,
-        verdict: &Verdict<'_>,
-        grant: &mut Grant,
+        evaluation: &Evaluation<'_>,
+        hold: &mut Hold,
     ) {
-        let Attempt { query, ask, .. } = attempt;
-        self.stats.admitted += 1;
-        self.stats.unmatched += u64::from(!verdict.is_matched);
-        for (place, dimension) in &verdict.skipped {
-            let place = &verdict.places[*place];
-            self.books.adopt_plan(place, query.plan);
-            self.remember_refusal(Arc::clone(self.books.terms(place).rule), query, *dimension);
+        self.activity.count_admission(evaluation.is_matched);
+        for (index, dimension) in &evaluation.shadow_refusals {
+            let found = &evaluation.matches[*index];
+            self.counters.adopt_plan(found, attempt.query.plan);
+            let rule = Arc::clone(self.counters.terms(found).rule);
+            self.activity.remember_refusal(rule, *dimension, attempt.query, &mut self.counters);
         }
-        // What is confirmed during a recovery still comes out of the outage share.
-        let published = match attempt.sharing {
-            Sharing::Published(counters) if !self.books.cluster.is_rationed() => counters,
-            _ => &[],
-        };
-        let has_history = !(attempt.charged.is_empty() && published.is_empty());
-        for place in verdict.charged_places() {
-            let mut open = match self.books.open(place.id) {
-                Some(open) => open,
-                None => match self.books.keep_or_count(place) {
-                    Some(made) => made,
-                    None => continue,
-                },
-            };
-            grant.counters.push(open.id);
-            if has_history && attempt.charged.contains(&open.id) {
-                open.aside().rehold(Amounts::ZERO, ask.hold);
-            } else {
-                open.counter.plan = open.terms.rule.plan_index(query.plan);
-                let is_known = has_history && published.contains(&open.id);
-                open.admit(ask.requests, ask.hold, (!is_known).then_some(verdict.fit));
-                let applied = open.terms.overrides.find(open.terms.key);
-                if let Some(slot) = applied.filter(|own| !own.is_beside).map(|own| own.slot) {
-                    self.books.slots[slot].stats.admitted += 1;
-                }
-            }
-        }
-        (grant.hold, grant.abandoned) = (ask.hold, attempt.estimate.abandoned());
-        (grant.headers, grant.needs_settling) = (verdict.headers, verdict.needs_settling);
+        admission::commit(attempt, evaluation, &mut self.counters, hold);
+    }
+
+    /// Refuses a request for a block on one of its counters.
+    #[inline(never)]
+    pub(super) fn refuse(
+        &mut self,
+        block: (usize, Block),
+        evaluation: &Evaluation<'_>,
+        query: &Query<'_>,
+    ) -> Refusal {
+        evaluation.matches.iter().for_each(|found| self.counters.adopt_plan(found, query.plan));
+        let refusal = self.refusal_for(block, evaluation, query);
+        self.counted(refusal, query)
+    }
+
+    /// Counts a refusal, and hands it back.
+    pub(super) fn counted(&mut self, refusal: Refusal, query: &Query<'_>) -> Refusal {
+        self.activity.count_refusal(&refusal, query, &mut self.counters);
+        refusal
+    }
+
+    fn refusal_for(
+        &mut self,
+        (index, block): (usize, Block),
+        evaluation: &Evaluation<'_>,
+        query: &Query<'_>,
+    ) -> Refusal {
+        let headers = admission::headers_now(&mut self.counters, &evaluation.matches, query.plan);
+        admission::refusal(block, self.counters.terms(&evaluation.matches[index]), headers)
     }
 }

@@ -1,113 +1,58 @@
-//! The engine: rules and their counters, behind one admission.
+//! The engine's face. It owns the parts, and passes each call to those that it concerns.
 
 mod admit;
-mod handover;
-mod judge;
-mod links;
+mod batch;
 mod lookup;
-mod pending;
-mod queue;
-mod refuse;
 mod report;
-mod retry;
 mod rules;
 mod settle;
-mod sync;
-mod together;
-mod weigh;
+mod waiting;
 
-use std::collections::VecDeque;
-
-use smallvec::SmallVec;
-
-use crate::books::{Books, CounterId, Place};
-use crate::matching::{Purpose, Query, RuleIndex};
-use crate::{Amounts, Hasher, Headers, InputError, Nanos, Policy, RecentRefusal, Stats, Usage};
+use crate::activity::Activity;
+use crate::counters::Counters;
+use crate::queue::Queue;
+use crate::rule_set::RuleSet;
+use crate::{Cluster, Hasher, Policy, Replica, Time};
 pub use admit::Manner;
-use handover::Handovers;
-pub use handover::Proposal;
-use queue::Waiters;
-pub use rules::StoredRule;
-use rules::{Census, Endings};
-pub use sync::Exchange;
-pub use together::Tab;
+pub use batch::BatchCharges;
 
 /// Rules and their counters.
 ///
-/// Time is an argument, and nothing here blocks or performs I/O. A request that must wait gets a
-/// [`Ticket`], whose answer comes from [`poll_decided`](Self::poll_decided) after some later call.
+/// Time is an argument, and nothing here blocks or performs I/O. The methods are of five kinds:
+///
+/// | To | Call |
+/// |---|---|
+/// | Change the rules | [`set_rule`](Self::set_rule) or [`install`](Self::install), and then hand over what overrides have counted |
+/// | Serve a request | [`admit`](Self::admit), and later [`settle`](Self::settle) with the [`Hold`](crate::Hold) |
+/// | Let requests wait | After any other call, [`poll_decided`](Self::poll_decided) until it gives nothing. At the time of [`poll_timeout`](Self::poll_timeout), [`handle_timeout`](Self::handle_timeout) |
+/// | Share counts through a store | [`replica`](Self::replica) and [`cluster`](Self::cluster), whose docs give the order |
+/// | Read counts | [`status`](Self::status) and its kin, which change nothing |
+///
+/// Call [`sweep`](Self::sweep) now and then, to drop idle counters.
 ///
 /// ```
-/// use tokenweir_core::{Ledger, Period, Policy, Request, Rule, RuleSpec, Subjects, Usage};
+/// use tokenweir_core::{Hold, Ledger, Manner, Period, Policy, Request, Rule, RuleSpec};
+/// use tokenweir_core::{Subjects, Time, Usage};
 ///
+/// let now = Time::EPOCH;
 /// let mut ledger = Ledger::new(Policy::default());
 /// let rule = Rule::new(RuleSpec::user_path("/team").per(Period::MINUTE).max_tokens(100))?;
-/// ledger.set_rule(rule.into(), 0, 0);
+/// ledger.set_rule(rule.into(), 0, now);
 ///
 /// let request = Request::new(Subjects::user_path("/team/alice")).tokens(10, 50);
-/// let grant = ledger.try_acquire(&request, 0)?;
-/// assert!(ledger.try_acquire(&request, 0).is_err(), "60 of the 100 are held");
-/// ledger.settle(grant, &Usage::tokens(10, 15), 0);
-/// assert!(ledger.try_acquire(&request, 0).is_ok(), "25 are used");
+/// let mut hold = Hold::default();
+/// ledger.admit(&request, Manner::AtOnce, &mut hold, now)?;
+/// assert!(ledger.check(&request, now).is_err(), "60 of the 100 are held");
+/// ledger.settle(&mut hold, &Usage::tokens(10, 15), now);
+/// assert!(ledger.check(&request, now).is_ok(), "25 are used");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug, Default)]
 pub struct Ledger {
-    books: Books,
-    index: RuleIndex,
-    census: Census,
-    endings: Endings,
-    handovers: Handovers,
-    waiters: Waiters,
-    stats: Stats,
-    recent_refusals: VecDeque<RecentRefusal>,
-}
-
-/// A waiting request's place in the order of arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(u64);
-
-/// An admitted request. It keeps its slots and holds until it is given to [`Ledger::settle`].
-#[derive(Debug, Default)]
-#[must_use]
-pub struct Grant {
-    counters: CounterIds,
-    hold: Amounts,
-    abandoned: Usage,
-    headers: Headers,
-    needs_settling: bool,
-}
-
-type CounterIds = SmallVec<[CounterId; 6]>;
-type Places<'a> = SmallVec<[Place<'a>; 8]>;
-
-impl Grant {
-    /// What the matching rules had left once it was admitted.
-    pub fn headers(&self) -> Headers {
-        self.headers
-    }
-
-    /// Whether settling it would change nothing: no rule matched, or it has been settled.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.counters.is_empty()
-    }
-
-    /// Whether any matching rule caps tokens, cost or concurrency.
-    pub fn needs_settling(&self) -> bool {
-        self.needs_settling
-    }
-
-    /// Moves the duty to settle into a new grant, and leaves this one empty.
-    #[inline]
-    pub fn take(&mut self) -> Self {
-        Self { counters: std::mem::take(&mut self.counters), ..*self }
-    }
-
-    /// What to settle it with if nobody says what it used.
-    pub fn abandoned(&self) -> Usage {
-        self.abandoned
-    }
+    pub(crate) rules: RuleSet,
+    pub(crate) counters: Counters,
+    pub(crate) queue: Queue,
+    activity: Activity,
 }
 
 impl Ledger {
@@ -123,56 +68,56 @@ impl Ledger {
     }
 
     fn with_hasher(policy: Policy, hasher: Hasher) -> Self {
-        let mut ledger = Self { books: Books::new(hasher), ..Self::default() };
+        let mut ledger = Self { counters: Counters::new(hasher), ..Self::default() };
         ledger.set_policy(policy);
         ledger
     }
 
     /// Changes the settings that apply to all rules.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.books.policy = policy;
-        self.books.cluster.tolerance = policy.tolerance;
+        self.counters.policy = policy;
+        self.counters.cluster.tolerance = policy.tolerance;
+    }
+
+    /// Sets the time, even back. An instance does so once, when it has agreed on it with its peers.
+    pub fn set_time(&mut self, now: Time) {
+        self.counters.now = now;
     }
 
     /// Takes one short step of dropping idle counters. Returns whether more is due.
-    pub fn sweep(&mut self, now: Nanos) -> bool {
+    pub fn sweep(&mut self, now: Time) -> bool {
         self.advance(now);
-        self.books.sweep()
+        self.counters.sweep()
+    }
+
+    /// Which other instances there are, and whether this one is in step with them.
+    pub fn cluster(&mut self, now: Time) -> &mut Cluster {
+        self.advance(now);
+        &mut self.counters.cluster
+    }
+
+    /// What to write to the store, and what to do with what is read from it.
+    pub fn replica(&mut self, now: Time) -> Replica<'_> {
+        self.advance(now);
+        Replica(self)
+    }
+
+    /// Whether anything waits for an early sync.
+    #[inline]
+    pub fn wants_early_sync(&self) -> bool {
+        !self.counters.outbox.urgent.is_empty() || self.queue.has_pending()
     }
 
     /// Threads read the clock before they take their turn, so time may seem to go back a little.
     #[inline]
-    fn advance(&mut self, now: Nanos) {
-        if now >= self.endings.next {
-            self.end_temporary_rules(now);
+    fn advance(&mut self, now: Time) {
+        if now >= self.rules.next_ending() {
+            self.rules.end_temporary_rules(now, &mut self.counters);
+            self.queue.mark_all_ready();
         }
-        self.books.now = self.books.now.max(now);
-        if self.books.cluster.is_out_of_touch(self.books.now) {
-            self.store_failed();
+        self.counters.now = self.counters.now.max(now);
+        if self.counters.cluster.is_out_of_touch(self.counters.now) {
+            self.go_on_without_store();
         }
-    }
-
-    #[inline]
-    fn check_plan(&self, query: &Query<'_>) -> Result<(), InputError> {
-        match query.plan {
-            Some(plan) if !self.has_plan(plan) => {
-                Err(InputError::new("plan", format!("no rule names the plan {plan:.60?}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Finds the counter of each rule that matches.
-    #[inline(never)]
-    fn locate<'a>(&mut self, query: &'a Query<'_>, purpose: Purpose, places: &mut Places<'a>) {
-        self.index.find(
-            query,
-            purpose,
-            |slot| &self.books.slots[slot].links,
-            #[inline(always)]
-            |slot, key| {
-                places.push(self.books.locate(slot, key));
-            },
-        );
     }
 }

@@ -1,67 +1,58 @@
 //! What happens to counters after admission.
 
-use super::judge::{Ask, Judge};
-use super::{Grant, Ledger, Places};
-use crate::books::{Books, Flags, Open, Place, View};
-use crate::matching::{Purpose, Query};
-use crate::rule::Cap;
-use crate::{Amounts, Cause, Dimension, Estimate, InputError, Nanos, Refusal, Subjects, Usage};
+use super::Ledger;
+use crate::counters::{CapCheck, CounterMut, CounterRefs, Counters, Held, Need};
+use crate::rules::Cap;
+use crate::rules::matching::{Purpose, Query};
+use crate::{
+    Cause, Dimension, Estimate, Hold, InputError, Refusal, Subjects, Time, Usage, admission,
+};
 
-/// Gets a place's counter. Only a charge counts as untracked where there can be none.
-pub(super) type Keep = for<'a> fn(&'a mut Books, &Place<'a>) -> Option<Open<'a>>;
+/// What a change does with a counter that its table has no room for.
+#[derive(Clone, Copy)]
+pub(super) enum IfFull {
+    /// It was a charge, which the rule's statistics count as untracked.
+    CountUntracked,
+    Skip,
+}
 
 impl Ledger {
-    /// Frees the grant's slots and holds, and charges the usage in full to the present window.
-    #[inline]
-    pub fn settle(&mut self, mut grant: Grant, usage: &Usage, now: Nanos) {
-        self.settle_in_place(&mut grant, usage, now);
-    }
-
-    /// Like [`settle`](Self::settle), without moving the grant. It is left with nothing to settle.
-    pub fn settle_in_place(&mut self, grant: &mut Grant, usage: &Usage, now: Nanos) {
+    /// Frees the slots and holds, and charges the usage in full to the present window. The hold is
+    /// left empty, so settling it again does nothing.
+    pub fn settle(&mut self, hold: &mut Hold, usage: &Usage, now: Time) {
         self.advance(now);
-        self.for_each_counter(
-            grant,
+        self.change_held_counters(
+            hold,
             #[inline(always)]
-            |open| open.settle(grant.hold, usage, open.terms.now),
+            |counter| counter.settle(hold.held, usage, counter.terms.now),
         );
-        grant.counters.clear();
+        hold.counters.clear();
     }
 
-    /// Raises the grant's hold to cover what it has used so far.
-    pub fn grow_hold(&mut self, grant: &mut Grant, so_far: &Usage, now: Nanos) {
+    /// Raises a hold to cover what its request has used so far.
+    pub fn grow_hold(&mut self, hold: &mut Hold, so_far: &Usage, now: Time) {
         self.advance(now);
-        let so_far = Usage { requests: 0, ..*so_far }.amounts(true);
-        let (old, new) = (grant.hold, grant.hold.zip(so_far, u64::max));
-        if new != old {
-            self.for_each_counter(grant, |open| open.rehold(old, new));
-            grant.hold = new;
+        let grown = hold.held.raised_to(so_far.amounts(true));
+        if grown != hold.held {
+            self.change_held_counters(hold, |counter| counter.replace_hold(hold.held, grown));
+            hold.held = grown;
         }
     }
 
     /// Charges part of a session's usage while it goes on. Refuses once a token or cost cap is spent.
     pub fn charge_part(
         &mut self,
-        grant: &mut Grant,
+        hold: &mut Hold,
         usage: &Usage,
-        now: Nanos,
+        now: Time,
     ) -> Result<(), Refusal> {
         self.advance(now);
-        grant.abandoned = grant.abandoned.beyond(*usage);
-        let (ask, mut outcome) = (Ask::new(&Estimate::default()), Ok(()));
-        self.for_each_counter(grant, |open| {
-            open.settle(Amounts::ZERO, usage, open.terms.now);
-            let is_spendable =
-                |cap: &&Cap| cap.dimension.is_tokens() || cap.dimension == Dimension::Cost;
-            for cap in open.limits().caps.iter().filter(is_spendable) {
-                let View { tally, held, .. } = &open.view();
-                let judge = Judge { caps: &[*cap], tally, held, moment: open.moment() };
-                if let Some(block) = judge.block(&ask, &Amounts::ZERO)
-                    && block.cause == Cause::Spent
-                    && !open.terms.rule.spec().shadow
-                {
-                    outcome = Err(block.into_refusal(open.terms, grant.headers));
-                }
+        hold.abandoned = hold.abandoned.beyond(*usage);
+        let mut outcome = Ok(());
+        self.change_held_counters(hold, |counter| {
+            counter.settle(Held::NOTHING, usage, counter.terms.now);
+            if let Some(block) = spent_cap(counter) {
+                outcome = Err(admission::refusal(block, counter.terms, hold.headers));
             }
         });
         outcome
@@ -72,11 +63,14 @@ impl Ledger {
         &mut self,
         subjects: &Subjects<'_>,
         usage: &Usage,
-        at: Nanos,
-        now: Nanos,
+        at: Time,
+        now: Time,
     ) -> Result<(), InputError> {
-        let keep = if *usage == Usage::default() { Books::keep } else { Books::keep_or_count };
-        self.for_each_match(subjects, now, keep, |open| open.settle(Amounts::ZERO, usage, at))
+        let if_full =
+            if *usage == Usage::default() { IfFull::Skip } else { IfFull::CountUntracked };
+        self.change_matching(subjects, now, if_full, |counter| {
+            counter.settle(Held::NOTHING, usage, at)
+        })
     }
 
     /// Takes back usage that this instance charged at `at`, as far as it still counts.
@@ -84,51 +78,70 @@ impl Ledger {
         &mut self,
         subjects: &Subjects<'_>,
         usage: &Usage,
-        at: Nanos,
-        now: Nanos,
+        at: Time,
+        now: Time,
     ) -> Result<(), InputError> {
-        self.for_each_match(subjects, now, Books::keep, |open| open.refund(usage, at))
+        self.change_matching(subjects, now, IfFull::Skip, |counter| counter.refund(usage, at))
     }
 
     /// Has the counters that match saved without waiting for a flush.
-    pub fn hurry(&mut self, subjects: &Subjects<'_>, now: Nanos) -> Result<(), InputError> {
-        self.for_each_match(subjects, now, Books::keep, |open| open.hurry())
+    pub fn request_sync(&mut self, subjects: &Subjects<'_>, now: Time) -> Result<(), InputError> {
+        self.change_matching(subjects, now, IfFull::Skip, |counter| counter.request_sync())
     }
 
     #[inline(always)]
-    fn for_each_counter(&mut self, grant: &Grant, mut change: impl FnMut(&mut Open<'_>)) {
-        for id in &grant.counters {
+    fn change_held_counters(&mut self, hold: &Hold, mut change: impl FnMut(&mut CounterMut<'_>)) {
+        for id in &hold.counters {
             // The rule may have been deleted since.
-            let Some(mut open) = self.books.open(*id) else { continue };
-            change(&mut open);
-            if open.has(Flags::QUEUED) {
-                self.waiters.stir(*id);
-            }
+            let Some(mut counter) = self.counters.get_by_id(*id) else { continue };
+            change(&mut counter);
+            self.queue.mark_ready(&counter);
         }
     }
 
-    pub(super) fn for_each_match(
+    pub(super) fn change_matching(
         &mut self,
         subjects: &Subjects<'_>,
-        now: Nanos,
-        keep: Keep,
-        mut change: impl FnMut(&mut Open<'_>),
+        now: Time,
+        if_full: IfFull,
+        mut change: impl FnMut(&mut CounterMut<'_>),
     ) -> Result<(), InputError> {
         self.advance(now);
         let query = Query::new(subjects)?;
-        let mut places = Places::new();
-        self.locate(&query, Purpose::Admission, &mut places);
-        places.retain(|place| !self.books.written(place.slot()).spec().deny);
-        for place in &places {
-            let Some(mut open) = keep(&mut self.books, place) else { continue };
+        let mut matches = CounterRefs::new();
+        self.rules.find(&query, Purpose::Admission, &self.counters, &mut matches);
+        matches.retain(|found| !self.counters.written(found.rule()).spec().deny);
+        let get = match if_full {
+            IfFull::CountUntracked => Counters::get_for_charge,
+            IfFull::Skip => Counters::get_or_insert,
+        };
+        for found in &matches {
+            let Some(mut counter) = get(&mut self.counters, found) else { continue };
             if query.plan.is_some() {
-                open.counter.plan = open.terms.rule.plan_index(query.plan);
+                counter.follow_plan(query.plan);
             }
-            change(&mut open);
-            if open.has(Flags::QUEUED) {
-                self.waiters.stir(open.id);
-            }
+            change(&mut counter);
+            self.queue.mark_ready(&counter);
         }
         Ok(())
     }
+}
+
+/// The last of a counter's enforced caps on tokens or cost that has nothing left.
+fn spent_cap(counter: &CounterMut<'_>) -> Option<crate::counters::Block> {
+    if counter.terms.rule.spec().shadow {
+        return None;
+    }
+    let view = counter.view();
+    let need = Need::new(&Estimate::default());
+    let is_spendable = |cap: &&Cap| cap.dimension.is_tokens() || cap.dimension == Dimension::Cost;
+    counter.limits().caps.iter().rev().filter(is_spendable).find_map(|cap| {
+        let check = CapCheck {
+            caps: &[*cap],
+            tally: &view.tally,
+            held: &view.held,
+            moment: counter.moment(),
+        };
+        check.block(&need).filter(|block| block.cause == Cause::Spent)
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenweir_core::{Nanos, Period, Rule, RuleSpec, SECOND, Window, to_timestamp};
+use tokenweir_core::{Nanos, Period, Rule, RuleSpec, SECOND, Time, Window, to_timestamp};
 
 use crate::inheriting::raising;
 use crate::matching::{Kind, Rules, in_force, templates_of};
@@ -103,14 +103,14 @@ impl Run<'_> {
         self.note(format!("epoch {epoch} of {}", serde_json::json!(rule)));
         self.plans.extend(in_force.plans.keys().cloned());
         self.model.set_rule(index, Some(in_force), self.now);
-        self.ledger.set_rule(Arc::new(rule), epoch, self.now);
+        self.ledger.set_rule(Arc::new(rule), epoch, self.time());
         self.follow_up(self.now);
     }
 
     /// Does what a service does soon after any change of a rule.
     pub fn follow_up(&mut self, now: Nanos) {
-        self.ledger.hand_over_locally(now);
-        while self.ledger.sweep(now) {}
+        self.ledger.hand_over_locally(Time::from_nanos(now));
+        while self.ledger.sweep(Time::from_nanos(now)) {}
     }
 
     /// Whether the rules have one plain meaning after a change, also as temporary ones end.

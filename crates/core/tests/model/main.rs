@@ -16,8 +16,8 @@ use inheriting::limits;
 use matching::{kind, meetings};
 use model::{Answer, Block, Model};
 use tokenweir_core::{
-    Cause, Dimension, Exceeded, Grant, Ledger, Nanos, Period, Policy, Refusal, Request, RuleId,
-    RuleSpec, Subjects, Usage, nanos,
+    Cause, Dimension, Exceeded, Hold, Ledger, Manner, Nanos, Period, Policy, Refusal, Request,
+    RuleId, RuleSpec, Subjects, Time, Usage, nanos,
 };
 
 const STEPS: usize = 200;
@@ -52,7 +52,7 @@ struct Run<'a> {
     rules: Vec<Written>,
     /// The plans that any rule has ever named.
     plans: BTreeSet<String>,
-    grants: Vec<Grant>,
+    grants: Vec<Hold>,
     history: Vec<String>,
     seen: &'a mut Seen,
 }
@@ -91,6 +91,10 @@ impl<'a> Run<'a> {
         run
     }
 
+    fn time(&self) -> Time {
+        Time::from_nanos(self.now)
+    }
+
     fn note(&mut self, event: String) {
         self.history.push(format!("{}: {event}", self.now));
     }
@@ -112,7 +116,7 @@ impl<'a> Run<'a> {
         self.pass(pause);
         match self.rng.u8(..100) {
             0..8 => self.change_a_rule(),
-            8..11 => while self.ledger.sweep(self.now) {},
+            8..11 => while self.ledger.sweep(self.time()) {},
             11..16 => self.record(),
             16..23 => {
                 let subjects = random::subjects(&mut self.rng);
@@ -135,13 +139,13 @@ impl<'a> Run<'a> {
         let subjects = subjects.plan(plan.unwrap_or_default());
         self.note(format!("record {usage:?} for {subjects:?}"));
         self.model.record(&subjects, usage, self.now);
-        self.ledger.record(&subjects, &usage, self.now, self.now).unwrap();
+        self.ledger.record(&subjects, &usage, self.time(), self.time()).unwrap();
         self.compare_counts(&subjects);
     }
 
     fn end_a_request(&mut self) {
         let Some(index) = self.rng.choice(0..self.grants.len()) else { return };
-        let grant = self.grants.remove(index);
+        let mut grant = self.grants.remove(index);
         let usage = match self.rng.u8(..5) {
             0 => Usage::default(),
             1 => grant.abandoned(),
@@ -149,7 +153,7 @@ impl<'a> Run<'a> {
         };
         self.note(format!("settle {index} with {usage:?}"));
         self.model.settle(index, usage, self.now);
-        self.ledger.settle(grant, &usage, self.now);
+        self.ledger.settle(&mut grant, &usage, self.time());
     }
 
     fn request(&mut self) {
@@ -176,7 +180,9 @@ impl<'a> Run<'a> {
     fn acquire(&mut self, request: &Request<'_>) -> Option<Exceeded> {
         self.note(format!("acquire {:?} {:?}", request.subjects, request.estimate));
         let expected = self.model.acquire(request, self.now);
-        let answer = self.ledger.try_acquire(request, self.now);
+        let mut hold = Hold::default();
+        let answer =
+            self.ledger.admit(request, Manner::AtOnce, &mut hold, self.time()).map(|_| hold);
         let exceeded = answer.as_ref().err().and_then(Refusal::exceeded).cloned();
         let kind = match (answer, expected) {
             (Ok(grant), Answer::Admitted(requests, tokens)) => {
@@ -225,7 +231,7 @@ impl<'a> Run<'a> {
     fn compare_counts(&mut self, subjects: &Subjects<'static>) {
         let subjects = self.with_known_plan(*subjects);
         self.note(format!("status {subjects:?}"));
-        let mut statuses = self.ledger.statuses_matching(&subjects, self.now).unwrap();
+        let mut statuses = self.ledger.statuses_matching(&subjects, self.time()).unwrap();
         statuses.retain(|status| !status.rule.spec().deny);
         let mut met = meetings(&self.model.rules, &subjects);
         met.retain(|meeting| !meeting.terms.deny && meeting.binds);

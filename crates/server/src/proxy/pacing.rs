@@ -42,7 +42,7 @@ fn is_within(lag: Duration, bucket: &Status) -> bool {
 #[cfg(test)]
 mod tests {
     use tokenweir::{Period, Policy, Rule, RuleSpec, Subjects, Usage};
-    use tokenweir_core::Ledger;
+    use tokenweir_core::{Ledger, Time};
 
     use super::*;
 
@@ -52,10 +52,12 @@ mod tests {
         let rule = Rule::new(spec.max_requests(100)).unwrap();
         let after = |requests| {
             let mut ledger = Ledger::new(Policy::default());
-            ledger.set_rule(rule.clone().into(), 0, 0);
+            ledger.set_rule(rule.clone().into(), 0, Time::EPOCH);
             let usage = Usage { requests, ..Usage::default() };
-            ledger.record(&Subjects::default().provider("p"), &usage, 0, 0).unwrap();
-            is_within(Duration::from_millis(50), &ledger.status(rule.id(), 0).unwrap())
+            ledger
+                .record(&Subjects::default().provider("p"), &usage, Time::EPOCH, Time::EPOCH)
+                .unwrap();
+            is_within(Duration::from_millis(50), &ledger.status(rule.id(), Time::EPOCH).unwrap())
         };
         assert_eq!([60, 94, 96, 100].map(after), [false, false, true, true]);
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use slab::Slab;
-use tokenweir::Nanos;
+use tokenweir_core::Time;
 
 pub struct Schedule<T> {
     items: Slab<T>,
@@ -20,17 +20,17 @@ impl<T> Default for Schedule<T> {
 
 impl<T> Schedule<T> {
     #[inline]
-    pub fn add(&mut self, at: Nanos, item: T) {
-        self.due.push(Reverse(u128::from(at) << 64 | self.items.insert(item) as u128));
+    pub fn add(&mut self, at: Time, item: T) {
+        self.due.push(Reverse(u128::from(at.as_nanos()) << 64 | self.items.insert(item) as u128));
     }
 
     #[inline]
-    pub fn next_at(&self) -> Option<Nanos> {
-        self.due.peek().map(|first| (first.0 >> 64) as Nanos)
+    pub fn next_at(&self) -> Option<Time> {
+        self.due.peek().map(|first| Time::from_nanos((first.0 >> 64) as u64))
     }
 
     #[inline]
-    pub fn take_due(&mut self, now: Nanos) -> Option<T> {
+    pub fn take_due(&mut self, now: Time) -> Option<T> {
         self.next_at().filter(|at| *at <= now)?;
         self.due.pop().map(|first| self.items.remove(first.0 as u64 as usize))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokenweir::pricing::{Bill, Pricer, Quote};
 use tokenweir::{Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage};
-use tokenweir_core::{Grant, Ledger, Manner, Ticket};
+use tokenweir_core::{Hold, Ledger, Length, Manner, Ticket, Time};
 use tokenweir_usage::Report;
 
 use super::field::Field;
@@ -49,15 +49,15 @@ pub struct Simulation<'a, A> {
 /// What a request will do if it is admitted.
 struct Call {
     number: u64,
-    arrived: Nanos,
-    duration: Nanos,
+    arrived: Time,
+    duration: Length,
     usage: Usage,
     /// Its lease and its subjects, if it runs for longer than that lease.
-    overrun: Option<Box<(Nanos, OwnedSubjects)>>,
+    overrun: Option<Box<(Length, OwnedSubjects)>>,
 }
 
 enum Ending {
-    Settle(Grant, Usage),
+    Settle(Hold, Usage),
     /// A settle after the lease has ended, with what that left uncharged.
     Late(OwnedSubjects, Usage),
 }
@@ -66,9 +66,9 @@ impl<'a, A: Answers> Simulation<'a, A> {
     pub fn new(config: &'a Config, holds: bool, answers: A) -> Self {
         let mut ledger = Ledger::repeatable(config.options.policy);
         for rule in &config.rules {
-            ledger.set_rule(Arc::new(rule.clone()), 0, 0);
+            ledger.set_rule(Arc::new(rule.clone()), 0, Time::EPOCH);
         }
-        ledger.hand_over_locally(0);
+        ledger.hand_over_locally(Time::EPOCH);
         let pricer = Pricer::default();
         pricer.set(Arc::clone(&config.prices));
         Self {
@@ -86,7 +86,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
 
     /// Refuses a row that [`request`](Self::request) would find invalid. Nothing is charged.
     pub fn check(&mut self, row: &Row, text: &str) -> anyhow::Result<()> {
-        match self.ledger.check(&Request::new(row.subjects(text)), 0) {
+        match self.ledger.check(&Request::new(row.subjects(text)), Time::EPOCH) {
             Err(Refusal::Invalid(error)) => Err(BadRow::at(row.offset, error)),
             _ => Ok(()),
         }
@@ -94,42 +94,52 @@ impl<'a, A: Answers> Simulation<'a, A> {
 
     /// Lets the time pass until the row's, and asks for its admission.
     pub fn request(&mut self, row: &Row, text: &str) -> anyhow::Result<()> {
-        self.run_until(row.time)?;
+        let now = Time::from_nanos(row.time);
+        self.run_until(now)?;
         self.requests += 1;
-        while self.requests.is_multiple_of(SWEEP_EVERY) && self.ledger.sweep(row.time) {}
+        while self.requests.is_multiple_of(SWEEP_EVERY) && self.ledger.sweep(now) {}
 
         let subjects = row.subjects(text);
         let (estimate, usage) = self.price(row, subjects, text);
         let max_wait = Duration::from_nanos(row.max_wait);
         let request = Request { estimate, max_wait, ..Request::new(subjects) };
-        let overrun = (row.duration > row.lease).then(|| Box::new((row.lease, subjects.into())));
-        let call =
-            Call { number: row.number, arrived: row.time, duration: row.duration, usage, overrun };
-        let mut grant = Grant::default();
-        match self.ledger.admit(&request, Manner::InTurn, &mut grant, row.time) {
-            Ok(None) => self.decide(call, Ok(&mut grant), row.time)?,
-            Ok(Some(ticket)) => drop(self.waiting.insert(ticket, call)),
+        let overrun = (row.duration > row.lease)
+            .then(|| Box::new((Length::from_nanos(row.lease), subjects.into())));
+        let call = Call {
+            number: row.number,
+            arrived: now,
+            duration: Length::from_nanos(row.duration),
+            usage,
+            overrun,
+        };
+        let mut hold = Hold::default();
+        match self.ledger.admit(&request, Manner::InTurn, &mut hold, now) {
+            Ok(None) => self.decide(call, Ok(&mut hold), now)?,
+            Ok(Some(ticket)) => {
+                self.waiting.insert(ticket, call);
+            }
             Err(Refusal::Invalid(error)) => return Err(BadRow::at(row.offset, error)),
-            Err(refusal) => self.decide(call, Err(refusal), row.time)?,
+            Err(refusal) => self.decide(call, Err(refusal), now)?,
         }
-        self.answer_waiters(row.time)
+        self.answer_waiters(now)
     }
 
     /// Runs on until every request has its answer and has ended.
     pub fn finish(&mut self) -> anyhow::Result<()> {
-        self.run_until(Nanos::MAX)
+        self.run_until(Time::NEVER)
     }
 
     /// What the row holds, and what it uses.
     #[inline]
     fn price(&self, row: &Row, subjects: Subjects, text: &str) -> (Estimate, Usage) {
+        let now = Time::from_nanos(row.time);
         let request = match self.holds {
             true => {
                 call::request(&self.config.proxy, subjects, row.input_tokens, row.max_output_tokens)
             }
             false => Request::new(subjects),
         };
-        let mut estimate = Quote::new(&self.pricer, &request, row.time).estimate;
+        let mut estimate = Quote::new(&self.pricer, &request, now).estimate;
         let tokens = Usage::tokens(row.input_tokens, row.output_tokens);
         let usage = Usage { cached_tokens: row.cache_read_tokens, ..tokens };
         if row.given.has(Field::Cost) {
@@ -138,7 +148,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
         }
         let report = report(row, text);
         let bill = report.as_ref().map_or(usage.into(), Bill::from);
-        match self.pricer.price(&subjects, &bill, row.time) {
+        match self.pricer.price(&subjects, &bill, now) {
             Some(usage) => (estimate, usage),
             // Its settle would be refused under a cost rule, so the row is.
             None => (Estimate { input_cost: None, ..estimate }, usage),
@@ -147,17 +157,17 @@ impl<'a, A: Answers> Simulation<'a, A> {
 
     /// At one moment, all that are due end before any that waits starts or gives up.
     #[inline]
-    fn run_until(&mut self, until: Nanos) -> anyhow::Result<()> {
+    fn run_until(&mut self, until: Time) -> anyhow::Result<()> {
         loop {
-            let wake = self.ledger.next_wake().filter(|at| *at <= until);
+            let wake = self.ledger.poll_timeout().filter(|at| *at <= until);
             let ending = self.endings.next_at().filter(|at| *at <= wake.unwrap_or(until));
             let Some(now) = ending.or(wake) else { return Ok(()) };
             if ending.is_none() {
-                self.ledger.wake(now);
+                self.ledger.handle_timeout(now);
             }
             while let Some(ending) = &mut self.endings.take_due(now) {
                 match ending {
-                    Ending::Settle(grant, usage) => self.ledger.settle_in_place(grant, usage, now),
+                    Ending::Settle(hold, usage) => self.ledger.settle(hold, usage, now),
                     Ending::Late(who, usage) => self.ledger.record(&who.get(), usage, now, now)?,
                 }
             }
@@ -166,11 +176,11 @@ impl<'a, A: Answers> Simulation<'a, A> {
     }
 
     #[inline]
-    fn answer_waiters(&mut self, now: Nanos) -> anyhow::Result<()> {
+    fn answer_waiters(&mut self, now: Time) -> anyhow::Result<()> {
         while let Some((ticket, decision)) = self.ledger.poll_decided() {
             let Some(call) = self.waiting.remove(&ticket) else { continue };
             match decision {
-                Ok(mut grant) => self.decide(call, Ok(&mut grant), now)?,
+                Ok(mut hold) => self.decide(call, Ok(&mut hold), now)?,
                 Err(refusal) => self.decide(call, Err(refusal), now)?,
             }
         }
@@ -181,25 +191,26 @@ impl<'a, A: Answers> Simulation<'a, A> {
     fn decide(
         &mut self,
         call: Call,
-        decision: Result<&mut Grant, Refusal>,
-        now: Nanos,
+        decision: Result<&mut Hold, Refusal>,
+        now: Time,
     ) -> io::Result<()> {
-        let (number, usage, waited) = (call.number, call.usage, now - call.arrived);
-        let refusal = decision.map(|grant| self.start(call, grant, now)).err();
+        let Call { number, usage, arrived, .. } = call;
+        let waited = now.since(arrived).as_nanos();
+        let refusal = decision.map(|hold| self.start(call, hold, now)).err();
         self.answers.take(Answer { number, refusal, waited }, &usage)
     }
 
     #[inline]
-    fn start(&mut self, call: Call, grant: &mut Grant, now: Nanos) {
+    fn start(&mut self, call: Call, hold: &mut Hold, now: Time) {
         let Call { duration, usage, overrun, .. } = call;
-        if duration == 0 || !grant.needs_settling() {
-            return self.ledger.settle_in_place(grant, &usage, now);
+        if duration == Length::ZERO || !hold.needs_settling() {
+            return self.ledger.settle(hold, &usage, now);
         }
         match overrun.map(|overrun| *overrun) {
-            None => self.endings.add(now + duration, Ending::Settle(grant.take(), usage)),
+            None => self.endings.add(now + duration, Ending::Settle(hold.take(), usage)),
             Some((lease, subjects)) => {
-                let abandoned = grant.abandoned();
-                self.endings.add(now + lease, Ending::Settle(grant.take(), abandoned));
+                let abandoned = hold.abandoned();
+                self.endings.add(now + lease, Ending::Settle(hold.take(), abandoned));
                 self.endings.add(now + duration, Ending::Late(subjects, usage.beyond(abandoned)));
                 self.outlasted_leases += 1;
             }

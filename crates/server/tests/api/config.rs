@@ -222,6 +222,6 @@ fn a_price_file_beside_the_config_replaces_the_built_in_table() {
     let pricer = tokenweir::pricing::Pricer::default();
     pricer.set(config.prices);
     let request = tokenweir::Request::new(subjects).tokens(1_000, 1_000);
-    let estimate = tokenweir::pricing::Quote::new(&pricer, &request, 0).estimate;
+    let estimate = tokenweir::pricing::Quote::new(&pricer, &request, Default::default()).estimate;
     assert_eq!((estimate.input_cost, estimate.max_output_cost), (Some(3_000_000), 5_000_000));
 }

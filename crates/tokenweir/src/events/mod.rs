@@ -31,7 +31,7 @@ mod subscribers;
 
 use std::sync::Arc;
 
-use tokenweir_core::{Nanos, OwnedSubjects, Refusal, Rule, Subjects, Usage};
+use tokenweir_core::{Nanos, OwnedSubjects, Refusal, Rule, Subjects, Time, Usage};
 
 use crate::pricing::Bill;
 pub(crate) use subscribers::Subscribers;
@@ -125,7 +125,7 @@ pub struct RuleChange {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin {
     pub source: &'static str,
-    pub began_at: Nanos,
+    pub began_at: Time,
     /// The requests that admission counted.
     pub requests: u64,
     pub max_output_tokens: u64,
@@ -133,7 +133,7 @@ pub(crate) struct Origin {
 
 impl Origin {
     /// Of usage that no admission has counted.
-    pub fn unreserved(source: &'static str, now: Nanos) -> Self {
+    pub fn unreserved(source: &'static str, now: Time) -> Self {
         Self { source, began_at: now, requests: 0, max_output_tokens: 0 }
     }
 }
@@ -145,7 +145,7 @@ impl Charge {
         subjects: Subjects<'_>,
         bill: &Bill<'_>,
         ending: Ending,
-        now: Nanos,
+        now: Time,
     ) -> Self {
         let requests = origin.requests.saturating_add(bill.usage.requests);
         let is_unreported = matches!(ending, Ending::Dropped | Ending::Lapsed | Ending::Unmetered);
@@ -156,8 +156,8 @@ impl Charge {
             cache_write_tokens: bill.report.map_or(0, |report| report.usage.cache_write_tokens),
             max_output_tokens: origin.max_output_tokens,
             is_estimated: is_unreported || bill.report.is_some_and(|report| report.estimated),
-            began_at: origin.began_at,
-            ended_at: now,
+            began_at: origin.began_at.as_nanos(),
+            ended_at: now.as_nanos(),
             ending,
         }
     }

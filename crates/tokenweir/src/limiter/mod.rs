@@ -8,7 +8,7 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::time::Duration;
 
-use tokenweir_core::{DEFAULT_MAX_KEYS, Headroom, Nanos, Ticks, Worth, retry_after_seconds};
+use tokenweir_core::{DEFAULT_MAX_KEYS, Headroom, Ticks, Time, Worth, retry_after_seconds};
 
 use crate::Clock;
 use crate::sharded::{Lookup, Sharded};
@@ -74,7 +74,7 @@ pub struct Limiter<K> {
     quota: Quota,
     capacity: Ticks,
     /// When each bucket is full again. A time is written as all that the quota has refilled since the
-    /// epoch, so what a bucket lacks is its `full_at` minus `refill.during(now)`.
+    /// epoch, so what a bucket lacks is its `full_at` minus `refill.until(now)`.
     full_at: Sharded<K, Ticks>,
     queues: Queues<K>,
 }
@@ -128,12 +128,12 @@ impl<K: Hash + Eq> Limiter<K> {
             self.worth(),
             #[inline(always)]
             move |full_at, now| {
-                let refilled = refill.during(now);
+                let refilled = refill.until(now);
                 // A bucket that is full any later than this has no room for the call.
                 let latest = refilled.plus(spare);
                 if *full_at > latest {
                     let wait = refill.time_for(full_at.minus(latest));
-                    return Err(Throttled::RetryAfter(Duration::from_nanos(wait)));
+                    return Err(Throttled::RetryAfter(wait.into()));
                 }
                 *full_at = (*full_at).max(refilled).plus(cost);
                 Ok(())
@@ -161,10 +161,13 @@ impl<K: Hash + Eq> Limiter<K> {
 
     pub(crate) fn headroom_of(&self, key: impl Lookup<K, Ticks>) -> Headroom {
         let Quota { refill, burst } = self.quota;
-        let lack = self
-            .full_at
-            .update(key, self.worth(), |full_at, now| full_at.minus(refill.during(now)));
-        Headroom::new(burst, burst.saturating_sub(refill.used(lack)), refill.time_for(lack))
+        let lack =
+            self.full_at.update(key, self.worth(), |full_at, now| full_at.minus(refill.until(now)));
+        Headroom::new(
+            burst,
+            burst.saturating_sub(refill.used(lack)),
+            refill.time_for(lack).as_nanos(),
+        )
     }
 
     /// How many keys have a bucket that is not full. This looks at every key, and drops the rest.
@@ -173,10 +176,10 @@ impl<K: Hash + Eq> Limiter<K> {
     }
 
     #[inline]
-    fn worth(&self) -> impl Fn(&Ticks, Nanos) -> Worth + Copy {
+    fn worth(&self) -> impl Fn(&Ticks, Time) -> Worth + Copy {
         move |full_at, now| {
             let Quota { refill, burst } = self.quota;
-            Worth::of_use(refill.used(full_at.minus(refill.during(now))), burst)
+            Worth::of_use(refill.used(full_at.minus(refill.until(now))), burst)
         }
     }
 }

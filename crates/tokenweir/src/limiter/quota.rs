@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokenweir_core::{Refill, nanos};
+use tokenweir_core::{Length, Refill};
 
 use super::Throttled;
 
@@ -59,7 +59,10 @@ pub struct Quota {
 impl Quota {
     /// So many units in each period, all of which may be taken at once.
     pub fn new(units: u64, period: Duration) -> Self {
-        Self { refill: Refill { units, period: nanos(period).max(1) }, burst: units }
+        Self {
+            refill: Refill { units, period: Length::from(period).max(Length::NANOSECOND) },
+            burst: units,
+        }
     }
 
     /// So many units a second.

@@ -8,7 +8,7 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use tokenweir_core::{Nanos, Ticks};
+use tokenweir_core::{Ticks, Time};
 
 use super::{Limiter, Throttled};
 use crate::sharded::Lookup;
@@ -65,7 +65,7 @@ impl<K: Hash + Eq> Limiter<K> {
         place.reach_front().await;
         // Declared after `place`, so a dropped call's units are back before the next call wakes.
         let advance = Advance::take(self, key, units);
-        self.full_at.clock().sleep_until(advance.covered_at).await;
+        self.full_at.clock().sleep_until(advance.covered_at.as_nanos()).await;
         advance.keep();
         Ok(())
     }
@@ -79,7 +79,7 @@ struct Advance<'a, K: Hash + Eq, L: Lookup<K, Ticks>> {
     /// The bucket as the advance left it.
     full_at: Ticks,
     /// When the refill has made up for the advance.
-    covered_at: Nanos,
+    covered_at: Time,
     is_kept: bool,
 }
 
@@ -88,10 +88,10 @@ impl<'a, K: Hash + Eq, L: Lookup<K, Ticks>> Advance<'a, K, L> {
         let refill = limiter.quota.refill;
         let cost = refill.ticks(units);
         limiter.full_at.update(key, limiter.worth(), |full_at, now| {
-            let refilled = refill.during(now);
+            let refilled = refill.until(now);
             *full_at = (*full_at).max(refilled).plus(cost);
             let overdraft = full_at.minus(refilled).minus(limiter.capacity);
-            let covered_at = now.saturating_add(refill.time_for(overdraft));
+            let covered_at = now + refill.time_for(overdraft);
             Self { limiter, key, cost, full_at: *full_at, covered_at, is_kept: false }
         })
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
-use tokenweir_core::{MAX_NAME_BYTES, Nanos};
+use tokenweir_core::{MAX_NAME_BYTES, Time};
 
 use super::tariff::{Tariff, TariffKey};
 
@@ -21,7 +21,7 @@ thread_local! {
 }
 
 #[inline(always)]
-pub(super) fn find(edition: u64, key: TariffKey<'_>, now: Nanos) -> Option<Arc<Tariff>> {
+pub(super) fn find(edition: u64, key: TariffKey<'_>, now: Time) -> Option<Arc<Tariff>> {
     let hash = hash(key);
     let is_sought = |tariff: &Arc<Tariff>| {
         tariff.edition == edition && tariff.period.contains(&now) && is_same(tariff.key(), key)
@@ -30,7 +30,7 @@ pub(super) fn find(edition: u64, key: TariffKey<'_>, now: Nanos) -> Option<Arc<T
     TARIFFS.try_with(|tariffs| tariffs.borrow().find(hash, is_sought).cloned()).ok()?
 }
 
-pub(super) fn keep(tariff: &Arc<Tariff>, now: Nanos) {
+pub(super) fn keep(tariff: &Arc<Tariff>, now: Time) {
     if tariff.key().names().iter().any(|name| name.len() > MAX_NAME_BYTES) {
         return;
     }

@@ -32,11 +32,11 @@ mod quote;
 mod tariff;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::RwLock;
-use tokenweir_core::{InputError, MAX_NAME_BYTES, Nanos, Subjects, Usage};
+use tokenweir_core::{InputError, MAX_NAME_BYTES, Subjects, Time, Usage};
 use tokenweir_usage::NoPrice;
 pub use tokenweir_usage::{Price, PriceError, Prices, Report};
 
@@ -60,6 +60,7 @@ pub struct Pricer {
     /// Tells these prices from all others in the process, in each thread's cache.
     edition: AtomicU64,
     prices: RwLock<Arc<Prices>>,
+    has_warned_of_last_resort: AtomicBool,
 }
 
 impl Pricer {
@@ -77,7 +78,7 @@ impl Pricer {
 
     /// The usage of a call that has no [`Quote`], with its cost. `None` if it has no price.
     #[inline]
-    pub fn price(&self, subjects: &Subjects<'_>, bill: &Bill<'_>, now: Nanos) -> Option<Usage> {
+    pub fn price(&self, subjects: &Subjects<'_>, bill: &Bill<'_>, now: Time) -> Option<Usage> {
         if !bill.needs_price() {
             return Some(bill.usage);
         }
@@ -86,9 +87,28 @@ impl Pricer {
         Some(bill.usage.costing(cost))
     }
 
+    /// Prices tokens that have no price, that a cost rule counts, and that have been spent.
+    #[cold]
+    pub(crate) fn at_last_resort(&self, usage: Usage) -> Usage {
+        if !self.has_warned_of_last_resort.swap(true, Relaxed) {
+            tracing::warn!(
+                "tokens with no price were spent under a cost limit, and are charged ${} a million \
+                 in and ${} out; name a model that has a price, state the cost, or set a fallback \
+                 price",
+                LAST_RESORT.input,
+                LAST_RESORT.output
+            );
+        }
+        // A dollar for a million tokens is a thousand nano-dollars for one.
+        let cost = |tokens: u64, dollars: f64| tokens.saturating_mul((dollars * 1e3) as u64);
+        let input = cost(usage.input_tokens, LAST_RESORT.input);
+        let output = cost(usage.output_tokens, LAST_RESORT.output);
+        usage.costing(input.saturating_add(output))
+    }
+
     /// `None` stands for a call that can have no price, and that is not worth a look-up.
     #[inline(always)]
-    fn tariff(&self, key: TariffKey<'_>, now: Nanos) -> Option<Arc<Tariff>> {
+    fn tariff(&self, key: TariffKey<'_>, now: Time) -> Option<Arc<Tariff>> {
         let edition = self.edition.load(Relaxed);
         if edition == BUILT_IN && key.model.is_empty() && key.served.is_empty() {
             return None;
@@ -97,7 +117,7 @@ impl Pricer {
     }
 
     #[cold]
-    fn new_tariff(&self, key: TariffKey<'_>, now: Nanos) -> Option<Arc<Tariff>> {
+    fn new_tariff(&self, key: TariffKey<'_>, now: Time) -> Option<Arc<Tariff>> {
         // Admission refuses such names.
         if key.provider.len().max(key.model.len()) > MAX_NAME_BYTES {
             return None;
@@ -110,15 +130,6 @@ impl Pricer {
         cache::keep(&tariff, now);
         Some(tariff)
     }
-}
-
-/// The usage at the price of [`LAST_RESORT`].
-pub(crate) fn at_last_resort(usage: Usage) -> Usage {
-    // A dollar for a million tokens is a thousand nano-dollars for one.
-    let cost = |tokens: u64, dollars: f64| tokens.saturating_mul((dollars * 1e3) as u64);
-    let input = cost(usage.input_tokens, LAST_RESORT.input);
-    let output = cost(usage.output_tokens, LAST_RESORT.output);
-    usage.costing(input.saturating_add(output))
 }
 
 /// Refuses usage that a cost rule counts, and that has no price.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenweir_core::{Estimate, Nanos, Request, Usage};
+use tokenweir_core::{Estimate, Request, Time, Usage};
 
 use super::tariff::{Tariff, TariffKey};
 use super::{Bill, Pricer};
@@ -18,7 +18,7 @@ pub struct Quote {
 impl Quote {
     /// Prices a request's estimate, unless that states its cost or says that it has none.
     #[inline(always)]
-    pub fn new(pricer: &Pricer, request: &Request<'_>, now: Nanos) -> Self {
+    pub fn new(pricer: &Pricer, request: &Request<'_>, now: Time) -> Self {
         let Request { subjects, mut estimate, .. } = *request;
         let key = TariffKey {
             provider: subjects.provider,
@@ -42,7 +42,7 @@ impl Quote {
 
     /// The call's usage with its cost. `None` if it has no price.
     #[inline(always)]
-    pub fn price(&self, pricer: &Pricer, bill: &Bill<'_>, now: Nanos) -> Option<Usage> {
+    pub fn price(&self, pricer: &Pricer, bill: &Bill<'_>, now: Time) -> Option<Usage> {
         if !bill.needs_price() {
             return Some(bill.usage);
         }
@@ -56,7 +56,7 @@ impl Quote {
     }
 
     /// For a bill that may name another model or a tier, and so have another tariff.
-    fn cost_as_served(&self, pricer: &Pricer, bill: &Bill<'_>, now: Nanos) -> Option<u64> {
+    fn cost_as_served(&self, pricer: &Pricer, bill: &Bill<'_>, now: Time) -> Option<u64> {
         let asked = self.tariff.as_ref().map(|tariff| tariff.key()).unwrap_or_default();
         let key = TariffKey::of_bill(asked.provider, asked.model, bill);
         pricer.tariff(key, now)?.cost(bill, now)
@@ -86,7 +86,7 @@ impl Quote {
 
 /// What an estimate's input costs, and the most that its output can add to that.
 #[inline(always)]
-fn costs(tariff: &Tariff, estimate: &Estimate, now: Nanos) -> Option<[u64; 2]> {
+fn costs(tariff: &Tariff, estimate: &Estimate, now: Time) -> Option<[u64; 2]> {
     let input = tariff.cost_of_tokens(estimate.input_tokens, 0, 0, now)?;
     let most = tariff.cost_of_tokens(estimate.input_tokens, 0, estimate.max_output_tokens, now)?;
     Some([input, most.saturating_sub(input)])

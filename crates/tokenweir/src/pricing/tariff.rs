@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokenweir_core::{ModelName, Nanos, SECOND};
+use tokenweir_core::{Length, ModelName, Span, Time};
 use tokenweir_usage::{FlatPrice, Prices, Provider, Report};
 
 use super::Bill;
 
 /// Listed prices change with the date or the time of day, which is on a quarter hour in any zone.
-const PERIOD: Nanos = 900 * SECOND;
+const PERIOD: Length = Length::seconds(900);
 
 /// All the names that a call's rates depend on, as the caller spells them. Any may be empty.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,7 +50,7 @@ impl<'a> TariffKey<'a> {
 #[derive(Debug)]
 pub(super) struct Tariff {
     pub edition: u64,
-    pub period: Range<Nanos>,
+    pub period: Range<Time>,
     names: [Box<str>; 4],
     /// Prices the usual call.
     flat: Option<FlatPrice>,
@@ -59,10 +59,10 @@ pub(super) struct Tariff {
 }
 
 impl Tariff {
-    pub fn new(prices: Arc<Prices>, edition: u64, key: TariffKey<'_>, now: Nanos) -> Self {
-        let start = now - now % PERIOD;
-        let period = start..start.saturating_add(PERIOD);
-        let moments = system_time(period.start)..=system_time(period.end - 1);
+    pub fn new(prices: Arc<Prices>, edition: u64, key: TariffKey<'_>, now: Time) -> Self {
+        let span = Span::aligned(now, PERIOD);
+        let period = span.start..span.end;
+        let moments = system_time(period.start)..=system_time(period.end - Length::NANOSECOND);
         let (provider, model) = key.target();
         let served = Some(key.served).filter(|served| !served.is_empty());
         let tier = Some(key.tier).filter(|tier| !tier.is_empty());
@@ -80,7 +80,7 @@ impl Tariff {
 
     /// Nano-dollars for a bill that has this tariff's key.
     #[inline(always)]
-    pub fn cost(&self, bill: &Bill<'_>, now: Nanos) -> Option<u64> {
+    pub fn cost(&self, bill: &Bill<'_>, now: Time) -> Option<u64> {
         match bill.report {
             Some(report) => self.cost_of_report(report, now),
             None => {
@@ -96,7 +96,7 @@ impl Tariff {
     }
 
     #[inline(always)]
-    pub fn cost_of_tokens(&self, input: u64, cached: u64, output: u64, now: Nanos) -> Option<u64> {
+    pub fn cost_of_tokens(&self, input: u64, cached: u64, output: u64, now: Time) -> Option<u64> {
         let counts = || tokenweir_usage::Usage {
             cache_read_tokens: cached,
             ..tokenweir_usage::Usage::new(input, output)
@@ -107,19 +107,19 @@ impl Tariff {
         }
     }
 
-    fn cost_of_report(&self, report: &Report, now: Nanos) -> Option<u64> {
+    fn cost_of_report(&self, report: &Report, now: Time) -> Option<u64> {
         let is_usual = report.delegated.is_empty() && report.speed.as_deref() != Some("fast");
         let flat = self.flat.as_ref().filter(|_| is_usual);
         flat.and_then(|flat| flat.cost(&report.usage)).or_else(|| self.look_up(report, now))
     }
 
     #[cold]
-    fn look_up(&self, report: &Report, now: Nanos) -> Option<u64> {
+    fn look_up(&self, report: &Report, now: Time) -> Option<u64> {
         let (provider, model) = self.key().target();
         self.prices.as_ref()?.cost(provider, model, report, system_time(now)).ok()
     }
 }
 
-fn system_time(moment: Nanos) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_nanos(moment)
+fn system_time(moment: Time) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(moment.as_nanos())
 }

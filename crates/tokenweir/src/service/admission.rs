@@ -1,12 +1,10 @@
 //! Asking for room.
 
-use tokenweir_core::{
-    Estimate, Grant, Headers, Manner, Nanos, Refusal, Request, Subjects, Ticket, Usage,
-};
-use tokio::sync::oneshot;
+use tokenweir_core::{Estimate, Headers, Hold, Manner, Refusal, Request, Subjects, Time};
 
-use super::state::State;
-use super::{Inner, Reservation, Service};
+use super::engine::State;
+use super::waiting::Waiting;
+use super::{Engine, Reservation, Service};
 use crate::events::{Event, RefusedCall};
 use crate::pricing::Quote;
 
@@ -17,8 +15,8 @@ impl Service {
     /// admit between two syncs; [`acquire`](Self::acquire) bounds that.
     #[inline]
     pub fn try_acquire(&self, request: &Request<'_>) -> Result<Reservation, Refusal> {
-        let mut reservation = Reservation::new(&self.inner);
-        match self.inner.ask(request, Manner::AtOnce, &mut reservation) {
+        let mut reservation = Reservation::new(&self.parts.engine);
+        match self.parts.engine.admit(request, Manner::AtOnce, &mut reservation) {
             Ok(_) => reservation.begin(self.source, request.subjects),
             Err(refusal) => return Err(self.refused(request.subjects, refusal)),
         }
@@ -33,8 +31,13 @@ impl Service {
         let refused = |refusal| self.refused(request.subjects, refusal);
         // A reservation that lived across the wait would be copied in and out of the future.
         let (waiting, quote) = {
-            let mut reservation = Reservation::new(&self.inner);
-            match self.inner.ask(request, Manner::InTurn, &mut reservation).map_err(refused)? {
+            let mut reservation = Reservation::new(&self.parts.engine);
+            match self
+                .parts
+                .engine
+                .admit(request, Manner::InTurn, &mut reservation)
+                .map_err(refused)?
+            {
                 Some(waiting) => (waiting, std::mem::take(&mut reservation.quote)),
                 None => {
                     reservation.begin(self.source, request.subjects);
@@ -42,9 +45,9 @@ impl Service {
                 }
             }
         };
-        let grant = waiting.decision().await.map_err(refused)?;
-        let mut reservation = Reservation::new(&self.inner);
-        reservation.grant = grant;
+        let hold = waiting.decision().await.map_err(refused)?;
+        let mut reservation = Reservation::new(&self.parts.engine);
+        reservation.hold = hold;
         reservation.quote = quote;
         reservation.begin(self.source, request.subjects);
         Ok(reservation)
@@ -53,19 +56,19 @@ impl Service {
     /// What [`try_acquire`](Self::try_acquire) would answer. Nothing is charged.
     pub fn check(&self, request: &Request<'_>) -> Result<Headers, Refusal> {
         let request = Request { estimate: self.estimate(request), ..*request };
-        self.inner.with_ledger(|ledger, now| ledger.check(&request, now))
+        self.parts.engine.with_ledger(|ledger, now| ledger.check(&request, now))
     }
 
     /// The request's estimate with the costs that admission would hold.
     pub fn estimate(&self, request: &Request<'_>) -> Estimate {
-        Quote::new(&self.inner.pricer, request, self.now()).estimate
+        Quote::new(&self.parts.engine.pricer, request, self.parts.engine.now()).estimate
     }
 
     /// The one place that tells of a refusal.
     #[cold]
     pub(super) fn refused(&self, subjects: Subjects<'_>, refusal: Refusal) -> Refusal {
         if !matches!(refusal, Refusal::Invalid(_)) {
-            self.inner.subscribers.publish(|| {
+            self.parts.engine.subscribers.publish(|| {
                 Event::Refused(RefusedCall {
                     source: self.source,
                     subjects: subjects.into(),
@@ -80,35 +83,35 @@ impl Service {
     /// Whether a target has room for a request. Only provider and model rules are asked, since no
     /// choice of target relieves a user's own limit.
     pub fn route_available(&self, provider: &str, model: &str) -> bool {
-        self.inner.with_ledger(|ledger, now| ledger.route_available(provider, model, now))
+        self.parts.engine.with_ledger(|ledger, now| ledger.route_available(provider, model, now))
     }
 
     /// Whether any rule caps tokens.
     pub fn has_token_rules(&self) -> bool {
-        self.inner.state.lock().ledger.has_token_rules()
+        self.parts.engine.peek().ledger.has_token_rules()
     }
 
     /// Whether any rule caps cost, so that requests need a price.
     pub fn has_cost_rules(&self) -> bool {
-        self.inner.state.lock().ledger.has_cost_rules()
+        self.parts.engine.peek().ledger.has_cost_rules()
     }
 
     /// Whether any rule is for this category.
     pub fn has_category(&self, name: &str) -> bool {
-        self.inner.state.lock().ledger.has_category(name)
+        self.parts.engine.peek().ledger.has_category(name)
     }
 
     /// Whether any rule names this plan.
     pub fn has_plan(&self, name: &str) -> bool {
-        self.inner.state.lock().ledger.has_plan(name)
+        self.parts.engine.peek().ledger.has_plan(name)
     }
 }
 
-impl Inner {
+impl Engine {
     /// Prices a request, and admits it into an empty reservation. If it must wait, this returns its
     /// place in line instead.
     #[inline]
-    pub(super) fn ask(
+    pub(super) fn admit(
         &self,
         request: &Request<'_>,
         manner: Manner<'_>,
@@ -117,52 +120,21 @@ impl Inner {
         let now = self.now();
         reservation.quote = Quote::new(&self.pricer, request, now);
         let request = Request { estimate: reservation.quote.estimate, ..*request };
-        let grant = &mut reservation.grant;
-        self.with_state_at(now, |state, now| self.ask_locked(&request, manner, grant, state, now))
+        let hold = &mut reservation.hold;
+        self.with_state_at(now, |state, now| self.admit_locked(&request, manner, hold, state, now))
     }
 
-    /// Like [`ask`](Self::ask), for a request that has been priced.
+    /// Like [`admit`](Self::admit), for a request that has been priced.
     #[inline]
-    pub(super) fn ask_locked(
+    pub(super) fn admit_locked(
         &self,
         request: &Request<'_>,
         manner: Manner<'_>,
-        grant: &mut Grant,
+        hold: &mut Hold,
         state: &mut State,
-        now: Nanos,
+        now: Time,
     ) -> Result<Option<Waiting<'_>>, Refusal> {
-        Ok(state.ledger.admit(request, manner, grant, now)?.map(|ticket| {
-            let (listener, answer) = oneshot::channel();
-            state.listeners.insert(ticket, listener);
-            Waiting { inner: self, ticket: Some(ticket), answer }
-        }))
-    }
-}
-
-/// A request's place in line, which it gives up when this is dropped.
-pub(super) struct Waiting<'a> {
-    inner: &'a Inner,
-    ticket: Option<Ticket>,
-    answer: oneshot::Receiver<Result<Grant, Refusal>>,
-}
-
-impl Waiting<'_> {
-    pub(super) async fn decision(mut self) -> Result<Grant, Refusal> {
-        let decision = (&mut self.answer).await.unwrap_or(Err(Refusal::STOPPING));
-        self.ticket = None;
-        decision
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        let Some(ticket) = self.ticket else { return };
-        self.inner.with_state(|state, now| {
-            state.ledger.cancel(ticket);
-            state.listeners.remove(&ticket);
-            if let Ok(Ok(grant)) = self.answer.try_recv() {
-                state.ledger.settle(grant, &Usage::default(), now);
-            }
-        });
+        let ticket = state.ledger.admit(request, manner, hold, now)?;
+        Ok(ticket.map(|ticket| state.waiters.add(self, ticket)))
     }
 }

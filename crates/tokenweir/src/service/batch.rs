@@ -3,12 +3,12 @@
 use std::cmp;
 
 use tokenweir_core::{
-    Grant, Headers, InputError, Ledger, Nanos, Refusal, Request, Subjects, Tab, Usage,
+    BatchCharges, Headers, Hold, InputError, Ledger, Refusal, Request, Subjects, Time, Usage,
 };
 
-use super::admission::Waiting;
-use super::state::State;
-use super::{Inner, Service};
+use super::engine::State;
+use super::waiting::Waiting;
+use super::{Engine, Service};
 use crate::events::{Charge, Ending, Event, Origin};
 
 impl Service {
@@ -21,27 +21,32 @@ impl Service {
         let parts: Vec<_> =
             parts.iter().map(|part| Request { estimate: self.estimate(part), ..*part }).collect();
         let answers = self.admit_priced(&parts).await;
-        if self.inner.subscribers.has_any() {
+        if self.parts.engine.subscribers.has_any() {
             self.announce_batch(&parts, &answers);
         }
         answers
     }
 
     async fn admit_priced(&self, parts: &[Request<'_>]) -> Vec<Result<Headers, Refusal>> {
-        let inner = &*self.inner;
+        let engine = &*self.parts.engine;
         let mut unasked: Vec<_> = (0..parts.len()).collect();
         unasked.sort_by_key(|part| parts[*part].estimate.requests);
-        let mut batch =
-            BatchAdmission { inner, parts, unasked, answers: Vec::new(), tab: Tab::default() };
+        let mut batch = BatchAdmission {
+            engine,
+            parts,
+            unasked,
+            answers: Vec::new(),
+            charges: BatchCharges::default(),
+        };
 
         // Under one lock, so that no other thread sees some parts charged and others not.
-        let mut waiting_part = inner.with_state(|state, now| {
+        let mut waiting_part = engine.with_state(|state, now| {
             batch.answers = state.ledger.check_all(parts, now);
             batch.proceed(state, now)
         });
         while let Some((part, waiting)) = waiting_part {
             let decision = waiting.decision().await;
-            waiting_part = inner.with_state(|state, now| {
+            waiting_part = engine.with_state(|state, now| {
                 batch.note(part, decision, state, now);
                 batch.proceed(state, now)
             });
@@ -59,11 +64,11 @@ impl Service {
         }
         let largest = parts.iter().map(|part| part.estimate).max_by_key(|part| part.requests);
         let Some(estimate) = largest.filter(|estimate| estimate.requests > 0) else { return };
-        let now = self.now();
+        let now = self.parts.engine.now();
         let origin = Origin { requests: estimate.requests, ..Origin::unreserved(self.source, now) };
         let charge =
             Charge::new(origin, subjects, &estimate.abandoned().into(), Ending::Unmetered, now);
-        self.inner.subscribers.publish(|| Event::Charged(charge));
+        self.parts.engine.subscribers.publish(|| Event::Charged(charge));
     }
 
     /// Like [`record`](Self::record). A counter that several parts match gets the largest usage.
@@ -79,18 +84,16 @@ impl Service {
     fn charge_batch(
         &self,
         parts: &[(Subjects<'_>, Usage)],
-        apply: impl FnOnce(&mut Ledger, &[(Subjects<'_>, Usage)], Nanos) -> Result<(), InputError>,
+        apply: impl FnOnce(&mut Ledger, &[(Subjects<'_>, Usage)], Time) -> Result<(), InputError>,
         event: fn(Charge) -> Event,
     ) -> Result<(), InputError> {
-        let mut parts = parts.to_vec();
-        for (subjects, usage) in &mut parts {
-            *usage = self.price(*subjects, *usage);
-        }
+        let priced = |&(subjects, usage)| (subjects, self.price(subjects, usage));
+        let parts: Vec<_> = parts.iter().map(priced).collect();
         let usages = parts.iter().map(|(_, usage)| *usage);
         let size = |usage: &Usage| (usage.total_tokens(), usage.cost, usage.requests);
         let Some(largest) = usages.max_by_key(size) else { return Ok(()) };
-        self.inner.with_ledger(|ledger, now| apply(ledger, &parts, now))?;
-        self.inner.subscribers.publish(|| {
+        self.parts.engine.with_ledger(|ledger, now| apply(ledger, &parts, now))?;
+        self.parts.engine.subscribers.publish(|| {
             let subjects = merged(parts.iter().map(|(subjects, _)| *subjects));
             event(self.unreserved(subjects, &largest.into()))
         });
@@ -114,39 +117,38 @@ fn merged<'a>(parts: impl Iterator<Item = Subjects<'a>>) -> Subjects<'a> {
 
 /// An admission under way. Dropping it before the last part is admitted takes back the others.
 struct BatchAdmission<'a> {
-    inner: &'a Inner,
+    engine: &'a Engine,
     parts: &'a [Request<'a>],
     /// The parts that are not yet admitted, the largest last.
     unasked: Vec<usize>,
     answers: Vec<Result<Headers, Refusal>>,
-    tab: Tab,
+    charges: BatchCharges,
 }
 
 impl<'a> BatchAdmission<'a> {
     /// Asks for parts until one is refused, or has to wait for a word from the peers.
-    fn proceed(&mut self, state: &mut State, now: Nanos) -> Option<(usize, Waiting<'a>)> {
+    fn proceed(&mut self, state: &mut State, now: Time) -> Option<(usize, Waiting<'a>)> {
         while self.answers.iter().all(Result::is_ok) {
             let part = *self.unasked.last()?;
             let request = &self.parts[part];
-            let mut grant = Grant::default();
-            match self.inner.ask_locked(request, self.tab.manner(), &mut grant, state, now) {
+            let mut hold = Hold::default();
+            match self.engine.admit_locked(request, self.charges.manner(), &mut hold, state, now) {
                 Ok(Some(waiting)) => return Some((part, waiting)),
-                decision => self.note(part, decision.map(|_| grant), state, now),
+                decision => self.note(part, decision.map(|_| hold), state, now),
             }
         }
         None
     }
 
-    fn note(
-        &mut self,
-        part: usize,
-        decision: Result<Grant, Refusal>,
-        state: &mut State,
-        now: Nanos,
-    ) {
-        self.answers[part] = decision.map(|grant| {
-            let headers = grant.headers();
-            state.ledger.add_to_tab(&mut self.tab, grant, self.parts[part].estimate.requests, now);
+    fn note(&mut self, part: usize, decision: Result<Hold, Refusal>, state: &mut State, now: Time) {
+        self.answers[part] = decision.map(|hold| {
+            let headers = hold.headers();
+            state.ledger.add_to_batch(
+                &mut self.charges,
+                hold,
+                self.parts[part].estimate.requests,
+                now,
+            );
             self.unasked.pop();
             headers
         });
@@ -156,8 +158,8 @@ impl<'a> BatchAdmission<'a> {
 impl Drop for BatchAdmission<'_> {
     fn drop(&mut self) {
         if (1..self.parts.len()).contains(&self.unasked.len()) {
-            let tab = std::mem::take(&mut self.tab);
-            self.inner.with_ledger(|ledger, now| ledger.cancel_tab(tab, now));
+            let charges = std::mem::take(&mut self.charges);
+            self.engine.with_ledger(|ledger, now| ledger.cancel_batch(charges, now));
         }
     }
 }

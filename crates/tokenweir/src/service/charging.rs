@@ -1,12 +1,10 @@
 //! Charging usage that had no reservation, and what usage with no price costs.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use tokenweir_core::{InputError, Subjects, Usage};
 
-use super::{Inner, Service};
+use super::{Engine, Service};
 use crate::events::{Charge, Ending, Event, Origin};
-use crate::pricing::{self, Bill, LAST_RESORT};
+use crate::pricing::{self, Bill};
 
 impl Service {
     /// Charges usage that had no reservation, even past a limit.
@@ -16,16 +14,19 @@ impl Service {
         used: impl Into<Bill<'a>>,
     ) -> Result<(), InputError> {
         let bill = self.priced(subjects, used.into());
-        self.inner.with_ledger(|ledger, now| ledger.record(&subjects, &bill.usage, now, now))?;
-        self.inner.subscribers.publish(|| Event::Charged(self.unreserved(subjects, &bill)));
+        self.parts
+            .engine
+            .with_ledger(|ledger, now| ledger.record(&subjects, &bill.usage, now, now))?;
+        self.parts.engine.subscribers.publish(|| Event::Charged(self.unreserved(subjects, &bill)));
         Ok(())
     }
 
     /// Takes back usage that this instance has charged in the present window.
     pub fn refund(&self, subjects: Subjects<'_>, usage: Usage) -> Result<(), InputError> {
         let usage = self.price(subjects, usage);
-        self.inner.with_ledger(|ledger, now| ledger.refund(&subjects, &usage, now, now))?;
-        self.inner
+        self.parts.engine.with_ledger(|ledger, now| ledger.refund(&subjects, &usage, now, now))?;
+        self.parts
+            .engine
             .subscribers
             .publish(|| Event::Refunded(self.unreserved(subjects, &usage.into())));
         Ok(())
@@ -34,11 +35,11 @@ impl Service {
     /// The usage with the cost that [`record`](Self::record) would charge for it.
     ///
     /// Tokens with no price cost nothing, unless a cost rule matches the subjects. They then cost
-    /// [`LAST_RESORT`].
+    /// [`LAST_RESORT`](pricing::LAST_RESORT).
     pub fn price<'a>(&self, subjects: Subjects<'_>, used: impl Into<Bill<'a>>) -> Usage {
         let bill = used.into();
-        let usage = self.inner.price(subjects, &bill);
-        usage.unwrap_or_else(|| self.inner.at_last_resort(bill.usage))
+        let usage = self.parts.engine.price(subjects, &bill);
+        usage.unwrap_or_else(|| self.parts.engine.pricer.at_last_resort(bill.usage))
     }
 
     /// Like [`price`](Self::price), for a caller who can still be asked for a model or a cost. It
@@ -49,7 +50,7 @@ impl Service {
         used: impl Into<Bill<'a>>,
     ) -> Result<Usage, InputError> {
         let bill = used.into();
-        let usage = self.inner.price(subjects, &bill);
+        let usage = self.parts.engine.price(subjects, &bill);
         usage.ok_or_else(|| pricing::cost_is_needed(bill.subjects(subjects).model))
     }
 
@@ -59,32 +60,17 @@ impl Service {
 
     /// The event's record of a priced bill that had no reservation.
     pub(super) fn unreserved(&self, subjects: Subjects<'_>, bill: &Bill<'_>) -> Charge {
-        let now = self.now();
+        let now = self.parts.engine.now();
         Charge::new(Origin::unreserved(self.source, now), subjects, bill, Ending::Recorded, now)
     }
 }
 
-impl Inner {
+impl Engine {
     /// `None` stands for tokens that have no price, and that a cost rule counts.
     fn price(&self, subjects: Subjects<'_>, bill: &Bill<'_>) -> Option<Usage> {
         self.pricer.price(&subjects, bill, self.now()).or_else(|| {
             let needs_price = self.with_ledger(|ledger, _| ledger.caps_cost_of(&subjects));
             (!needs_price).then(|| bill.usage.costing(0))
         })
-    }
-
-    /// Prices tokens that have no price, that a cost rule counts, and that have been spent.
-    #[cold]
-    pub(super) fn at_last_resort(&self, usage: Usage) -> Usage {
-        if !self.has_warned_of_last_resort.swap(true, Relaxed) {
-            tracing::warn!(
-                "tokens with no price were spent under a cost limit, and are charged ${} a million \
-                 in and ${} out; name a model that has a price, state the cost, or set a fallback \
-                 price",
-                LAST_RESORT.input,
-                LAST_RESORT.output
-            );
-        }
-        pricing::at_last_resort(usage)
     }
 }

@@ -1,82 +1,53 @@
 //! Rules and counts that are saved in a store, and shared through it.
+//!
+//! [`Service`] is a face over four parts. Each owns its state, and knows only those above it here:
+//!
+//! | Part | Owns |
+//! |---|---|
+//! | [`Engine`] | The clock, and the one lock over the ledger, the waiting requests and the leases |
+//! | [`Rules`] | The stored documents, and the list of rules in force |
+//! | [`Claims`] | Asking the store whether a charge is the first of its lease or idempotency key |
+//! | [`Replicator`] | Saving counts, and loading those of other instances |
 
 mod admission;
 mod aside;
 mod batch;
-mod calls;
 mod charging;
-mod early_sync;
+mod connection;
+mod engine;
 mod error;
-mod journal;
 mod lease;
 mod lifecycle;
+mod options;
+mod replicator;
 mod report;
 mod reservation;
-mod restore;
 mod rules;
-mod state;
-mod sync;
 mod tap;
-mod transfer;
+mod waiting;
 mod wire;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokenweir_core::{Nanos, Policy};
-use tokio::sync::{Mutex as AsyncMutex, Notify};
 use tokio::task::JoinSet;
 
+use connection::Connection;
+use engine::Engine;
 pub use error::Error;
-use journal::Journal;
+use lease::Claims;
 pub use lease::{Lease, MAX_LEASE};
+pub use options::Options;
+use replicator::Replicator;
 pub use reservation::Reservation;
+use rules::Rules;
 pub use rules::{ConfigFile, Expected, MAX_RULES, Revision, check_config_rules, check_rules};
-use rules::{LiveFiles, Rulebook};
-use state::State;
 pub use tap::{UsageEntry, UsageLogger, UsageTap};
 
-use crate::Clock;
-use crate::events::{Event, Subscribers, Subscription};
-use crate::pricing::{Pricer, Prices};
+use crate::events::{Event, Subscription};
+use crate::pricing::Prices;
 use crate::store::Store;
-
-/// The settings of a [`Service`].
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The settings that apply to all rules.
-    pub policy: Policy,
-    /// How often changed counts are saved, 1 s by default. It is what a crash can lose.
-    ///
-    /// Zero turns the periodic loop off: `start` loads, `flush` and `close` save, and no limit is
-    /// held across instances in between.
-    pub flush_interval: Duration,
-    /// Whether rules with `per_child` are accepted.
-    pub templates: bool,
-    /// The most leases that may be open at once.
-    pub max_leases: usize,
-    /// Where time comes from.
-    pub clock: Clock,
-    /// This process's id in the store, for repeatable tests. It is random by default, and no two
-    /// services may ever have the same one. It also fixes the hashes of keys, so do not set it
-    /// where keys come from strangers.
-    pub writer_id: Option<u32>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            policy: Policy::default(),
-            flush_interval: Duration::from_secs(1),
-            templates: true,
-            max_leases: 1_000_000,
-            clock: Clock::system(),
-            writer_id: None,
-        }
-    }
-}
 
 /// Enforces rules that are kept in a [`Store`], together with every other service on that store.
 ///
@@ -103,45 +74,27 @@ impl Default for Options {
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Service {
-    inner: Arc<Inner>,
-    /// Ends the background work when the last clone is dropped.
-    tasks: Arc<Mutex<JoinSet<()>>>,
+    parts: Arc<Parts>,
     /// What events say of the calls that come through this clone.
     source: &'static str,
 }
 
-struct Inner {
-    store: Arc<dyn Store>,
-    options: Options,
-    /// Tells this service from every other, also before it has an id as a writer.
-    instance: u64,
-    /// What turns the clock's time into the cluster's.
-    offset: AtomicI64,
-    state: Mutex<State>,
-    pricer: Pricer,
-    has_warned_of_last_resort: AtomicBool,
-    subscribers: Arc<Subscribers>,
-    journal: RwLock<Journal>,
-    rulebook: RwLock<Rulebook>,
-    notifier: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
-    /// When the last of this writer's rows expires, in Unix seconds.
-    rows_expire_at: AtomicU64,
-    /// Each kind of talk with the store happens once at a time, beside the other kinds.
-    rounds: AsyncMutex<sync::Rounds>,
-    early_syncs: AsyncMutex<()>,
-    claiming: AsyncMutex<()>,
-    editing: AsyncMutex<()>,
-    /// Holds the live files that the stored config rules were last brought in line with.
-    applying_files: AsyncMutex<LiveFiles>,
-    early_sync_wanted: Notify,
-    timer_wanted: Notify,
+struct Parts {
+    engine: Arc<Engine>,
+    rules: Arc<Rules>,
+    claims: Arc<Claims>,
+    replicator: Arc<Replicator>,
+    /// Ends the background work when the service's last clone is dropped.
+    tasks: Mutex<JoinSet<()>>,
 }
 
-impl std::fmt::Debug for Inner {
+impl std::fmt::Debug for Service {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Inner").field("options", &self.options).finish_non_exhaustive()
+        f.debug_struct("Service")
+            .field("options", &self.parts.engine.options)
+            .finish_non_exhaustive()
     }
 }
 
@@ -149,44 +102,34 @@ impl Service {
     /// Loads the store's rules. Nothing that it counts is published before [`start`](Self::start),
     /// so a service may be built beside a running one and thrown away.
     pub async fn new(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
-        let subscribers = Arc::<Subscribers>::default();
-        let inner = Arc::new(Inner {
-            state: Mutex::new(State::new(&options, Arc::clone(&subscribers))),
-            pricer: Pricer::default(),
-            has_warned_of_last_resort: AtomicBool::default(),
-            subscribers,
-            store,
-            options,
-            instance: random(),
-            offset: AtomicI64::default(),
-            journal: RwLock::default(),
-            rulebook: RwLock::default(),
-            notifier: Mutex::default(),
-            rows_expire_at: AtomicU64::default(),
-            rounds: AsyncMutex::default(),
-            early_syncs: AsyncMutex::default(),
-            claiming: AsyncMutex::default(),
-            editing: AsyncMutex::default(),
-            applying_files: AsyncMutex::default(),
-            early_sync_wanted: Notify::new(),
-            timer_wanted: Notify::new(),
-        });
-        inner.guess_the_time().await?;
-        inner.load_rules().await?;
-        let service = Self { inner, tasks: Arc::default(), source: "" };
-        service.tasks.lock().spawn(Arc::clone(&service.inner).run_timers());
-        Ok(service)
+        let engine = Arc::new(Engine::new(options));
+        let connection = Connection::new(Arc::clone(&store), Arc::clone(&engine));
+        let rules = Arc::new(Rules::new(store, Arc::clone(&engine)));
+        let claims = Arc::new(Claims::new(Arc::clone(&engine), connection.clone()));
+        let replicator = Arc::new(Replicator::new(
+            Arc::clone(&engine),
+            connection,
+            Arc::clone(&rules),
+            Arc::clone(&claims),
+        ));
+        replicator.guess_the_time().await?;
+        rules.load().await?;
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(run_timers(Arc::clone(&engine), Arc::clone(&rules)));
+        let parts = Parts { engine, rules, claims, replicator, tasks: Mutex::new(tasks) };
+        Ok(Self { parts: Arc::new(parts), source: "" })
     }
 
     /// Changes the settings that apply to all rules.
     pub fn set_policy(&self, policy: Policy) {
-        self.inner.with_ledger(|ledger, _| ledger.set_policy(policy));
+        self.parts.engine.with_ledger(|ledger, _| ledger.set_policy(policy));
     }
 
     /// Changes the prices of calls that begin from now on. At first they are those of the
     /// built-in table; see [`pricing`](crate::pricing).
     pub fn set_prices(&self, prices: impl Into<Arc<Prices>>) {
-        self.inner.pricer.set(prices.into());
+        self.parts.engine.pricer.set(prices.into());
     }
 
     /// Has `listener` told of each [`Event`] until the subscription is dropped. It may not hear of
@@ -195,7 +138,7 @@ impl Service {
     /// It runs on the thread that ends a call, or on a task of the service, so it should be quick
     /// and must not panic. No lock is held then, and it may call the service.
     pub fn subscribe(&self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Subscription {
-        self.inner.subscribers.add(Arc::new(listener))
+        self.parts.engine.subscribers.add(Arc::new(listener))
     }
 
     /// A clone whose calls have this `source` in their events, to tell a program's ways in apart.
@@ -206,7 +149,16 @@ impl Service {
 
     /// The time by which this service counts, which follows the store's.
     pub fn now(&self) -> Nanos {
-        self.inner.now()
+        self.parts.engine.now().as_nanos()
+    }
+}
+
+/// Wakes waiting requests, ends leases and temporary rules, and drops idle counters.
+async fn run_timers(engine: Arc<Engine>, rules: Arc<Rules>) {
+    loop {
+        engine.sweep().await;
+        rules.expire();
+        engine.sleep_until_due().await;
     }
 }
 

@@ -17,23 +17,23 @@ impl Service {
 
     /// The counter of one rule. That of a rule with one for each child is empty.
     pub fn status(&self, id: RuleId) -> Option<Status> {
-        self.inner.with_ledger(|ledger, now| ledger.status(id, now))
+        self.parts.engine.with_ledger(|ledger, now| ledger.status(id, now))
     }
 
     /// The rules that a request with these subjects must pass, shadow rules included.
     pub fn rules_matching(&self, subjects: Subjects<'_>) -> Result<Vec<Arc<Rule>>, InputError> {
-        self.inner.with_ledger(|ledger, now| ledger.rules_matching(&subjects, now))
+        self.parts.engine.with_ledger(|ledger, now| ledger.rules_matching(&subjects, now))
     }
 
     /// The counters that a request with these subjects must pass.
     pub fn statuses_matching(&self, subjects: Subjects<'_>) -> Result<Vec<Status>, InputError> {
-        self.inner.with_ledger(|ledger, now| ledger.statuses_matching(&subjects, now))
+        self.parts.engine.with_ledger(|ledger, now| ledger.statuses_matching(&subjects, now))
     }
 
     /// The counters about the subjects that are given. With a user path alone, those are the
     /// consumer's own: every path rule that covers it, and no provider or model rule.
     pub fn statuses_for(&self, subjects: Subjects<'_>) -> Result<Vec<Status>, InputError> {
-        self.inner.with_ledger(|ledger, now| ledger.statuses_for(&subjects, now))
+        self.parts.engine.with_ledger(|ledger, now| ledger.statuses_for(&subjects, now))
     }
 
     /// The children or callers of a rule that have used most of its caps, among those whose name
@@ -53,7 +53,7 @@ impl Service {
         let mut lightest = 0.0;
         let mut has_more = true;
         while has_more {
-            has_more = self.inner.with_ledger(|ledger, now| {
+            has_more = self.parts.engine.with_ledger(|ledger, now| {
                 ledger.walk_children(id, &mut cursor, now, |status| step.push(status))
             });
             heaviest.extend(step.drain(..).filter(|status| {
@@ -71,21 +71,21 @@ impl Service {
 
     /// What this instance has seen in all.
     pub fn stats(&self) -> Stats {
-        self.inner.with_ledger(|ledger, _| ledger.stats())
+        self.parts.engine.with_ledger(|ledger, _| ledger.stats())
     }
 
     /// What this instance has seen of one rule.
     pub fn rule_stats(&self, id: RuleId) -> Option<RuleStats> {
-        self.inner.with_ledger(|ledger, _| ledger.rule_stats(id))
+        self.parts.engine.with_ledger(|ledger, _| ledger.rule_stats(id))
     }
 
     /// This instance's last 200 refusals, shadow ones included, from the newest on.
     pub fn recent_refusals(&self) -> Vec<RecentRefusal> {
-        self.inner.with_ledger(|ledger, _| ledger.recent_refusals().cloned().collect())
+        self.parts.engine.with_ledger(|ledger, _| ledger.recent_refusals().cloned().collect())
     }
 
     /// How this instance stands with the store and its peers.
     pub fn cluster(&self) -> ClusterStatus {
-        self.inner.with_cluster(|cluster, _| cluster.status())
+        self.parts.engine.with_cluster(|cluster, _| cluster.status())
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tokenweir_core::{
-    Grant, Headers, Ledger, Manner, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage,
+    Headers, Hold, Ledger, Manner, OwnedSubjects, Refusal, Request, Subjects, Time, Usage,
 };
 
-use super::Inner;
+use super::Engine;
 use crate::events::{Charge, Ending, Event, Origin};
 use crate::pricing::{Bill, Quote};
 
@@ -17,9 +17,9 @@ use crate::pricing::{Bill, Quote};
 #[derive(Debug)]
 #[must_use = "dropping a reservation ends it"]
 pub struct Reservation {
-    inner: Arc<Inner>,
+    engine: Arc<Engine>,
     /// It is empty once the reservation has ended.
-    pub(super) grant: Grant,
+    pub(super) hold: Hold,
     pub(super) quote: Quote,
     /// What its events will tell. It is kept only while somebody listens, and until the end.
     story: Option<Box<Story>>,
@@ -35,10 +35,10 @@ struct Story {
 impl Reservation {
     /// An empty reservation, for admission to fill.
     #[inline]
-    pub(super) fn new(inner: &Arc<Inner>) -> Self {
+    pub(super) fn new(engine: &Arc<Engine>) -> Self {
         Self {
-            inner: Arc::clone(inner),
-            grant: Grant::default(),
+            engine: Arc::clone(engine),
+            hold: Hold::default(),
             quote: Quote::default(),
             story: None,
             has_ended: false,
@@ -48,13 +48,13 @@ impl Reservation {
     /// Notes that the request has been admitted just now.
     #[inline]
     pub(super) fn begin(&mut self, source: &'static str, subjects: Subjects<'_>) {
-        if self.inner.subscribers.has_any() {
-            let origin = self.origin(source, self.inner.now());
+        if self.engine.subscribers.has_any() {
+            let origin = self.origin(source, self.engine.now());
             self.story = Some(Box::new(Story { origin, subjects: subjects.into() }));
         }
     }
 
-    pub(super) fn origin(&self, source: &'static str, began_at: Nanos) -> Origin {
+    pub(super) fn origin(&self, source: &'static str, began_at: Time) -> Origin {
         let estimate = &self.quote.estimate;
         Origin {
             source,
@@ -66,12 +66,12 @@ impl Reservation {
 
     /// What the matching rules had left when it was admitted.
     pub fn headers(&self) -> Headers {
-        self.grant.headers()
+        self.hold.headers()
     }
 
     /// Whether it has not ended, and a matching rule caps tokens, cost or concurrency.
     pub fn needs_settling(&self) -> bool {
-        !self.has_ended && self.grant.needs_settling()
+        !self.has_ended && self.hold.needs_settling()
     }
 
     /// Whether it has been settled or released.
@@ -98,28 +98,28 @@ impl Reservation {
         let story = self.story.take();
         self.release();
         if let Some(story) = story {
-            let bill = self.grant.abandoned().into();
+            let bill = self.hold.abandoned().into();
             self.announce(story.origin, &story, &bill, Ending::Unmetered, story.origin.began_at);
         }
     }
 
     /// Ends the call as dropping it would, and returns the input estimate that it is charged.
     pub(crate) fn abandon(&mut self) -> Usage {
-        let usage = self.grant.abandoned();
+        let usage = self.hold.abandoned();
         self.finish(&usage.into(), Ending::Dropped);
         usage
     }
 
     /// Raises the hold to cover what a stream has used so far.
     pub fn grow_hold(&mut self, so_far: Usage) {
-        self.with_priced(&so_far.into(), self.inner.now(), Ledger::grow_hold);
+        self.with_priced(&so_far.into(), self.engine.now(), Ledger::grow_hold);
     }
 
     /// Charges part of a session's usage and keeps its slots. It refuses once a cap on tokens or
     /// cost is spent, and the session should then end.
     pub fn record<'a>(&mut self, used: impl Into<Bill<'a>>) -> Result<(), Refusal> {
         let bill = used.into();
-        let now = self.inner.now();
+        let now = self.engine.now();
         let (usage, verdict) = self.with_priced(&bill, now, Ledger::charge_part);
         if let Some(story) = &self.story
             && usage != Usage::default()
@@ -133,7 +133,7 @@ impl Reservation {
     /// The usage with its cost by this call's prices. It is unchanged if it has no price.
     pub fn price<'a>(&self, used: impl Into<Bill<'a>>) -> Usage {
         let bill = used.into();
-        self.quote.price(&self.inner.pricer, &bill, self.inner.now()).unwrap_or(bill.usage)
+        self.quote.price(&self.engine.pricer, &bill, self.engine.now()).unwrap_or(bill.usage)
     }
 
     /// Moves the request to another target.
@@ -141,10 +141,10 @@ impl Reservation {
     /// Rules that match both keep their one charge. Those of the old target alone are released, and
     /// still count its request. Those of the new one alone must admit it, or nothing changes.
     pub async fn switch_to(&mut self, request: &Request<'_>) -> Result<(), Refusal> {
-        let mut next = Self::new(&self.inner);
-        let manner = Manner::Beside(&self.grant);
-        if let Some(waiting) = self.inner.ask(request, manner, &mut next)? {
-            next.grant = waiting.decision().await?;
+        let mut next = Self::new(&self.engine);
+        let manner = Manner::Beside(&self.hold);
+        if let Some(waiting) = self.engine.admit(request, manner, &mut next)? {
+            next.hold = waiting.decision().await?;
         }
         // It is still one call, which its listeners hear of once, at its last target.
         next.story = self.story.take();
@@ -157,10 +157,10 @@ impl Reservation {
     }
 
     /// Passes the duty to settle, and to tell of it, on to a lease.
-    pub(super) fn hand_over(&mut self) -> Grant {
+    pub(super) fn hand_over(&mut self) -> Hold {
         self.has_ended = true;
         self.story = None;
-        self.grant.take()
+        self.hold.take()
     }
 
     /// Ends the call, however that came about.
@@ -170,8 +170,8 @@ impl Reservation {
         if !self.has_loose_ends() {
             return;
         }
-        let now = self.inner.now();
-        let (usage, ()) = self.with_priced(bill, now, Ledger::settle_in_place);
+        let now = self.engine.now();
+        let (usage, ()) = self.with_priced(bill, now, Ledger::settle);
         if let Some(story) = self.story.take() {
             self.announce(story.origin, &story, &bill.usage(usage), ending, now);
         }
@@ -180,33 +180,35 @@ impl Reservation {
     /// Whether a counter or a listener has yet to hear of the end.
     #[inline]
     fn has_loose_ends(&self) -> bool {
-        !self.grant.is_empty() || self.story.is_some()
+        !self.hold.is_empty() || self.story.is_some()
     }
 
-    /// Prices a bill before it takes the lock, and then has `act` apply that usage to the grant.
+    /// Prices a bill before it takes the lock, and then has `act` apply that usage to the hold.
     #[inline(always)]
     fn with_priced<R>(
         &mut self,
         bill: &Bill<'_>,
-        now: Nanos,
-        act: impl FnOnce(&mut Ledger, &mut Grant, &Usage, Nanos) -> R,
+        now: Time,
+        act: impl FnOnce(&mut Ledger, &mut Hold, &Usage, Time) -> R,
     ) -> (Usage, R) {
-        let Self { inner, grant, quote, .. } = self;
-        let priced = quote.price(&inner.pricer, bill, now);
-        inner.with_state_at(now, |state, now| {
+        let Self { engine, hold, quote, .. } = self;
+        let priced = quote.price(&engine.pricer, bill, now);
+        engine.with_state_at(now, |state, now| {
             let usage = match priced {
                 Some(usage) => usage,
-                None if state.ledger.caps_cost_of_grant(grant) => inner.at_last_resort(bill.usage),
+                None if state.ledger.caps_cost_of_hold(hold) => {
+                    engine.pricer.at_last_resort(bill.usage)
+                }
                 None => bill.usage,
             };
-            (usage, act(&mut state.ledger, grant, &usage, now))
+            (usage, act(&mut state.ledger, hold, &usage, now))
         })
     }
 
     #[inline(never)]
-    fn announce(&self, origin: Origin, story: &Story, bill: &Bill<'_>, ending: Ending, now: Nanos) {
+    fn announce(&self, origin: Origin, story: &Story, bill: &Bill<'_>, ending: Ending, now: Time) {
         let charge = || Charge::new(origin, story.subjects.get(), bill, ending, now);
-        self.inner.subscribers.publish(|| Event::Charged(charge()));
+        self.engine.subscribers.publish(|| Event::Charged(charge()));
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use tokenweir_core::{Nanos, SECOND, SavedRow, Sighting};
+use tokenweir_core::{Length, SECOND, SavedRow, Sighting, Time};
 
 use super::lease::Notice;
 use crate::store::{CounterKey, Row, WriterRecord};
@@ -11,7 +11,7 @@ use crate::store::{CounterKey, Row, WriterRecord};
 /// Stands in a row's place for a rule, where the row carries notices.
 const NOTICES: &str = "notices";
 /// Notices are read within a second, unless their reader is cut off.
-const NOTICE_LIFE: Nanos = 600 * SECOND;
+const NOTICE_LIFE: Length = Length::seconds(600);
 
 #[derive(Debug, Default)]
 pub(super) struct Contents {
@@ -31,8 +31,8 @@ pub(super) fn digest(text: &str) -> u64 {
     Sha256::digest(text).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
-pub(super) fn seconds(time: Nanos) -> u64 {
-    time.div_ceil(SECOND)
+pub(super) fn seconds(time: Time) -> u64 {
+    time.as_nanos().div_ceil(SECOND)
 }
 
 pub(super) fn counter_row(SavedRow { rule, key, writer, seq, data }: SavedRow) -> Row {
@@ -40,9 +40,9 @@ pub(super) fn counter_row(SavedRow { rule, key, writer, seq, data }: SavedRow) -
     Row { counter, writer, seq, expires_at: seconds(data.expires_at()), data: to_json(&data) }
 }
 
-pub(super) fn notice_row(notices: &[Notice], writer: u64, seq: u64, now: Nanos) -> Row {
+pub(super) fn notice_row(notices: &[Notice], writer: u64, seq: u64, now: Time) -> Row {
     let counter = CounterKey { rule: NOTICES.into(), partition: seq.to_string() };
-    let expires_at = seconds(now.saturating_add(NOTICE_LIFE));
+    let expires_at = seconds(now + NOTICE_LIFE);
     Row { counter, writer, seq, expires_at, data: to_json(&notices) }
 }
 
@@ -53,12 +53,11 @@ pub(super) fn read_rows(rows: &[Row]) -> Contents {
         if counter.rule == NOTICES {
             contents.notices.extend(parse::<Vec<Notice>>(data, *writer).into_iter().flatten());
         } else if let Ok(rule) = counter.rule.parse() {
-            let (key, writer, seq) = (counter.partition.as_str().into(), *writer, *seq);
-            contents.rows.extend(parse(data, writer).map(|data| SavedRow {
+            contents.rows.extend(parse(data, *writer).map(|data| SavedRow {
                 rule,
-                key,
-                writer,
-                seq,
+                key: counter.partition.as_str().into(),
+                writer: *writer,
+                seq: *seq,
                 data,
             }));
         } else {

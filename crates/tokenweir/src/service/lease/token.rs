@@ -1,9 +1,11 @@
 //! The text that stands for a lease.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use hmac::{Hmac, Mac};
-use tokenweir_core::{Nanos, OwnedSubjects, Subjects, Usage};
+use hmac::{Hmac, KeyInit, Mac};
+use tokenweir_core::{Nanos, OwnedSubjects, Subjects, Time, Usage};
 
 pub(super) type Signer = Hmac<sha2::Sha256>;
 
@@ -12,6 +14,10 @@ const SIGNATURE_BYTES: usize = 16;
 /// More than the longest subjects need.
 const MAX_TOKEN_BYTES: usize = 8 * 1024;
 
+pub(super) fn signer(secret: &str) -> Arc<Signer> {
+    Arc::new(Signer::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length"))
+}
+
 /// A reservation that was handed to another process. It carries all that any instance needs to
 /// charge it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,9 +25,9 @@ pub struct Lease {
     pub(super) number: u64,
     /// The writer that keeps its slots and hold.
     pub(super) holder: u64,
-    pub(super) began_at: Nanos,
+    pub(super) began_at: Time,
     /// When it ends unless it is renewed.
-    pub(super) first_end: Nanos,
+    pub(super) first_end: Time,
     pub(super) abandoned: Usage,
     pub(super) subjects: OwnedSubjects,
 }
@@ -34,7 +40,7 @@ impl Lease {
 
     /// When the request was admitted.
     pub fn began_at(&self) -> Nanos {
-        self.began_at
+        self.began_at.as_nanos()
     }
 
     pub(super) fn mark_id(&self) -> String {
@@ -46,6 +52,7 @@ impl Lease {
         let Subjects { user_path, provider, model, category, caller, plan } = self.subjects();
         let mut bytes = Vec::with_capacity(160);
         bytes.push(VERSION);
+        let [began_at, first_end] = [began_at, first_end].map(Time::as_nanos);
         for field in [number, holder, began_at, first_end, abandoned.input_tokens, abandoned.cost] {
             bytes.extend(field.to_be_bytes());
         }
@@ -67,7 +74,10 @@ impl Lease {
 
         let mut rest = signed.strip_prefix(&[VERSION])?;
         let mut field = || Some(u64::from_be_bytes(rest.split_off(..8)?.try_into().ok()?));
-        let (number, holder, began_at, first_end) = (field()?, field()?, field()?, field()?);
+        let number = field()?;
+        let holder = field()?;
+        let began_at = Time::from_nanos(field()?);
+        let first_end = Time::from_nanos(field()?);
         let abandoned = Usage::tokens(field()?, 0).costing(field()?);
         let mut names = str::from_utf8(rest).ok()?.split('\n');
         let [user_path, provider, model, category, caller, plan] =
@@ -79,7 +89,6 @@ impl Lease {
 
 #[cfg(test)]
 mod tests {
-    use super::super::signer;
     use super::*;
 
     fn lease() -> Lease {
@@ -87,8 +96,8 @@ mod tests {
         Lease {
             number: 7,
             holder: 9,
-            began_at: 10,
-            first_end: 11,
+            began_at: Time::from_nanos(10),
+            first_end: Time::from_nanos(11),
             abandoned: Usage::tokens(13, 0).costing(17),
             subjects,
         }

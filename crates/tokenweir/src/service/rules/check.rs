@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use tokenweir_core::{InputError, Ledger, Policy, Rule, RuleSpec};
+use tokenweir_core::{InputError, Ledger, Policy, Rule, RuleSpec, Time};
 
 use crate::service::Error;
 
@@ -58,7 +58,7 @@ pub(super) fn check_overrides(
     let replaced: BTreeSet<_> = rules.iter().map(Rule::id).collect();
     let mut listed = Ledger::new(Policy::default());
     for template in rules.iter().filter(|rule| rule.is_template()) {
-        listed.set_rule(Arc::new(template.clone()), 0, 0);
+        listed.set_rule(Arc::new(template.clone()), 0, Time::EPOCH);
     }
     for (index, own) in overrides {
         let invalid = |source| Error::Invalid { index, source };

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tokenweir_core::{Nanos, RuleId};
+use tokenweir_core::{RuleId, Time};
 
+use super::Rules;
+use super::journal::{Changes, Journal};
 use super::record::{RULES, Record};
-use crate::service::journal::{Changes, Journal};
-use crate::service::{Error, Inner, random};
+use crate::service::{Error, random};
 
 /// The plans that a rule has ever named have an empty document each.
 pub(super) const PLANS: &str = "plan/";
@@ -15,7 +16,7 @@ pub(super) const PLANS: &str = "plan/";
 /// The documents as they will be once the changes so far are stored.
 pub(super) struct Draft<'a> {
     journal: &'a Journal,
-    pub now: Nanos,
+    pub now: Time,
     changes: Changes,
 }
 
@@ -44,7 +45,8 @@ impl Draft<'_> {
         id: RuleId,
         change: impl FnOnce(&mut Record) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (mut record, now) = (self.record(id)?, self.now);
+        let now = self.now;
+        let mut record = self.record(id)?;
         if record.forgotten_at().is_some_and(|at| at <= now) {
             record = Record::default();
         }
@@ -77,14 +79,14 @@ fn plan_names(record: &Record) -> BTreeSet<String> {
     plans.map(|name| name.to_ascii_lowercase()).collect()
 }
 
-impl Inner {
+impl Rules {
     /// Stores what `plan` drafts. It is run again if another instance gets an edit in first.
     pub(super) async fn write_draft(
         &self,
         mut plan: impl FnMut(&mut Draft<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.edit(|journal| {
-            let mut draft = Draft { journal, now: self.now(), changes: Changes::new() };
+            let mut draft = Draft { journal, now: self.engine.now(), changes: Changes::new() };
             plan(&mut draft)?;
             Ok(draft.changes)
         })
@@ -92,7 +94,7 @@ impl Inner {
     }
 
     /// Does what follows an edit that somebody asked for.
-    pub(super) async fn rules_were_written(&self) {
+    pub(super) async fn after_edit(&self) {
         // The edit is stored, and the next round tries the rest again.
         if let Err(error) = self.hand_over().await {
             tracing::warn!(%error, "could not yet give an override its template's count");

@@ -87,7 +87,8 @@ impl Service {
         expected: Expected,
     ) -> Result<Arc<Rule>, Error> {
         self.write(|draft| {
-            let (now, mut written) = (draft.now, Vec::new());
+            let now = draft.now;
+            let mut written = Vec::new();
             draft.revise(id, |record| {
                 expected.check(Some(record.revision().ok_or(Error::NotFound)?))?;
                 let rule = record.patch(&patch, now);
@@ -120,18 +121,18 @@ impl Service {
         plan: impl FnMut(&mut Draft<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.check_open()?;
-        self.inner.write_draft(plan).await?;
-        self.inner.rules_were_written().await;
+        self.parts.rules.write_draft(plan).await?;
+        self.parts.rules.after_edit().await;
         Ok(())
     }
 
     /// Checks what depends on this service: its state, its options and its time.
     pub(super) fn check_writable(&self, rules: &[Rule]) -> Result<(), Error> {
         self.check_open()?;
-        if !self.inner.options.templates && rules.iter().any(|rule| rule.spec().per_child) {
+        if !self.parts.engine.options.templates && rules.iter().any(|rule| rule.spec().per_child) {
             return Err(Error::TemplatesDisabled);
         }
-        let now = self.now();
+        let now = self.parts.engine.now();
         match rules.iter().position(|rule| rule.ends_at().is_some_and(|end| end <= now)) {
             Some(index) => Err(Error::Invalid {
                 index,
@@ -148,6 +149,8 @@ impl Service {
             rule.map_err(|source| Error::Invalid { index, source })?.ok_or(Error::NotFound)
         };
         let rules: Vec<_> = written.iter().enumerate().map(in_force).collect::<Result<_, _>>()?;
-        check_overrides(&rules, |own| self.inner.with_ledger(|ledger, _| ledger.templates_of(own)))
+        check_overrides(&rules, |own| {
+            self.parts.engine.with_ledger(|ledger, _| ledger.templates_of(own))
+        })
     }
 }

@@ -9,21 +9,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokenweir_core::{Cluster, Nanos, Rule, RuleId, RuleSpec, SECOND, Source};
+use tokenweir_core::{Cluster, Health, Length, Nanos, Rule, RuleId, RuleSpec, Source, Time};
 
+use super::Rules;
 use super::check::{bounded, check_config_rules};
 use super::draft::Draft;
 use super::record::Version;
 use crate::service::aside::aside;
-use crate::service::calls::patiently;
-use crate::service::{Error, Inner, Service, wire};
+use crate::service::connection::patiently;
+use crate::service::{Error, Service, wire};
 
 /// The document that says who has which file.
 const REGISTER: &str = "config_files";
 /// Each live file has a document with its rules' ids.
 const FILE: &str = "config_file/";
 /// How long a file counts as live while nothing is known of its instance, which may be starting.
-const TIME_TO_START: Nanos = 60 * SECOND;
+const TIME_TO_START: Length = Length::MINUTE;
 /// How many files that nobody has any more keep their place in the order.
 const REMEMBERED: usize = 100;
 
@@ -56,14 +57,14 @@ struct Register {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Seen {
     id: String,
-    at: Nanos,
+    at: Time,
     rules: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Instance {
     file: String,
-    since: Nanos,
+    since: Time,
     /// Its id as a writer and a beat of it, once it gives signs of life.
     writer: Option<(u64, u64)>,
 }
@@ -77,7 +78,7 @@ pub(super) struct OwnFile {
 
 /// What decides which config rules are in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(in crate::service) struct LiveFiles {
+pub(super) struct LiveFiles {
     /// From the one that the store saw first.
     ids: Vec<String>,
     /// An instance of release 0.1.0 does not say which rules it has.
@@ -93,7 +94,7 @@ struct Census<'a> {
     cluster: &'a Cluster,
     /// Whether to keep the files of services that have not started.
     waits_for_starts: bool,
-    now: Nanos,
+    now: Time,
 }
 
 impl Register {
@@ -137,7 +138,7 @@ impl Register {
 
 impl Census<'_> {
     fn is_live(&self, other: &Instance) -> bool {
-        let is_new = self.now < other.since.saturating_add(TIME_TO_START);
+        let is_new = self.now < other.since + TIME_TO_START;
         match other.writer {
             None => is_new && self.waits_for_starts,
             // This instance has taken over its id.
@@ -176,31 +177,31 @@ impl Service {
         let id = format!("{:016x}", wire::digest(&wire::to_json(&rules)));
         let file = Arc::new(OwnFile { id, rules });
         {
-            let mut applied = self.inner.applying_files.lock().await;
-            *applied = self.inner.apply_files(Some(&file), false).await?;
-            self.inner.rulebook.write().own_file = Some(Arc::clone(&file));
+            let mut applied = self.parts.rules.applying_files.lock().await;
+            *applied = self.parts.rules.apply_files(Some(&file), false).await?;
+            self.parts.rules.rulebook.write().own_file = Some(Arc::clone(&file));
         }
-        self.inner.rules_were_written().await;
+        self.parts.rules.after_edit().await;
         let in_force = file.rules.keys().filter_map(|id| self.rule(*id));
         Ok(in_force.filter(|rule| rule.source() == Some(Source::Manual)).collect())
     }
 
     /// The different config files that live instances have. The one that wins comes first.
     pub fn config_files(&self) -> Vec<ConfigFile> {
-        let file = self.inner.rulebook.read().own_file.clone();
-        let (register, _) = self.inner.register_now(file.as_deref());
+        let file = self.parts.rules.rulebook.read().own_file.clone();
+        let (register, _) = self.parts.rules.register_now(file.as_deref());
         let describe = |seen: &Seen| ConfigFile {
             id: seen.id.clone(),
             rules: seen.rules,
             instances: register.instances_with(&seen.id),
             is_own: file.as_ref().is_some_and(|file| file.id == seen.id),
-            first_seen: seen.at,
+            first_seen: seen.at.as_nanos(),
         };
         register.live().rev().map(describe).collect()
     }
 }
 
-impl Inner {
+impl Rules {
     /// Acts on instances that have come or gone with their files.
     pub(super) async fn follow_files(self: &Arc<Self>) -> Result<(), Error> {
         // Whoever is replacing the file takes the live ones into account too.
@@ -209,15 +210,16 @@ impl Inner {
         let stored = Register::read(self.journal.read().get(REGISTER));
         let (register, live) = self.register_now(file.as_deref());
         if register != stored || (file.is_some() && live != *applied) {
-            let inner = Arc::clone(self);
-            *applied = aside(async move { inner.apply_files(file.as_deref(), true).await }).await?;
+            let rules = Arc::clone(self);
+            *applied = aside(async move { rules.apply_files(file.as_deref(), true).await }).await?;
         }
         Ok(())
     }
 
     fn register_now(&self, file: Option<&OwnFile>) -> (Register, LiveFiles) {
         let stored = Register::read(self.journal.read().get(REGISTER));
-        self.with_cluster(|cluster, now| self.update_register(stored, file, cluster, true, now))
+        self.engine
+            .with_cluster(|cluster, now| self.update_register(stored, file, cluster, true, now))
     }
 
     fn update_register(
@@ -226,10 +228,12 @@ impl Inner {
         file: Option<&OwnFile>,
         cluster: &Cluster,
         waits_for_starts: bool,
-        now: Nanos,
+        now: Time,
     ) -> (Register, LiveFiles) {
-        let is_periodic = !self.options.flush_interval.is_zero();
-        let beat = cluster.stored().filter(|_| is_periodic).map(|(beat, _)| beat);
+        let beat = cluster
+            .stored()
+            .filter(|_| self.engine.options.is_periodic())
+            .map(|stored| stored.beat);
         let writer = beat.map(|beat| (cluster.writer(), beat));
         let census =
             Census { instance: self.instance, file, writer, cluster, waits_for_starts, now };
@@ -253,7 +257,7 @@ impl Inner {
             };
             let (register, live) = match &before_start {
                 Some(cluster) => update(cluster, draft.now),
-                None => self.with_cluster(|cluster, now| update(cluster, now)),
+                None => self.engine.with_cluster(|cluster, now| update(cluster, now)),
             };
             for gone in stored.live().filter(|seen| !live.ids.contains(&seen.id)) {
                 draft.put(format!("{FILE}{}", gone.id), None);
@@ -269,14 +273,14 @@ impl Inner {
 
     /// The other instances as their records show them, if this one has not begun to follow those.
     async fn look_around_before_start(&self) -> Result<Option<Cluster>, Error> {
-        if self.health() != tokenweir_core::Health::Idle {
+        if self.engine.health() != Health::Idle {
             return Ok(None);
         }
         let survey = patiently(self.store.survey()).await?;
         let sightings: Vec<_> = survey.writers.iter().map(wire::sighting).collect();
         let mut cluster = Cluster::default();
         cluster.join(u64::MAX, None, false);
-        cluster.surveyed(&sightings, self.now());
+        cluster.handle_survey(&sightings, self.engine.now());
         Ok(Some(cluster))
     }
 }

@@ -1,9 +1,12 @@
 //! The stored rules: listing them, changing them, and following what other instances change.
 
 mod check;
+mod documents;
 mod draft;
 mod edits;
 mod files;
+mod journal;
+mod log;
 mod patch;
 mod record;
 mod resets;
@@ -13,18 +16,53 @@ mod upkeep;
 
 use std::sync::Arc;
 
+use parking_lot::{Mutex, RwLock};
 use tokenweir_core::{Health, Rule, RuleId};
+use tokio::sync::Mutex as AsyncMutex;
 
 use super::aside::aside;
-use super::{Error, Service};
+use super::{Engine, Error, Service, random};
+use crate::store::Store;
 pub use check::{MAX_RULES, check_config_rules, check_rules};
 pub use files::ConfigFile;
-pub(super) use files::LiveFiles;
+use files::LiveFiles;
+use journal::Journal;
 pub use revision::{Expected, Revision};
-pub(super) use rulebook::Rulebook;
+use rulebook::Rulebook;
 
 /// How many rules are listed while an edit waits.
 const LISTING_STEP: usize = 1_024;
+
+/// An edit goes to the store's log first. Every instance reads the log into its journal, and puts
+/// what changed there into its rulebook and its ledger.
+pub(super) struct Rules {
+    store: Arc<dyn Store>,
+    engine: Arc<Engine>,
+    /// Tells this service from every other, also before it has an id as a writer.
+    instance: u64,
+    journal: RwLock<Journal>,
+    rulebook: RwLock<Rulebook>,
+    notifier: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
+    /// Held while the log is read or written.
+    editing: AsyncMutex<()>,
+    /// Holds the live files that the stored config rules were last brought in line with.
+    applying_files: AsyncMutex<LiveFiles>,
+}
+
+impl Rules {
+    pub fn new(store: Arc<dyn Store>, engine: Arc<Engine>) -> Self {
+        Self {
+            store,
+            engine,
+            instance: random(),
+            journal: RwLock::default(),
+            rulebook: RwLock::default(),
+            notifier: Mutex::default(),
+            editing: AsyncMutex::default(),
+            applying_files: AsyncMutex::default(),
+        }
+    }
+}
 
 impl Service {
     /// Every rule, by scope, subject, period and name.
@@ -36,7 +74,8 @@ impl Service {
     pub fn rules_page(&self, after: Option<&Rule>, limit: usize) -> Vec<Arc<Rule>> {
         let mut page = Vec::<Arc<Rule>>::new();
         loop {
-            let (listed, rulebook) = (page.len(), self.inner.rulebook.read());
+            let listed = page.len();
+            let rulebook = self.parts.rules.rulebook.read();
             let rest = rulebook.after(page.last().map(Arc::as_ref).or(after));
             page.extend(rest.take(LISTING_STEP.min(limit - listed)).cloned());
             if page.len() < listed + LISTING_STEP {
@@ -47,38 +86,38 @@ impl Service {
 
     /// How many rules there are.
     pub fn rule_count(&self) -> usize {
-        self.inner.rulebook.read().by_id.len()
+        self.parts.rules.rulebook.read().by_id.len()
     }
 
     /// Whether any rule that is not in shadow has a model for its subject.
     pub fn has_model_rules(&self) -> bool {
-        self.inner.rulebook.read().model_rules > 0
+        self.parts.rules.rulebook.read().model_rules > 0
     }
 
     /// One rule.
     pub fn rule(&self, id: RuleId) -> Option<Arc<Rule>> {
-        self.inner.rulebook.read().by_id.get(&id).cloned()
+        self.parts.rules.rulebook.read().by_id.get(&id).cloned()
     }
 
     /// One rule, with the revision that an edit of it can expect.
     pub fn rule_with_revision(&self, id: RuleId) -> Option<(Arc<Rule>, Revision)> {
-        let record = self.inner.stored_record(id).ok()?;
+        let record = self.parts.rules.stored_record(id).ok()?;
         Some((Arc::new(record.in_force_or_lasting()?), record.revision()?))
     }
 
     /// Reads the rules now. A started service also does so by itself, every second.
     pub async fn refresh(&self) -> Result<(), Error> {
-        let inner = Arc::clone(&self.inner);
-        aside(async move { inner.load_rules().await }).await
+        let rules = Arc::clone(&self.parts.rules);
+        aside(async move { rules.load().await }).await
     }
 
     /// Has `notify` called after each write of rules from now on, resets included, for example to
     /// make other instances [`refresh`](Self::refresh) at once.
     pub fn set_change_notifier(&self, notify: impl Fn() + Send + Sync + 'static) {
-        *self.inner.notifier.lock() = Some(Arc::new(notify));
+        *self.parts.rules.notifier.lock() = Some(Arc::new(notify));
     }
 
-    pub(super) fn check_open(&self) -> Result<(), Error> {
-        if self.inner.health() == Health::Closed { Err(Error::Closed) } else { Ok(()) }
+    fn check_open(&self) -> Result<(), Error> {
+        if self.parts.engine.health() == Health::Closed { Err(Error::Closed) } else { Ok(()) }
     }
 }

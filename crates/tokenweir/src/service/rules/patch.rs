@@ -1,7 +1,7 @@
 //! Changes the fields of a rule that an edit names, and no others.
 
 use serde_json::{Map, Value, json};
-use tokenweir_core::{InputError, Nanos, Rule, RuleSpec, Window};
+use tokenweir_core::{InputError, Rule, RuleSpec, Time, Window};
 
 use super::record::Record;
 
@@ -50,7 +50,7 @@ impl Record {
     pub(super) fn patch(
         &mut self,
         patch: &Map<String, Value>,
-        now: Nanos,
+        now: Time,
     ) -> Result<Rule, InputError> {
         let is_about_the_end = patch.contains_key("expires_at");
         let gives_an_end = patch.get("expires_at").is_some_and(|end| !end.is_null());

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokenweir_core::{
-    Basis, Carryover, InputError, Nanos, Rule, RuleId, RuleSpec, Source, StoredRule,
+    Basis, Carryover, InputError, Rule, RuleId, RuleSpec, Source, StoredRule, Time,
 };
 
 use super::Revision;
@@ -24,12 +24,12 @@ pub(super) struct Record {
     pub config: Option<Version>,
     /// The last version of a rule that has ended or left every file, and when it did.
     pub retired: Option<Version>,
-    pub created_at: Nanos,
+    pub created_at: Time,
     pub basis: Basis,
     /// What the stored epoch is mixed with to give the rows'.
     shape: u64,
     /// When the last temporary version ended, if it has since the record was stored.
-    ended_at: Nanos,
+    ended_at: Time,
     /// Whether it was read from format 1, and must be stored again before its raise ends.
     pub is_unsaved: bool,
 }
@@ -39,7 +39,7 @@ pub(super) struct Record {
 pub(super) struct Version {
     #[serde(deserialize_with = "checked")]
     pub rule: Rule,
-    pub updated_at: Nanos,
+    pub updated_at: Time,
 }
 
 fn checked<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Rule, D::Error> {
@@ -57,12 +57,12 @@ struct Document {
     /// The lasting manual version, while `manual` is a temporary one.
     covered: Option<Version>,
     retired: Option<Version>,
-    created_at: Nanos,
+    created_at: Time,
     epoch: u64,
     /// Absent in format 1, where it is that of the version in force.
     shape: Option<u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    child_resets: BTreeMap<String, Nanos>,
+    child_resets: BTreeMap<String, Time>,
     carryover: Carryover,
 }
 
@@ -76,7 +76,7 @@ impl Record {
     }
 
     /// Reads a document as it stands at this time.
-    pub fn parse(id: RuleId, text: &str, now: Nanos) -> Result<Self, StoreError> {
+    pub fn parse(id: RuleId, text: &str, now: Time) -> Result<Self, StoreError> {
         let damaged = |error| StoreError::Damaged(format!("{}: {error}", Self::key(id)));
         let document: Document = serde_json::from_str(text).map_err(damaged)?;
         let Document { config, mut manual, covered, retired, created_at, .. } = document;
@@ -157,7 +157,7 @@ impl Record {
     /// What a ledger needs to know, unless the rule is gone altogether.
     pub fn into_stored(self) -> Option<StoredRule> {
         let since =
-            self.versions().map(|version| version.updated_at).fold(self.ended_at, Nanos::max);
+            self.versions().map(|version| version.updated_at).fold(self.ended_at, Time::max);
         let in_force = self.in_force_or_lasting();
         let is_in_force = in_force.is_some();
         let rule = in_force.or_else(|| Some(self.stamp(Source::Config, self.latest()?)))?;
@@ -165,7 +165,7 @@ impl Record {
     }
 
     /// When the counts of a retired rule can no longer matter.
-    pub fn forgotten_at(&self) -> Option<Nanos> {
+    pub fn forgotten_at(&self) -> Option<Time> {
         let retired = self.retired.as_ref().filter(|_| self.top().is_none())?;
         Some(retired.rule.forgets(retired.updated_at))
     }
@@ -180,13 +180,13 @@ impl Record {
         [&self.temporary, &self.manual, &self.config].into_iter().flatten()
     }
 
-    pub fn set_manual(&mut self, rule: Rule, now: Nanos) {
+    pub fn set_manual(&mut self, rule: Rule, now: Time) {
         let place = if rule.ends_at().is_some() { &mut self.temporary } else { &mut self.manual };
         *place = Some(Version { rule, updated_at: now });
     }
 
     /// Takes the config's version away. The counts wait for it to return.
-    pub fn retire_config(&mut self, now: Nanos) {
+    pub fn retire_config(&mut self, now: Time) {
         let Some(config) = self.config.take().filter(|_| self.manual.is_none()) else { return };
         match &mut self.temporary {
             // A raise goes on as it was, though the rule that completed it is gone.
@@ -207,7 +207,7 @@ impl Record {
         version.rule.clone().stamped(source, self.created_at, version.updated_at)
     }
 
-    fn end_temporary(&mut self, now: Nanos) {
+    fn end_temporary(&mut self, now: Time) {
         let end = self.temporary.as_ref().and_then(|version| version.rule.ends_at());
         let Some(end) = end.filter(|end| *end <= now) else { return };
         let ended = self.temporary.take();
@@ -219,14 +219,15 @@ impl Record {
     }
 
     /// Fills in what format 1 left to the version in force.
-    fn upgrade(&mut self, now: Nanos) {
+    fn upgrade(&mut self, now: Time) {
         let raise = self.temporary.as_ref().filter(|raise| raise.rule.ends_at() > Some(now));
         self.is_unsaved = raise.is_some();
         if let Some(Version { rule, .. }) =
             raise.or(self.lasting()).or(self.temporary.as_ref()).cloned()
         {
             self.shape = rule.shape();
-            self.basis.follow(&rule, 0);
+            self.basis.follow(&rule, Time::EPOCH);
+            self.basis.carryover.is_from_format_1 = rule.spec().overrides;
         }
         for version in
             [&mut self.temporary, &mut self.manual, &mut self.config].into_iter().flatten()

@@ -3,23 +3,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokenweir_core::{Basis, Nanos, Rule, RuleId};
+use tokenweir_core::{Basis, Length, Rule, RuleId, Time};
 
+use super::Rules;
 use crate::service::aside::aside;
-use crate::service::{Error, Inner, Service, random};
+use crate::service::{Error, Service, random};
 
 /// Resets of one rule, or of some of its children.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Resets {
     epoch: Option<u64>,
-    child_resets: BTreeMap<String, Nanos>,
+    child_resets: BTreeMap<String, Time>,
 }
 
 /// A rule's counter with this key, or with `None` all of them.
 type Counters = (RuleId, Option<String>);
 
 impl Resets {
-    fn add(&mut self, key: Option<String>, at: Nanos) {
+    fn add(&mut self, key: Option<String>, at: Time) {
         match key {
             None => *self = Self { epoch: Some(random()), ..Self::default() },
             Some(key) => _ = self.child_resets.insert(key, at),
@@ -69,31 +70,38 @@ impl Service {
         self.rule(id).ok_or(Error::NotFound)
     }
 
+    /// Clears counters, with those that count the same child under an override or its template.
     async fn reset_with_ties(&self, (id, key): Counters) -> Result<(), Error> {
-        let mut all =
-            self.inner.with_ledger(|ledger, _| ledger.reset_along_with(id, key.as_deref()));
-        all.push((id, key));
-        self.reset(all).await
+        let ties = || {
+            self.parts.engine.with_ledger(|ledger, _| ledger.reset_along_with(id, key.as_deref()))
+        };
+        let known = ties();
+        self.reset([&known[..], &[(id, key.clone())]].concat()).await?;
+        // Saving has read the latest rules, which may hold an override that was not known here.
+        let mut news = ties();
+        news.retain(|tie| !known.contains(tie));
+        self.reset(news).await
     }
 
     async fn reset(&self, mut all: Vec<Counters>) -> Result<(), Error> {
         self.check_open()?;
         all.sort();
         for of_one_rule in all.chunk_by(|a, b| a.0 == b.0) {
-            let (id, mut rulebook) = (of_one_rule[0].0, self.inner.rulebook.write());
-            let at = self.now().max(rulebook.last_reset_at + 1);
+            let id = of_one_rule[0].0;
+            let mut rulebook = self.parts.rules.rulebook.write();
+            let at = self.parts.engine.now().max(rulebook.last_reset_at + Length::NANOSECOND);
             rulebook.last_reset_at = at;
             let resets = rulebook.unsaved_resets.entry(id).or_default();
             of_one_rule.iter().for_each(|(_, key)| resets.add(key.clone(), at));
-            self.inner.install_rule(&mut rulebook, id);
+            self.parts.rules.install_rule(&mut rulebook, id);
         }
-        self.inner.save_resets().await
+        self.parts.rules.save_resets().await
     }
 }
 
-impl Inner {
+impl Rules {
     /// Tells the store of the resets that so far hold only here.
-    pub(in crate::service) async fn save_resets(self: &Arc<Self>) -> Result<(), Error> {
+    pub async fn save_resets(self: &Arc<Self>) -> Result<(), Error> {
         if !self.rulebook.read().has_unsaved_resets() {
             return Ok(());
         }
@@ -118,7 +126,7 @@ impl Inner {
                 self.install_rule(&mut rulebook, id);
             }
         }
-        self.rules_were_written().await;
+        self.after_edit().await;
         Ok(())
     }
 }

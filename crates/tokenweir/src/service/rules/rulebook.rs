@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
-use tokenweir_core::{Nanos, Period, Rule, RuleId, Scope};
+use tokenweir_core::{Period, Rule, RuleId, Scope, Time};
 
+use super::Rules;
 use super::draft::PLANS;
 use super::files::OwnFile;
+use super::journal::Changes;
 use super::record::Record;
 use super::resets::Resets;
 use crate::events::{Event, RuleChange};
-use crate::service::journal::Changes;
-use crate::service::{Error, Inner, lease};
+use crate::service::{Error, lease};
 
 /// How many rules of one edit get a line in the log.
 const MAX_LOGGED: usize = 1_000;
@@ -21,22 +22,23 @@ const MAX_LOGGED: usize = 1_000;
 type Order = (Scope, String, Option<u64>, Option<String>, RuleId);
 
 fn order(rule: &Rule) -> Order {
-    let (period, name) = (rule.period().map(Period::seconds), rule.spec().name.clone());
+    let period = rule.period().map(Period::seconds);
+    let name = rule.spec().name.clone();
     (rule.scope(), rule.subject().to_owned(), period, name, rule.id())
 }
 
 #[derive(Debug, Default)]
-pub(in crate::service) struct Rulebook {
+pub(super) struct Rulebook {
     pub(super) by_id: BTreeMap<RuleId, Arc<Rule>>,
     listed: BTreeMap<Order, Arc<Rule>>,
-    endings: BTreeSet<(Nanos, RuleId)>,
+    endings: BTreeSet<(Time, RuleId)>,
     /// When records must be stored again: to be dropped, or to be upgraded.
-    saves: BTreeMap<RuleId, Nanos>,
+    saves: BTreeMap<RuleId, Time>,
     /// How many rules can refuse a request for its model alone.
     pub(super) model_rules: usize,
     pub(super) own_file: Option<Arc<OwnFile>>,
     /// Makes each reset of a child later than the one before, however still the clock stands.
-    pub(super) last_reset_at: Nanos,
+    pub(super) last_reset_at: Time,
     /// The resets that hold here, and that the store has yet to hear of.
     pub(super) unsaved_resets: BTreeMap<RuleId, Resets>,
     /// The plans that no rule names any more, as far as the log has told of them.
@@ -59,7 +61,7 @@ impl Rulebook {
         self.listed.range((from, Unbounded)).map(|(_, rule)| rule)
     }
 
-    pub(super) fn ids_to_save(&self, now: Nanos) -> Vec<RuleId> {
+    pub(super) fn ids_to_save(&self, now: Time) -> Vec<RuleId> {
         self.saves.iter().filter(|(_, at)| **at <= now).map(|(id, _)| *id).collect()
     }
 
@@ -86,9 +88,9 @@ impl Rulebook {
     }
 }
 
-impl Inner {
+impl Rules {
     /// Reads the rules, and fails on one that cannot be put in force.
-    pub(in crate::service) async fn load_rules(&self) -> Result<(), Error> {
+    pub async fn load(&self) -> Result<(), Error> {
         let _editing = self.editing.lock().await;
         self.catch_up().await?;
         let mut rulebook = self.rulebook.write();
@@ -97,23 +99,24 @@ impl Inner {
     }
 
     /// Acts on documents that have changed.
-    pub(in crate::service) fn install(&self, changed: Changes) {
+    pub(super) fn install(&self, changed: Changes) {
         let mut changes = Vec::new();
         for (key, text) in changed {
             if let Some(id) = Record::id_in(&key) {
                 changes.extend(self.install_rule(&mut self.rulebook.write(), id));
             } else if let Some(plan) = key.strip_prefix(PLANS) {
-                self.with_ledger(|ledger, _| ledger.keep_plan(plan));
+                self.engine.with_ledger(|ledger, _| ledger.keep_plan(plan));
             } else if let Some(secret) = text.filter(|_| key == lease::SECRET) {
-                self.state.lock().leases.set_secret(&secret);
+                self.engine.peek().leases.set_secret(&secret);
             }
         }
         self.report(&changes);
     }
 
     /// Takes temporary rules that have ended off the list. The ledger ends them by itself.
-    pub(in crate::service) fn expire_rules(&self) {
-        let (now, mut changes) = (self.now(), Vec::new());
+    pub fn expire(&self) {
+        let now = self.engine.now();
+        let mut changes = Vec::new();
         let mut rulebook = self.rulebook.write();
         while let Some(&(at, id)) = rulebook.endings.first()
             && at <= now
@@ -129,7 +132,7 @@ impl Inner {
 
     pub(super) fn stored_record(&self, id: RuleId) -> Result<Record, Error> {
         let text = self.journal.read_recursive().get(&Record::key(id)).cloned();
-        let record = text.map(|text| Record::parse(id, &text, self.now()));
+        let record = text.map(|text| Record::parse(id, &text, self.engine.now()));
         Ok(record.transpose()?.unwrap_or_default())
     }
 
@@ -149,29 +152,31 @@ impl Inner {
         if let Some(Err(error)) = record.temporary.is_some().then(|| record.in_force()) {
             tracing::warn!(%id, %error, "a temporary rule is left out, as it does not fit the rule under it");
         }
-        let save_at = record.is_unsaved.then_some(0).or(record.forgotten_at());
+        let save_at = record.is_unsaved.then_some(Time::EPOCH).or(record.forgotten_at());
         rulebook.saves.extend(save_at.map(|at| (id, at)));
         if let Some(resets) = rulebook.unsaved_resets.get(&id) {
             resets.apply_to(&mut record.basis);
         }
         let Some(stored) = record.into_stored() else {
             // The counters are freed here, once the lock is let go.
-            let _counters = self.with_ledger(|ledger, _| ledger.remove_rule(id));
+            let _counters = self.engine.with_ledger(|ledger, _| ledger.remove_rule(id));
             return rulebook.set(id, None);
         };
         let in_force = stored.is_in_force.then(|| Arc::clone(&stored.rule));
-        if in_force.as_ref().is_some_and(|rule| rule.spec().per_child) && !self.options.templates {
+        if in_force.as_ref().is_some_and(|rule| rule.spec().per_child)
+            && !self.engine.options.templates
+        {
             rulebook.problem = Some(Error::TemplatesDisabled);
         }
-        let _counters = self.with_ledger(|ledger, now| ledger.install(stored, now));
+        let _counters = self.engine.with_ledger(|ledger, now| ledger.install(stored, now));
         rulebook.set(id, in_force)
     }
 
     /// Logs each rule that came, went or changed, and each plan that has lost its last rule.
     fn report(&self, changes: &[Change]) {
         for Change { before, after } in changes {
-            self.subscribers.queue(|| {
-                let at = self.now();
+            self.engine.subscribers.queue(|| {
+                let at = self.engine.now().as_nanos();
                 Event::RuleChanged(RuleChange { before: before.clone(), after: after.clone(), at })
             });
         }
@@ -179,8 +184,9 @@ impl Inner {
         if changes.len() > MAX_LOGGED {
             tracing::info!("{} more rules came, went or changed", changes.len() - MAX_LOGGED);
         }
-        let dropped: BTreeSet<_> =
-            self.with_ledger(|ledger, _| ledger.dropped_plans().map(str::to_owned).collect());
+        let dropped: BTreeSet<_> = self
+            .engine
+            .with_ledger(|ledger, _| ledger.dropped_plans().map(str::to_owned).collect());
         let known = std::mem::replace(&mut self.rulebook.write().dropped_plans, dropped.clone());
         for plan in dropped.difference(&known) {
             tracing::warn!(

@@ -4,38 +4,41 @@ use std::sync::Arc;
 
 use tokenweir_core::Health;
 
+use super::Rules;
+use crate::service::Error;
 use crate::service::aside::aside;
-use crate::service::{Error, Inner};
 
-impl Inner {
+impl Rules {
     /// Runs at the end of a round, when every writer's counts have been loaded.
-    pub(in crate::service) async fn keep_up_rules(self: &Arc<Self>) -> Result<(), Error> {
+    pub async fn keep_up(self: &Arc<Self>) -> Result<(), Error> {
         self.save_resets().await?;
-        if self.health() != Health::Healthy {
+        if self.engine.health() != Health::Healthy {
             return Ok(());
         }
         self.follow_files().await?;
-        let is_due = !self.rulebook.read().ids_to_save(self.now()).is_empty()
-            || self.with_ledger(|ledger, _| ledger.has_handovers_due());
+        let is_due = !self.rulebook.read().ids_to_save(self.engine.now()).is_empty()
+            || self.engine.with_ledger(|ledger, _| ledger.has_handovers_due());
         if is_due {
-            let inner = Arc::clone(self);
-            aside(async move { inner.tidy_records().await.and(inner.hand_over().await) }).await?;
+            let rules = Arc::clone(self);
+            aside(async move { rules.tidy_records().await.and(rules.hand_over().await) }).await?;
         }
         Ok(())
     }
 
     /// Moves counts between overrides and their templates, where an edit calls for that.
     pub(super) async fn hand_over(&self) -> Result<(), Error> {
-        let is_due = self.with_ledger(|ledger, _| ledger.has_handovers_due());
+        let is_due = self.engine.with_ledger(|ledger, _| ledger.has_handovers_due());
         // A reset that the store has yet to hear of would be stored twice.
-        if !is_due || self.health() != Health::Healthy || self.rulebook.read().has_unsaved_resets()
+        if !is_due
+            || self.engine.health() != Health::Healthy
+            || self.rulebook.read().has_unsaved_resets()
         {
             return Ok(());
         }
         let mut last_proposal = None;
         self.write_draft(|draft| {
-            let proposal =
-                last_proposal.insert(self.with_ledger(|ledger, now| ledger.propose_handovers(now)));
+            let proposal = last_proposal
+                .insert(self.engine.with_ledger(|ledger, now| ledger.propose_handovers(now)));
             proposal.bases.iter().try_for_each(|(id, basis)| {
                 draft.revise(*id, |record| {
                     record.basis.clone_from(basis);
@@ -44,13 +47,14 @@ impl Inner {
             })
         })
         .await?;
-        self.with_ledger(|ledger, _| ledger.finish_handovers(last_proposal.unwrap_or_default()));
+        self.engine
+            .with_ledger(|ledger, _| ledger.finish_handovers(last_proposal.unwrap_or_default()));
         Ok(())
     }
 
     /// Drops the retired rules whose counts have expired, and stores upgraded records.
     async fn tidy_records(&self) -> Result<(), Error> {
-        let ids = self.rulebook.read().ids_to_save(self.now());
+        let ids = self.rulebook.read().ids_to_save(self.engine.now());
         if ids.is_empty() {
             return Ok(());
         }

@@ -1,0 +1,51 @@
+//! Charges an admitted request to every counter that it matches.
+
+use super::{Attempt, Evaluation, Hold, Sharing};
+use crate::counters::{Counters, Held};
+
+/// Counts the request, takes its slots and holds, and notes all that in the empty `hold`.
+#[inline(never)]
+pub(crate) fn commit(
+    attempt: &Attempt<'_>,
+    evaluation: &Evaluation<'_>,
+    counters: &mut Counters,
+    hold: &mut Hold,
+) {
+    debug_assert!(evaluation.admits(), "only a request that fits is charged");
+    debug_assert!(hold.is_empty(), "a hold that is filled twice is settled only once");
+    let Attempt { query, need, .. } = attempt;
+    // What is confirmed during a recovery still comes out of the outage share.
+    let published = match attempt.sharing {
+        Sharing::Published(published) if !counters.cluster.uses_outage_share() => published,
+        _ => &[],
+    };
+    let is_first_attempt = attempt.charged.is_empty() && published.is_empty();
+    for found in evaluation.to_charge() {
+        let mut counter = match counters.get_by_id(found.id) {
+            Some(counter) => counter,
+            None => match counters.get_for_charge(found) {
+                Some(made) => made,
+                None => continue,
+            },
+        };
+        hold.counters.push(counter.id);
+        if !is_first_attempt && attempt.charged.contains(&counter.id) {
+            counter.reborrow().replace_hold(Held::NOTHING, need.held);
+            continue;
+        }
+        counter.follow_plan(query.plan);
+        let is_known_to_peers = !is_first_attempt && published.contains(&counter.id);
+        counter.admit(
+            need.requests,
+            need.held,
+            (!is_known_to_peers).then_some(evaluation.slack_fit),
+        );
+        if let Some(own) = counter.terms.applied_override() {
+            counters.entry_mut(own).stats.admitted += 1;
+        }
+    }
+    hold.held = need.held;
+    hold.abandoned = attempt.estimate.abandoned();
+    hold.headers = evaluation.headers;
+    hold.needs_settling = evaluation.needs_settling;
+}

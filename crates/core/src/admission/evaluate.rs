@@ -1,0 +1,212 @@
+//! What the matching counters say of a request, before anything is charged.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::counters::{
+    Block, CapCheck, CounterId, CounterMut, CounterRef, CounterRefs, Counters, Flags, Need, View,
+};
+use crate::queue::{Queue, Turn};
+use crate::replication::SlackFit;
+use crate::rules::matching::Query;
+use crate::{Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Unmatched};
+
+/// One try at admitting a request. A request that waits is tried several times.
+#[derive(Debug)]
+pub(crate) struct Attempt<'a> {
+    pub query: &'a Query<'a>,
+    pub estimate: &'a Estimate,
+    pub need: Need,
+    /// Its place in line, if it has waited.
+    pub turn: Option<Turn>,
+    /// The counters that admitted it for an earlier target, and are not asked again.
+    pub charged: &'a [CounterId],
+    pub sharing: Sharing<'a>,
+}
+
+/// What a request does about other instances.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Sharing<'a> {
+    /// It goes by what is in memory.
+    Ignore,
+    /// It needs a sync unless it fits the slack.
+    Slack,
+    /// A sync has told the peers that it wants room on these counters.
+    Published(&'a [CounterId]),
+}
+
+impl<'a> Attempt<'a> {
+    #[inline(always)]
+    pub fn new(query: &'a Query<'a>, estimate: &'a Estimate, sharing: Sharing<'a>) -> Self {
+        Self { query, estimate, need: Need::new(estimate), turn: None, charged: &[], sharing }
+    }
+}
+
+/// What the counters say of an attempt. It is large, so it is filled in where it stands.
+///
+/// A counter is named by its index in `matches`.
+#[derive(Debug, Default)]
+pub(crate) struct Evaluation<'a> {
+    /// The counter of each rule that matches.
+    pub matches: CounterRefs<'a>,
+    /// The counter that blocks the request longest.
+    pub block: Option<(usize, Block)>,
+    /// A counter that cannot admit the request before a sync.
+    pub needs_sync: Option<usize>,
+    /// How it fits the counter that has the least slack for it.
+    pub slack_fit: SlackFit,
+    pub headers: Headers,
+    /// The shadow rules that would refuse it, and for what. They are not to be charged.
+    pub shadow_refusals: SmallVec<[(usize, Option<Dimension>); 2]>,
+    /// Whether a rule matches that is not in shadow.
+    pub is_matched: bool,
+    pub needs_settling: bool,
+}
+
+impl<'a> Evaluation<'a> {
+    #[inline]
+    pub fn admits(&self) -> bool {
+        self.block.is_none() && self.needs_sync.is_none()
+    }
+
+    /// The counters that the request is charged to if it is admitted.
+    #[inline]
+    pub fn to_charge(&self) -> impl Iterator<Item = &CounterRef<'a>> {
+        let skipped = self.shadow_refusals.as_slice();
+        let is_charged =
+            move |index| skipped.is_empty() || skipped.iter().all(|(skipped, _)| *skipped != index);
+        (0..)
+            .zip(&self.matches)
+            .filter_map(move |(index, found)| is_charged(index).then_some(found))
+    }
+
+    fn note_block(&mut self, index: usize, block: Option<Block>) {
+        if let Some(block) = block
+            && self.block.is_none_or(|(_, longest)| block.wait > longest.wait)
+        {
+            self.block = Some((index, block));
+        }
+    }
+}
+
+/// Asks each of the evaluation's matches. It fails for a refusal that no wait could lift.
+#[inline(never)]
+pub(crate) fn check_counters(
+    attempt: &Attempt<'_>,
+    counters: &mut Counters,
+    queue: &Queue,
+    evaluation: &mut Evaluation<'_>,
+) -> Result<(), Refusal> {
+    let Attempt { query, need, estimate, charged, .. } = attempt;
+    let is_plain = charged.is_empty() && !counters.cluster.has_peers();
+    let is_priced = estimate.input_cost.is_some();
+    for index in 0..evaluation.matches.len() {
+        let found = &mut evaluation.matches[index];
+        let counter = counters.get_or_blank(found);
+        found.id = counter.id;
+        evaluation.needs_settling |= counter.terms.rule.needs_settling();
+        // Most counters have room to spare, and then there is nothing more to ask.
+        if is_plain
+            && counter.is_plain()
+            && let check = CapCheck::of_own_counts(&counter, query.plan)
+            && (is_priced || !check.caps_cost())
+            && check.fits(need, &mut evaluation.headers)
+        {
+            evaluation.is_matched = true;
+        } else {
+            check_in_full(attempt, index, counters, queue, evaluation)?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a request for the instance's settings or state, whatever its counters say.
+#[inline(always)]
+pub(crate) fn check_policy(
+    counters: &Counters,
+    evaluation: &Evaluation<'_>,
+) -> Result<(), Refusal> {
+    let policy = &counters.policy;
+    if !evaluation.is_matched && policy.unmatched == Unmatched::Refuse {
+        return Err(Refusal::Unmatched);
+    }
+    let refuses_outages = policy.on_store_outage == OnStoreOutage::Refuse;
+    match counters.cluster.health() {
+        Health::Degraded if refuses_outages && evaluation.is_matched => Err(Refusal::StoreOutage),
+        Health::Closed => Err(Refusal::STOPPING),
+        _ => Ok(()),
+    }
+}
+
+/// Asks one counter all that can matter: its kind of rule, its caps, its line and its peers.
+#[inline(never)]
+fn check_in_full(
+    attempt: &Attempt<'_>,
+    index: usize,
+    counters: &mut Counters,
+    queue: &Queue,
+    evaluation: &mut Evaluation<'_>,
+) -> Result<(), Refusal> {
+    let Attempt { query, need, estimate, .. } = attempt;
+    let counter = counters.get_or_blank(&evaluation.matches[index]);
+    let rule = counter.terms.rule;
+    let view = counter.view();
+    let check = CapCheck::new(&counter, &view, query.plan);
+    let is_charged = attempt.charged.contains(&counter.id);
+    if rule.spec().shadow {
+        let block = check.block(need);
+        // Left uncharged, it sees what it would see if it were enforced.
+        if (block.is_some() || rule.spec().deny) && !is_charged {
+            evaluation.shadow_refusals.push((index, block.map(|block| block.cap.dimension)));
+        }
+        return Ok(());
+    }
+
+    evaluation.is_matched = true;
+    if rule.spec().deny {
+        return Err(Refusal::Denied(Arc::clone(rule)));
+    }
+    if estimate.input_cost.is_none() && check.caps_cost() {
+        return Err(Refusal::Unpriced(Arc::clone(rule)));
+    }
+    if is_charged {
+        check.fits(&Need::NOTHING, &mut evaluation.headers);
+        return Ok(());
+    }
+
+    let block = if check.fits(need, &mut evaluation.headers) { None } else { check.block(need) };
+    evaluation.note_block(index, block);
+    if counter.has(Flags::QUEUED) {
+        evaluation.note_block(index, queue.block_behind(counter.id, attempt.turn, need, &check));
+    }
+    if counter.cluster.uses_outage_share() && block.is_none() {
+        evaluation.note_block(index, check.block_by_share(&counter, &view, need));
+    }
+    if counter.cluster.has_peers() {
+        let fit = check.slack_fit(&counter, &view, need);
+        evaluation.slack_fit = evaluation.slack_fit.max(fit);
+        if needs_sync(attempt, &counter, &view, &check, fit) {
+            evaluation.needs_sync = Some(index);
+        }
+    }
+    Ok(())
+}
+
+/// Whether the peers could be taking the same room on this counter.
+#[inline(always)]
+fn needs_sync(
+    attempt: &Attempt<'_>,
+    counter: &CounterMut<'_>,
+    view: &View,
+    check: &CapCheck<'_>,
+    fit: SlackFit,
+) -> bool {
+    match attempt.sharing {
+        Sharing::Ignore => false,
+        Sharing::Published(counters) if counters.contains(&counter.id) => {
+            check.block_after(&attempt.need, &view.pending).is_some()
+        }
+        _ => fit == SlackFit::Over,
+    }
+}

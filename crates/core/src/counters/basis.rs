@@ -1,0 +1,162 @@
+//! What it takes to read a rule's saved counts, beside the rule itself.
+//!
+//! Counts belong to whoever spent them, so they outlive edits. Rows are only ever rewritten by
+//! their own writer, who may be long gone. So an edit changes no row: it adds to the rule's basis,
+//! from which every instance works out the same counts.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::windows::{Schedule, Tally};
+use crate::{Amounts, Rule, Time, Window};
+
+/// Says which saved counts are a rule's, and how to read them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Basis {
+    /// Rows of any other epoch are from before a reset, and never count again.
+    pub epoch: u64,
+    /// When single counters were reset, by key.
+    pub child_resets: BTreeMap<String, Time>,
+    /// What counts although it was spent under other terms.
+    pub carryover: Carryover,
+}
+
+/// What a rule takes over from its earlier versions and from other rules. This is a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Carryover {
+    /// The kinds of window that the rule has counted in, the present one last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) eras: Vec<Era>,
+    /// What was spent on another rule's counter and counts here too, by key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) transfers: BTreeMap<String, Vec<EraTally>>,
+    /// When an override's own counter last took its start from the template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) opened_at: Option<Time>,
+    /// The epoch of the template, if that has also counted what the override's own rows hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) beside_epoch: Option<u64>,
+    /// Whether an override's own rows are from format 1, and have yet to be looked at.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_format_1: bool,
+}
+
+/// A time in which a rule kept one kind of window and one zone. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Era {
+    pub number: u32,
+    pub since: Time,
+    pub window: Window,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_zone: Option<String>,
+}
+
+/// Counts in the windows of one era. This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct EraTally {
+    pub era: u32,
+    pub counts: Tally,
+    /// When they can no longer count.
+    pub until: Time,
+    /// For one writer's view of a shared bucket.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunTotals>,
+}
+
+/// How much of a shared bucket's use one writer's view includes. This is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RunTotals {
+    /// What the writer has used itself.
+    pub total: Amounts,
+    /// The sum of all writers' totals that the view includes.
+    pub known: Amounts,
+}
+
+impl Era {
+    pub fn schedule(&self, rule: &Rule) -> Schedule {
+        Schedule::of_era(rule.period(), self.window, self.time_zone.as_deref())
+    }
+}
+
+impl EraTally {
+    pub fn new(era: u32, counts: Tally, until: Time) -> Self {
+        Self { era, counts, until, run: None }
+    }
+}
+
+impl Basis {
+    /// Clears every counter.
+    pub fn reset(&mut self, epoch: u64) {
+        self.epoch = epoch;
+        self.child_resets.clear();
+        self.carryover.transfers.clear();
+    }
+
+    /// Clears one counter, unless it has had the reset of that time or a later one.
+    pub fn reset_child(&mut self, key: &str, at: Time) {
+        if self.child_resets.get(key).is_none_or(|known| *known < at) {
+            self.child_resets.insert(key.to_owned(), at);
+            self.carryover.transfers.remove(key);
+        }
+    }
+
+    /// Takes in that this version of the rule applies since that time.
+    pub fn follow(&mut self, rule: &Rule, since: Time) {
+        if rule.names_its_window() {
+            self.carryover.follow(&rule.schedule, since);
+        }
+    }
+
+    /// The keys that have been reset since an older basis.
+    pub(super) fn keys_reset_since(&self, old: &Self) -> Vec<String> {
+        let resets = self.child_resets.iter();
+        let new = resets.filter(|(key, at)| old.child_resets.get(*key) < Some(at));
+        new.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// The keys whose transfers differ from those of an older basis.
+    pub(super) fn keys_with_transfers_since(&self, old: &Self) -> Vec<String> {
+        let transfers = self.carryover.transfers.iter();
+        let new = transfers.filter(|(key, new)| old.carryover.transfers.get(*key) != Some(new));
+        new.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Drops what can no longer change any count.
+    pub fn forget_the_past(&mut self, rule: &Rule, now: Time) {
+        // A writer must know of a reset for as long as its own row from before may be read.
+        let is_recent = |at: Time| now < rule.forgets(rule.forgets(at));
+        self.child_resets.retain(|_, at| is_recent(*at));
+        let Carryover { eras, transfers, .. } = &mut self.carryover;
+        let forgotten = eras.iter().skip(1).take_while(|next| !is_recent(next.since)).count();
+        eras.drain(..forgotten);
+        transfers.retain(|_, tallies| {
+            tallies.retain(|tally| is_recent(tally.until));
+            !tallies.is_empty()
+        });
+    }
+}
+
+impl Carryover {
+    /// The number of the present era.
+    pub(crate) fn era(&self) -> u32 {
+        self.eras.last().map_or(0, |era| era.number)
+    }
+
+    pub(crate) fn is_beside(&self) -> bool {
+        self.beside_epoch.is_some()
+    }
+
+    /// Begins an era, unless the present one has these windows.
+    pub(crate) fn follow(&mut self, schedule: &Schedule, since: Time) {
+        let Some((window, time_zone)) = schedule.window() else { return };
+        let time_zone = time_zone.map(str::to_owned);
+        let (number, since) = match self.eras.last() {
+            Some(last) if last.window == window && last.time_zone == time_zone => return,
+            Some(last) => (last.number.wrapping_add(1), since.max(last.since)),
+            None => (0, Time::EPOCH),
+        };
+        self.eras.push(Era { number, since, window, time_zone });
+    }
+}

@@ -1,0 +1,206 @@
+//! Whether one request fits the caps of one counter.
+
+use super::{CounterMut, Held, View};
+use crate::replication::SlackFit;
+use crate::rules::Cap;
+use crate::windows::{Moment, Tally};
+use crate::{Amounts, Cause, Dimension, Estimate, Headers, Headroom, Length};
+
+/// When to try again for slots and holds, whose end nobody knows.
+const UNKNOWN_WAIT: Length = Length::SECOND;
+
+/// A request's estimate, by dimension.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Need {
+    /// How many requests it counts as.
+    pub requests: u64,
+    /// What it holds while it runs: its slot, its input and its bound on the output.
+    pub held: Held,
+    /// What must be left of a cap for it to pass at all: its input, and 1 at the least.
+    least: Amounts,
+    /// What must be left for it to pass beside other requests: `least`, and its bound on the output.
+    most: Amounts,
+}
+
+impl Need {
+    /// For a look at what is left.
+    pub const NOTHING: Self =
+        Self { requests: 0, held: Held::NOTHING, least: Amounts::ZERO, most: Amounts::ZERO };
+
+    #[inline]
+    pub fn new(estimate: &Estimate) -> Self {
+        let certain = estimate.least();
+        let bound = estimate.bound();
+        let least = certain.zip(certain, |amount, _| amount.max(1));
+        let held = Held::by_one_request(certain + bound);
+        Self { requests: estimate.requests, held, least, most: least + bound }
+    }
+
+    #[inline]
+    pub fn least(&self, dimension: Dimension) -> u64 {
+        if dimension == Dimension::Concurrency { 1 } else { self.least[dimension] }
+    }
+
+    #[inline]
+    fn most(&self, dimension: Dimension) -> u64 {
+        if dimension == Dimension::Concurrency { 1 } else { self.most[dimension] }
+    }
+
+    /// What it takes from a counter's caps, as peers and later requests must reckon with it.
+    pub fn taken_from(&self, counter: &CounterMut<'_>) -> Amounts {
+        counter.taken_by(self.least[Dimension::Requests], self.held)
+    }
+}
+
+/// Why a request does not fit a cap.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Block {
+    pub cap: Cap,
+    pub observed: u64,
+    /// [`Length::FOREVER`] if the request can never fit.
+    pub wait: Length,
+    pub cause: Cause,
+}
+
+/// One counter's caps under one request's plan, with the counts to hold against them.
+#[derive(Debug)]
+pub(crate) struct CapCheck<'a> {
+    pub caps: &'a [Cap],
+    pub tally: &'a Tally,
+    pub held: &'a Held,
+    pub moment: Moment<'a>,
+}
+
+impl<'a> CapCheck<'a> {
+    /// Goes by the counts of all instances.
+    #[inline(always)]
+    pub fn new(counter: &'a CounterMut<'_>, view: &'a View, plan: Option<&str>) -> Self {
+        Self { tally: &view.tally, held: &view.held, ..Self::of_own_counts(counter, plan) }
+    }
+
+    /// Goes by this instance's own counts.
+    #[inline(always)]
+    pub fn of_own_counts(counter: &'a CounterMut<'_>, plan: Option<&str>) -> Self {
+        let plan = counter.terms.rule.plan_index(plan);
+        Self {
+            caps: &counter.terms.rule.limits(plan).caps,
+            tally: &counter.counter.tally,
+            held: &counter.counter.held,
+            moment: counter.terms.moment(plan),
+        }
+    }
+
+    #[inline]
+    pub fn caps_cost(&self) -> bool {
+        self.caps.iter().any(|cap| cap.dimension == Dimension::Cost)
+    }
+
+    /// Whether every cap has room for the whole of the need. On the way, it notes in `headers` what
+    /// each has left once the request is admitted.
+    #[inline(always)]
+    pub fn fits(&self, need: &Need, headers: &mut Headers) -> bool {
+        let mut has_room = true;
+        for &Cap { dimension, capacity } in self.caps {
+            // An arm for each kind lets the compiler leave out what does not concern it.
+            has_room &= match dimension {
+                Dimension::Requests => {
+                    let left = self.left(dimension, capacity);
+                    let remaining = left.saturating_sub(need.requests);
+                    let reset_after =
+                        || self.tally.reset_after(dimension, need.requests, self.moment);
+                    Headroom::tighten(&mut headers.requests, capacity, remaining, reset_after);
+                    need.most(dimension) <= left
+                }
+                Dimension::Tokens | Dimension::InputTokens | Dimension::OutputTokens => {
+                    let left = self.left(dimension, capacity);
+                    let remaining = left.saturating_sub(need.held.against(dimension));
+                    let reset_after = || self.tally.reset_after(dimension, 0, self.moment);
+                    Headroom::tighten(&mut headers.tokens, capacity, remaining, reset_after);
+                    need.most(dimension) <= left
+                }
+                Dimension::Cost | Dimension::Concurrency => {
+                    need.most(dimension) <= self.left(dimension, capacity)
+                }
+            };
+        }
+        has_room
+    }
+
+    /// The cap that blocks the request longest.
+    pub fn block(&self, need: &Need) -> Option<Block> {
+        self.block_after(need, &Amounts::ZERO)
+    }
+
+    /// The cap that blocks the request longest, if other requests take so much first.
+    pub fn block_after(&self, need: &Need, others: &Amounts) -> Option<Block> {
+        let blocks =
+            self.caps.iter().filter_map(|cap| self.block_by(*cap, need, others[cap.dimension]));
+        blocks.reduce(|longest, block| if block.wait > longest.wait { block } else { longest })
+    }
+
+    fn block_by(&self, cap: Cap, need: &Need, others: u64) -> Option<Block> {
+        let Cap { dimension, capacity } = cap;
+        let mut used = self.tally.used(dimension, self.moment);
+        let mut held = self.held.against(dimension);
+        // Admitted requests are counted for good, whereas their tokens and slots are only held.
+        let others_part = if dimension == Dimension::Requests { &mut used } else { &mut held };
+        *others_part = others_part.saturating_add(others);
+
+        let least = need.least(dimension);
+        let taken = used.saturating_add(held);
+        let block = |cause, observed, wait| Some(Block { cap, observed, wait, cause });
+        if taken.saturating_add(need.most(dimension)) <= capacity {
+            None
+        } else if least > capacity {
+            block(Cause::TooLarge, used, Length::FOREVER)
+        } else if used.saturating_add(least) > capacity {
+            block(Cause::Spent, used, self.tally.wait(least, cap, self.moment))
+        } else if dimension == Dimension::Concurrency {
+            block(Cause::Slots, held, UNKNOWN_WAIT)
+        } else if held > 0 {
+            block(Cause::Held, taken, UNKNOWN_WAIT)
+        } else {
+            // A lone request is never refused for its bound on the output.
+            None
+        }
+    }
+
+    /// A block that the cap's own counts do not explain, such as that of a line.
+    pub fn block_for(&self, cap: Cap, cause: Cause) -> Block {
+        Block { cap, observed: self.taken(cap.dimension), wait: UNKNOWN_WAIT, cause }
+    }
+
+    /// Blocks what would take this instance past its share during an outage.
+    pub fn block_by_share(
+        &self,
+        counter: &CounterMut<'_>,
+        view: &View,
+        need: &Need,
+    ) -> Option<Block> {
+        let is_past_share = |cap: &&Cap| {
+            let dimension = cap.dimension;
+            let is_alone = counter.counter.held.amounts()[dimension] == 0;
+            let wanted = if is_alone { need.least(dimension) } else { need.most(dimension) };
+            let share = counter.cluster.outage_share(counter.room_at_last_sync(**cap, view));
+            counter.unsynced()[dimension].saturating_add(wanted) > share
+        };
+        self.caps.iter().find(is_past_share).map(|cap| self.block_for(*cap, Cause::ShareSpent))
+    }
+
+    /// Whether the request may be admitted before the peers have heard of it.
+    #[inline(always)]
+    pub fn slack_fit(&self, counter: &CounterMut<'_>, view: &View, need: &Need) -> SlackFit {
+        let fit = |cap: &Cap| counter.slack_fit(*cap, view, need.most(cap.dimension));
+        self.caps.iter().map(fit).max().unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn taken(&self, dimension: Dimension) -> u64 {
+        self.tally.used(dimension, self.moment).saturating_add(self.held.against(dimension))
+    }
+
+    #[inline(always)]
+    fn left(&self, dimension: Dimension, capacity: u64) -> u64 {
+        capacity.saturating_sub(self.taken(dimension))
+    }
+}

@@ -1,0 +1,174 @@
+//! One counter as it lies in a table, and how it catches up with time and with edits.
+
+use super::terms::Replaced;
+use super::{BLANK, Held, Terms};
+use crate::replication::Peers;
+use crate::windows::{Moment, Tally};
+use crate::{Amounts, Cluster};
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(crate) struct Flags: u8 {
+        /// It has changed since it was last saved.
+        const DIRTY = 1;
+        /// It is waiting for an early sync.
+        const URGENT = 1 << 1;
+        /// Requests wait in its line.
+        const QUEUED = 1 << 2;
+        /// The store may hold counts from before it was evicted. It is not saved until they are back.
+        const NEEDS_LOAD = 1 << 3;
+        /// Counts the writes of its row that are under way: a flush has two, an early sync one.
+        const SAVING = 0b1111 << 4;
+    }
+}
+
+impl Flags {
+    const ONE_WRITE: u8 = 1 << 4;
+
+    pub fn begin_write(&mut self) {
+        debug_assert!(!self.contains(Self::SAVING), "too many writes of one row are under way");
+        *self = Self::from_bits_retain(self.bits().wrapping_add(Self::ONE_WRITE));
+    }
+
+    pub fn end_write(&mut self) {
+        debug_assert!(self.intersects(Self::SAVING), "a write ended that had not begun");
+        *self = Self::from_bits_retain(self.bits().wrapping_sub(Self::ONE_WRITE));
+    }
+}
+
+/// This instance's own counts, with what it knows of its peers' on the side.
+#[derive(Debug, Default)]
+pub(crate) struct Counter {
+    pub tally: Tally,
+    pub held: Held,
+    /// Absent on an instance that is alone, which then pays nothing for sharing.
+    pub peers: Option<Box<Peers>>,
+    /// Tells this counter from an earlier one with its key.
+    pub(super) serial: u32,
+    /// The generation of its rule that it has caught up with.
+    generation: u16,
+    /// The plan of the latest request, at whose pace a bucket refills.
+    pub plan: u8,
+    pub flags: Flags,
+}
+
+/// A counter summed over all instances.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct View {
+    pub tally: Tally,
+    pub held: Held,
+    /// What requests on other instances have asked for, and may be given.
+    pub pending: Amounts,
+}
+
+impl Counter {
+    pub(super) fn new(serial: u32, terms: Terms<'_>, needs_load: bool) -> Self {
+        let mut counter = Self {
+            tally: Tally::new(terms.moment(0)),
+            serial,
+            generation: terms.generation,
+            flags: if needs_load { Flags::NEEDS_LOAD } else { Flags::empty() },
+            ..Self::default()
+        };
+        if !terms.transfers().is_empty() {
+            counter.carry(terms);
+        }
+        counter
+    }
+
+    /// Makes the blank counter like a new one under these terms.
+    #[inline(never)]
+    pub(super) fn renew(&mut self, terms: Terms<'_>, needs_load: bool) -> &mut Self {
+        *self = Self::new(BLANK, terms, needs_load);
+        self
+    }
+
+    /// What it knows of other instances, which it begins to keep if it has not.
+    pub fn peers(&mut self, terms: Terms<'_>) -> &mut Peers {
+        self.peers.get_or_insert_with(|| Box::new(Peers::new(terms.epoch())))
+    }
+
+    #[inline(always)]
+    pub(super) fn view(&self, terms: Terms<'_>, cluster: &Cluster) -> View {
+        let mut view = View { tally: self.tally, held: self.held, pending: Amounts::ZERO };
+        if let Some(peers) = &self.peers {
+            peers.add_to(&mut view, terms.moment(self.plan), cluster);
+        }
+        view
+    }
+
+    /// Brings the counter to the present. Most calls find nothing to do.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, terms: Terms<'_>, cluster: &Cluster) {
+        let is_current =
+            self.generation == terms.generation && self.tally.stands_still(&terms.span);
+        if !is_current || self.peers.as_ref().is_some_and(|peers| !peers.stands_still(cluster)) {
+            self.let_time_pass(terms, cluster);
+        }
+    }
+
+    #[inline(never)]
+    fn let_time_pass(&mut self, terms: Terms<'_>, cluster: &Cluster) {
+        if self.generation != terms.generation {
+            self.catch_up_with_edits(terms, cluster);
+        }
+        let moment = terms.moment(self.plan);
+        if let Some(peers) = &mut self.peers {
+            peers.advance(&self.tally, moment, cluster);
+        }
+        self.tally.keep_within(&terms.rule.limits(self.plan).lifted, moment);
+        self.tally.advance(moment);
+    }
+
+    /// A bucket refilled at the pace of each missed version in turn, and a plan's place among the
+    /// others may have moved.
+    #[cold]
+    fn catch_up_with_edits(&mut self, terms: Terms<'_>, cluster: &Cluster) {
+        let missed = terms.generation.wrapping_sub(self.generation);
+        let era = terms.era_before(missed);
+        let first_missed = terms.replaced.len().saturating_sub(missed.into());
+        for index in first_missed..terms.replaced.len() {
+            let replaced = &terms.replaced[index];
+            if replaced.era == era {
+                self.refill_under(replaced, terms);
+            }
+            let next = terms.replaced.get(index + 1).map_or(&terms.state.rule, |next| &next.rule);
+            self.plan = next.plan_index(replaced.rule.plan_name(self.plan));
+        }
+        self.generation = terms.generation;
+        if missed > terms.edits_in_epoch {
+            self.clear(terms);
+        } else if era != terms.era() {
+            self.begin_era(era, terms, cluster);
+        }
+    }
+
+    /// Refills a bucket up to the end of a version that was replaced.
+    fn refill_under(&mut self, Replaced { rule, ended_at, .. }: &Replaced, terms: Terms<'_>) {
+        if !matches!(self.tally, Tally::Bucket { at, .. } if at < *ended_at) {
+            return;
+        }
+        let limits = rule.limits(self.plan);
+        let moment = Moment {
+            now: *ended_at,
+            schedule: &rule.schedule,
+            span: &terms.span,
+            per_period: &limits.per_period,
+        };
+        self.tally.keep_within(&limits.lifted, moment);
+        self.tally.advance(moment);
+    }
+
+    /// Starts a new epoch. Slots and holds belong to requests in flight, and stay.
+    #[cold]
+    pub(super) fn clear(&mut self, terms: Terms<'_>) {
+        self.tally = Tally::new(terms.moment(self.plan));
+        if let Some(peers) = &mut self.peers {
+            peers.begin_epoch(terms.epoch());
+            peers.estimate_bucket(&mut self.tally, terms, self.plan);
+        }
+        if self.peers.is_some() || !terms.transfers().is_empty() {
+            self.carry(terms);
+        }
+    }
+}

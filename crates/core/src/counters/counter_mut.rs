@@ -1,0 +1,195 @@
+//! What requests can do to a counter on this instance.
+
+use std::sync::Arc;
+
+use super::{BLANK, Counter, CounterId, Flags, Held, Outbox, Terms, View};
+use crate::replication::{Peers, SlackFit};
+use crate::rules::Limits;
+use crate::windows::{Moment, Tally};
+use crate::{Amounts, Cluster, Dimension, RuleStats, Status, Time, Usage};
+
+/// A counter that has been brought up to date, with all that a change to it concerns.
+#[derive(Debug)]
+pub(crate) struct CounterMut<'a> {
+    pub id: CounterId,
+    pub counter: &'a mut Counter,
+    pub terms: Terms<'a>,
+    pub stats: &'a mut RuleStats,
+    pub cluster: &'a mut Cluster,
+    pub(super) outbox: &'a mut Outbox,
+}
+
+impl<'a> CounterMut<'a> {
+    #[inline(always)]
+    pub(super) fn advanced(self) -> Self {
+        self.counter.advance(self.terms, self.cluster);
+        self
+    }
+
+    /// A copy for code that seldom runs, so that the original can stay in registers.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> CounterMut<'_> {
+        let Self { id, counter, terms, stats, cluster, outbox } = self;
+        CounterMut { id: *id, counter, terms: *terms, stats, cluster, outbox }
+    }
+
+    /// False for the blank counter.
+    pub fn exists(&self) -> bool {
+        self.id.serial != BLANK
+    }
+
+    /// Whether its own counts and its rule's caps are all that admission must ask.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        let spec = self.terms.rule.spec();
+        !(spec.shadow | spec.deny | self.has(Flags::QUEUED) | self.counter.peers.is_some())
+    }
+
+    #[inline]
+    pub fn has(&self, flags: Flags) -> bool {
+        self.counter.flags.intersects(flags)
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &'a Limits {
+        self.terms.rule.limits(self.counter.plan)
+    }
+
+    #[inline]
+    pub fn moment(&self) -> Moment<'a> {
+        self.terms.moment(self.counter.plan)
+    }
+
+    #[inline(always)]
+    pub fn view(&self) -> View {
+        self.counter.view(self.terms, self.cluster)
+    }
+
+    pub fn peers(&mut self) -> &mut Peers {
+        self.counter.peers(self.terms)
+    }
+
+    /// The counts under this plan, or else under that of the latest request.
+    pub fn status(&self, plan: Option<&str>) -> Status {
+        let rule = self.terms.rule;
+        let plan = if plan.is_some() { rule.plan_index(plan) } else { self.counter.plan };
+        let moment = self.terms.moment(plan);
+        let View { tally, held, .. } = self.view();
+        let mut capacity = Amounts::ZERO;
+        rule.limits(plan).caps.iter().for_each(|cap| capacity[cap.dimension] = cap.capacity);
+        let window = match tally {
+            Tally::Nothing => None,
+            Tally::Window(_) => Some((moment.span.start, moment.span.end)),
+            Tally::Bucket { .. } => Some((moment.now, tally.empty_at(moment))),
+        };
+        let own_id = self.terms.state.rule.id();
+        Status {
+            rule: Arc::clone(rule),
+            template: (rule.id() != own_id).then_some(own_id),
+            child: self.terms.child(),
+            window: window.map(|(start, end)| (start.as_nanos(), end.as_nanos())),
+            used: Amounts::from_fn(|dimension| tally.used(dimension, moment)),
+            previous: tally.previous(),
+            held: held.amounts(),
+            capacity,
+        }
+    }
+
+    /// Has a bucket refill at this plan's pace from now on. Returns whether that is a change.
+    #[inline(always)]
+    pub fn follow_plan(&mut self, plan: Option<&str>) -> bool {
+        let plan = self.terms.rule.plan_index(plan);
+        std::mem::replace(&mut self.counter.plan, plan) != plan
+    }
+
+    /// Counts a request, and holds its slot and tokens. It has no `fit` if the peers have already
+    /// been told of it.
+    #[inline(always)]
+    pub fn admit(&mut self, requests: u64, held: Held, fit: Option<SlackFit>) {
+        let mut used = Amounts::ZERO;
+        used[Dimension::Requests] = requests;
+        self.stats.admitted += 1;
+        self.counter.held.take(held);
+        self.charge(used, self.terms.now);
+        if self.cluster.has_peers() {
+            self.reborrow().note_admitted(requests, held, fit);
+        }
+    }
+
+    /// Frees a slot and a hold, and charges what was used in their place.
+    #[inline(always)]
+    pub fn settle(&mut self, held: Held, usage: &Usage, at: Time) {
+        let used = usage.amounts(self.terms.rule.counts_cached);
+        self.counter.held.free(held);
+        self.charge(used, at);
+        if self.cluster.has_peers() {
+            self.reborrow().note_settled(held, used);
+        }
+    }
+
+    /// Swaps one hold for another.
+    pub fn replace_hold(&mut self, old: Held, new: Held) {
+        self.counter.held.free(old);
+        self.counter.held.take(new);
+        self.mark_dirty();
+        if self.cluster.has_peers() {
+            self.note_taken(new.amounts() - old.amounts());
+            self.note_freed(old.amounts() - new.amounts());
+        }
+    }
+
+    pub fn refund(&mut self, usage: &Usage, at: Time) {
+        let amounts = usage.amounts(self.terms.rule.counts_cached);
+        let moment = self.moment();
+        self.counter.tally.refund(amounts, at, moment);
+        if let Some(peers) = &mut self.counter.peers {
+            peers.run.unreported -= amounts;
+        }
+        self.mark_dirty();
+    }
+
+    #[inline(always)]
+    fn charge(&mut self, amounts: Amounts, at: Time) {
+        let moment = self.moment();
+        self.counter.tally.charge(amounts, at, moment);
+        self.stats.charged = self.stats.charged.zip(amounts, u64::wrapping_add);
+        self.mark_dirty();
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.counter.clear(self.terms);
+    }
+
+    /// Works out again what it carries from earlier eras and other counters.
+    pub fn carry(&mut self) {
+        self.counter.carry(self.terms);
+    }
+
+    /// What a request takes from this counter's caps: its hold, with its slot if slots are capped,
+    /// and otherwise with the requests that it counts as.
+    #[inline]
+    pub fn taken_by(&self, requests: u64, held: Held) -> Amounts {
+        let mut taken = held.amounts();
+        if self.counter.tally != Tally::Nothing {
+            taken[Dimension::Requests] = requests;
+        }
+        taken
+    }
+
+    /// Has the counter saved at the next flush.
+    #[inline]
+    pub fn mark_dirty(&mut self) {
+        if !self.has(Flags::DIRTY) && self.outbox.is_open {
+            self.counter.flags |= Flags::DIRTY;
+            self.outbox.dirty.push(self.id);
+        }
+    }
+
+    /// Has the counter saved and read back without waiting for a flush.
+    pub fn request_sync(&mut self) {
+        if self.outbox.is_open && !self.has(Flags::URGENT) {
+            self.counter.flags |= Flags::URGENT;
+            self.outbox.urgent.push_back(self.id);
+        }
+    }
+}

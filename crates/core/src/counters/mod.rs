@@ -1,0 +1,335 @@
+//! Every rule's counters: finding, making and dropping them.
+//!
+//! Each rule has a table with one counter for each key. A key is a child or a caller, or empty for a
+//! rule with a single counter. Nothing walks the tables when time passes or a rule is edited. A
+//! counter catches up when it is next read, which is why it is only ever reached as a [`CounterMut`].
+
+mod backlog;
+mod basis;
+mod cap_check;
+mod carried;
+mod counter;
+mod counter_mut;
+mod held;
+mod overrides;
+mod sweep;
+mod terms;
+mod transfer;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use crate::rules::matching::{Link, Map, RuleHandle};
+use crate::windows::Tally;
+use crate::{
+    Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Text, Time, Worth,
+};
+use backlog::Backlog;
+pub use backlog::Unsaved;
+pub use basis::{Basis, Carryover};
+pub(crate) use basis::{EraTally, RunTotals};
+pub(crate) use cap_check::{Block, CapCheck, Need};
+pub(crate) use carried::Carried;
+pub(crate) use counter::{Counter, Flags, View};
+pub(crate) use counter_mut::CounterMut;
+pub(crate) use held::Held;
+pub(crate) use overrides::Override;
+pub use sweep::Cursor;
+use terms::{Edit, RuleState};
+pub(crate) use terms::{Epoch, Terms};
+
+/// The serial number of the blank counter. Real ones count from 1.
+const BLANK: u32 = 0;
+
+/// Names a counter for as long as it exists, without a copy of its key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct CounterId {
+    rule: u32,
+    serial: u32,
+    hash: KeyHash,
+}
+
+/// The counters of one request. Few requests match more rules than fit without an allocation.
+pub(crate) type CounterIds = SmallVec<[CounterId; 6]>;
+
+impl Sought<CompactString, Counter> for CounterId {
+    #[inline(always)]
+    fn is(self, (_, counter): &(CompactString, Counter)) -> bool {
+        counter.serial == self.serial
+    }
+}
+
+/// Names a counter by its rule and key, whether it exists or not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct CounterRef<'a> {
+    pub key: &'a str,
+    /// It finds no counter until whoever has looked the key up puts the counter's id here.
+    pub id: CounterId,
+}
+
+pub(crate) type CounterRefs<'a> = SmallVec<[CounterRef<'a>; 8]>;
+
+impl CounterRef<'_> {
+    #[inline]
+    pub fn rule(&self) -> RuleHandle {
+        self.id.rule as RuleHandle
+    }
+}
+
+/// One rule and its counters.
+#[derive(Debug)]
+pub(crate) struct RuleEntry {
+    /// The rule without what it takes from a template.
+    pub written: Arc<Rule>,
+    pub is_in_force: bool,
+    /// Since when that version applies.
+    pub since: Time,
+    /// An override's templates.
+    pub links: Vec<Link>,
+    pub state: RuleState,
+    pub stats: RuleStats,
+    table: Table<CompactString, Counter>,
+    sweep_at: Option<Time>,
+    /// Until then the store may hold counts of keys that the table lacks.
+    incomplete_until: Time,
+}
+
+/// The counters that the store has not been told about.
+#[derive(Debug, Default)]
+pub(crate) struct Outbox {
+    /// False until there is a store to tell.
+    pub is_open: bool,
+    /// Those that the next flush saves.
+    pub dirty: Backlog,
+    /// Those that cannot wait for the next flush.
+    pub urgent: VecDeque<CounterId>,
+}
+
+/// The counters of all rules, with what every one of them is read by.
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub now: Time,
+    pub policy: Policy,
+    pub cluster: Cluster,
+    pub outbox: Outbox,
+    entries: Slab<RuleEntry>,
+    handles: Map<RuleId, RuleHandle>,
+    sweeps: BTreeSet<(Time, RuleHandle)>,
+    /// The rules that have moved to other windows, whose rows must be saved to last as long.
+    resaves: Vec<(RuleHandle, Cursor)>,
+    hasher: Hasher,
+    last_serial: u32,
+    /// Stands in for a counter that does not exist, so that a refusal or a report adds none.
+    blank: Counter,
+}
+
+/// The rules.
+impl Counters {
+    pub fn new(hasher: Hasher) -> Self {
+        Self { hasher, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn handle_of(&self, id: RuleId) -> Option<RuleHandle> {
+        self.handles.get(&id).copied()
+    }
+
+    pub fn handle_in_force(&self, id: RuleId) -> Option<RuleHandle> {
+        self.handle_of(id).filter(|rule| self.entries[*rule].is_in_force)
+    }
+
+    #[inline]
+    pub fn entry(&self, rule: RuleHandle) -> &RuleEntry {
+        &self.entries[rule]
+    }
+
+    #[inline]
+    pub fn entry_mut(&mut self, rule: RuleHandle) -> &mut RuleEntry {
+        &mut self.entries[rule]
+    }
+
+    #[inline]
+    pub fn written(&self, rule: RuleHandle) -> &Arc<Rule> {
+        &self.entries[rule].written
+    }
+
+    pub fn stats(&self, rule: RuleHandle) -> RuleStats {
+        let entry = &self.entries[rule];
+        RuleStats { tracked: entry.table.len(), ..entry.stats }
+    }
+
+    /// Makes an entry for a rule that is not in force yet.
+    pub fn add_rule(&mut self, rule: Arc<Rule>) -> RuleHandle {
+        let id = rule.id();
+        let handle = self.entries.insert(RuleEntry {
+            written: Arc::clone(&rule),
+            is_in_force: false,
+            since: Time::EPOCH,
+            links: Vec::new(),
+            state: RuleState::new(rule, Basis::default()),
+            stats: RuleStats::default(),
+            table: Table::new(self.hasher.clone()),
+            sweep_at: None,
+            incomplete_until: Time::EPOCH,
+        });
+        self.handles.insert(id, handle);
+        handle
+    }
+
+    /// Has a rule's counters go by these caps and this basis from now on.
+    pub fn edit_rule(&mut self, handle: RuleHandle, rule: Arc<Rule>, basis: Basis) {
+        let old = &self.entries[handle].state.basis;
+        let reset_keys = basis.keys_reset_since(old);
+        let transfer_keys = basis.keys_with_transfers_since(old);
+        match self.entries[handle].state.edit(rule, basis, self.now) {
+            Edit::Kept => {}
+            Edit::MovedToOtherWindows => {
+                self.resaves.push((handle, Cursor::default()));
+                self.sweep_soon(handle);
+            }
+            Edit::Cleared => {
+                self.entries[handle].incomplete_until = Time::EPOCH;
+                self.sweep_soon(handle);
+            }
+        }
+        for key in reset_keys {
+            self.get_or_blank(&self.locate(handle, &key)).clear();
+        }
+        for key in transfer_keys {
+            if let Some(mut counter) = self.get_or_insert(&self.locate(handle, &key)) {
+                counter.carry();
+            }
+        }
+    }
+
+    pub fn remove_rule(&mut self, handle: RuleHandle) -> RuleEntry {
+        self.schedule_sweep(handle, None);
+        self.resaves.retain(|(other, _)| *other != handle);
+        let removed = self.entries.remove(handle);
+        debug_assert!(!removed.is_in_force, "a rule is taken out of force before it is removed");
+        self.handles.remove(&removed.written.id());
+        removed
+    }
+}
+
+/// Single counters.
+impl Counters {
+    #[inline(always)]
+    pub fn locate<'a>(&self, rule: RuleHandle, key: &'a str) -> CounterRef<'a> {
+        // The hash of the empty key is worked out when this is compiled, all but its seed.
+        let hash =
+            if key.is_empty() { self.hasher.hash_one("") } else { self.hasher.hash_one(key) };
+        CounterRef {
+            key,
+            id: CounterId { rule: rule as u32, serial: BLANK, hash: hash as KeyHash },
+        }
+    }
+
+    #[inline]
+    pub fn terms<'a>(&'a self, wanted: &CounterRef<'a>) -> Terms<'a> {
+        self.entries[wanted.rule()].state.terms(wanted.key)
+    }
+
+    pub fn contains(&mut self, wanted: &CounterRef<'_>) -> bool {
+        self.entries[wanted.rule()].table.get(wanted.id.hash, Text(wanted.key)).is_some()
+    }
+
+    /// The counter, or else a blank one whose changes are not kept.
+    #[inline(always)]
+    pub fn get_or_blank<'a, 'k: 'a>(&'a mut self, wanted: &CounterRef<'k>) -> CounterMut<'a> {
+        let Self { now, cluster, outbox, entries, blank, .. } = self;
+        let RuleEntry { state, stats, table, incomplete_until, .. } = &mut entries[wanted.rule()];
+        state.advance(*now);
+        let terms = state.terms(wanted.key);
+        let counter = match table.get(wanted.id.hash, Text(wanted.key)) {
+            Some((_, counter)) => counter,
+            None => blank.renew(terms, *now < *incomplete_until),
+        };
+        let id = CounterId { serial: counter.serial, ..wanted.id };
+        CounterMut { id, counter, terms, stats, cluster, outbox }.advanced()
+    }
+
+    /// The counter, made if need be. `None` if the table is full of counters that must stay.
+    pub fn get_or_insert<'a>(&'a mut self, wanted: &CounterRef<'a>) -> Option<CounterMut<'a>> {
+        let exists = self.contains(wanted) || self.insert(wanted);
+        exists.then(|| self.get_or_blank(wanted))
+    }
+
+    /// Like [`get_or_insert`](Self::get_or_insert), and counts a charge that finds no counter.
+    #[inline(never)]
+    pub fn get_for_charge<'a>(&'a mut self, wanted: &CounterRef<'a>) -> Option<CounterMut<'a>> {
+        let exists = self.contains(wanted) || self.insert(wanted);
+        self.entries[wanted.rule()].stats.untracked += u64::from(!exists);
+        exists.then(|| self.get_or_blank(wanted))
+    }
+
+    /// The counter, unless it or its rule has been dropped since.
+    #[inline(always)]
+    pub fn get_by_id(&mut self, id: CounterId) -> Option<CounterMut<'_>> {
+        let Self { now, cluster, outbox, entries, .. } = self;
+        let RuleEntry { state, stats, table, .. } = entries.get_mut(id.rule as RuleHandle)?;
+        let (key, counter) = table.get(id.hash, id)?;
+        state.advance(*now);
+        Some(CounterMut { id, counter, terms: state.terms(key), stats, cluster, outbox }.advanced())
+    }
+
+    /// Brings a bucket up to date, before an override changes the pace at which it refills.
+    pub fn refill_at_old_pace(&mut self, rule: RuleHandle, key: &str) {
+        let wanted = self.locate(rule, key);
+        let found = self.entries[rule].table.get(wanted.id.hash, Text(key));
+        let is_behind = |tally| matches!(tally, Tally::Bucket { at, .. } if at < self.now);
+        // One that is up to date stays untouched, or it would drop what only the override caps.
+        if found.is_some_and(|(_, counter)| is_behind(counter.tally)) {
+            self.get_or_blank(&wanted);
+        }
+    }
+
+    /// Has a counter follow the plan of a request that it did not admit. The request's wait was
+    /// reckoned at that plan's pace, so a bucket must refill at it.
+    pub fn adopt_plan(&mut self, wanted: &CounterRef<'_>, plan: Option<&str>) {
+        if !self.terms(wanted).rule.has_plans() {
+            return;
+        }
+        let mut counter = self.get_or_blank(wanted);
+        if counter.exists() && counter.follow_plan(plan) {
+            counter.mark_dirty();
+        }
+    }
+
+    /// Notes that until then the store holds counts of a key that the rule's table lacks.
+    pub fn mark_incomplete(&mut self, rule: RuleHandle, until: Time) {
+        let incomplete_until = &mut self.entries[rule].incomplete_until;
+        *incomplete_until = until.max(*incomplete_until);
+    }
+
+    /// Makes a counter that does not exist, unless the table is full of counters that must stay.
+    fn insert(&mut self, wanted: &CounterRef<'_>) -> bool {
+        let rule = wanted.rule();
+        if self.entries[rule].sweep_at.is_some_and(|at| at <= self.now) {
+            self.sweep_rule(rule);
+        }
+        let is_full = self.entries[rule].table.len() >= self.policy.max_keys.max(1);
+        if is_full && self.evict(rule) == Worth::Kept {
+            return false;
+        }
+        self.last_serial = self.last_serial.checked_add(1).unwrap_or(BLANK + 1);
+        let entry = &mut self.entries[rule];
+        entry.state.advance(self.now);
+        let needs_load = self.now < entry.incomplete_until;
+        let counter = Counter::new(self.last_serial, entry.state.terms(wanted.key), needs_load);
+        entry.table.insert(wanted.id.hash, wanted.key.into(), counter);
+        if entry.sweep_at.is_none() {
+            let at = entry.state.next_sweep();
+            self.schedule_sweep(rule, Some(at));
+        }
+        if needs_load {
+            self.get_or_blank(wanted).request_sync();
+        }
+        true
+    }
+}

@@ -1,0 +1,253 @@
+//! What all the counters of one rule have in common, and how that applies to one of them.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::basis::{Basis, EraTally};
+use super::overrides::Overrides;
+use crate::rules::matching::RuleHandle;
+use crate::windows::{Moment, Schedule, Span, Tally};
+use crate::{Amounts, Length, Rule, Time};
+
+/// A bucket that misses more edits than this takes the oldest kept pace for those before it.
+const KEPT_EDITS: usize = 16;
+
+/// Says which rows still count for a counter.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Epoch {
+    pub rule: u64,
+    pub era: u32,
+    pub child_reset_at: Time,
+    /// From then on no row holds counts from before that reset, and writers need not know of it.
+    pub reset_forgotten_at: Time,
+}
+
+/// A version of a rule that an edit replaced.
+#[derive(Debug)]
+pub(super) struct Replaced {
+    pub rule: Arc<Rule>,
+    pub era: u32,
+    pub ended_at: Time,
+}
+
+/// One rule as its counters need it.
+#[derive(Debug)]
+pub(crate) struct RuleState {
+    /// The rule, with what it takes from a template.
+    pub rule: Arc<Rule>,
+    pub basis: Basis,
+    pub overrides: Overrides,
+    pub now: Time,
+    pub span: Span,
+    /// Counts resets and edits, so that a counter can tell how many it has missed.
+    pub(super) generation: u16,
+    /// How many of those came after the last reset.
+    pub(super) edits_in_epoch: u16,
+    /// The versions that they replaced, oldest first.
+    pub(super) replaced: VecDeque<Replaced>,
+    /// The eras that have ended here, each with its last generation.
+    ended_eras: Vec<(u32, u16)>,
+    /// The windows of each of the basis's eras.
+    schedules: Vec<Schedule>,
+}
+
+/// What an edit does to a rule's counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Edit {
+    Kept,
+    MovedToOtherWindows,
+    Cleared,
+}
+
+impl RuleState {
+    pub(super) fn new(rule: Arc<Rule>, basis: Basis) -> Self {
+        Self {
+            schedules: schedules(&rule, &basis),
+            rule,
+            basis,
+            overrides: Overrides::default(),
+            now: Time::EPOCH,
+            span: Span::default(),
+            generation: 0,
+            edits_in_epoch: 0,
+            replaced: VecDeque::new(),
+            ended_eras: Vec::new(),
+        }
+    }
+
+    pub(super) fn edit(&mut self, rule: Arc<Rule>, basis: Basis, now: Time) -> Edit {
+        let old_era = self.era();
+        let edit = if basis.epoch != self.basis.epoch
+            || rule.spec().per_child != self.rule.spec().per_child
+        {
+            Edit::Cleared
+        } else if basis.carryover.era() != old_era {
+            Edit::MovedToOtherWindows
+        } else {
+            Edit::Kept
+        };
+        self.schedules = schedules(&rule, &basis);
+        self.basis = basis;
+        self.span = Span::default();
+        let old = std::mem::replace(&mut self.rule, rule);
+        if edit == Edit::Kept && old.has_caps_of(&self.rule) && old.schedule == self.rule.schedule {
+            return edit;
+        }
+
+        if self.replaced.len() == KEPT_EDITS {
+            self.replaced.pop_front();
+        }
+        self.replaced.push_back(Replaced { rule: old, era: old_era, ended_at: now });
+        self.edits_in_epoch = self.edits_in_epoch.saturating_add(1);
+        match edit {
+            Edit::Kept => {}
+            Edit::MovedToOtherWindows => self.ended_eras.push((old_era, self.generation)),
+            Edit::Cleared => {
+                self.edits_in_epoch = 0;
+                self.ended_eras.clear();
+            }
+        }
+        self.generation = self.generation.wrapping_add(1);
+        edit
+    }
+
+    #[inline]
+    pub(super) fn advance(&mut self, now: Time) {
+        self.now = now;
+        if !(self.span.start..self.span.end).contains(&now) {
+            self.span = self.rule.schedule.span_at(now);
+        }
+    }
+
+    /// The terms of the counter with this key.
+    #[inline(always)]
+    pub fn terms<'a>(&'a self, key: &'a str) -> Terms<'a> {
+        let rule = self.overrides.find(key).map_or(&self.rule, |found| &found.rule);
+        Terms { state: self, rule, key }
+    }
+
+    pub fn era(&self) -> u32 {
+        self.basis.carryover.era()
+    }
+
+    /// The era of a counter that has missed so many edits.
+    pub(super) fn era_before(&self, missed: u16) -> u32 {
+        let was_missed = |last: u16| self.generation.wrapping_sub(last) <= missed;
+        let ended = self.ended_eras.iter().find(|(_, last)| was_missed(*last));
+        ended.map_or(self.era(), |(era, _)| *era)
+    }
+
+    /// When more counters may have become idle. The hour is for rows with long holds.
+    pub(super) fn next_sweep(&self) -> Time {
+        let wait = match self.rule.schedule {
+            Schedule::Timeless => Length::seconds(10),
+            Schedule::Bucket(period) => period,
+            _ => self.span.end.since(self.now),
+        };
+        self.now + wait.clamp(Length::NANOSECOND, Length::HOUR)
+    }
+}
+
+fn schedules(rule: &Rule, basis: &Basis) -> Vec<Schedule> {
+    basis.carryover.eras.iter().map(|era| era.schedule(rule)).collect()
+}
+
+/// A rule as it applies to one counter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms<'a> {
+    /// That of the rule whose counter it is.
+    pub state: &'a RuleState,
+    /// The rule whose caps apply: the counter's own, or an override of it.
+    pub rule: &'a Arc<Rule>,
+    pub key: &'a str,
+}
+
+impl Deref for Terms<'_> {
+    type Target = RuleState;
+
+    #[inline(always)]
+    fn deref(&self) -> &RuleState {
+        self.state
+    }
+}
+
+impl<'a> Terms<'a> {
+    #[inline]
+    pub fn moment(self, plan: u8) -> Moment<'a> {
+        let RuleState { rule, now, span, .. } = self.state;
+        let per_period = &self.rule.limits(plan).per_period;
+        Moment { now: *now, schedule: &rule.schedule, span, per_period }
+    }
+
+    pub fn epoch(self) -> Epoch {
+        let child_reset_at = self.basis.child_resets.get(self.key).copied().unwrap_or_default();
+        let reset_forgotten_at = self.state.rule.forgets(child_reset_at);
+        Epoch { rule: self.basis.epoch, era: self.era(), child_reset_at, reset_forgotten_at }
+    }
+
+    /// The child's path or the caller's key, if the counter has one.
+    pub fn child(self) -> Option<String> {
+        let own = &self.state.rule;
+        own.child_of(self.key).or_else(|| own.only_child().map(str::to_owned))
+    }
+
+    /// The override whose caps lie on this counter.
+    #[inline(always)]
+    pub fn applied_override(self) -> Option<RuleHandle> {
+        self.overrides.find(self.key).filter(|own| !own.is_beside).map(|own| own.handle)
+    }
+
+    /// The override that caps this counter's child on a counter of its own.
+    pub fn override_beside(self) -> Option<RuleHandle> {
+        self.overrides.find(self.key).filter(|own| own.is_beside).map(|own| own.handle)
+    }
+
+    /// What other rules' counters have handed to this one.
+    pub(super) fn transfers(self) -> &'a [EraTally] {
+        self.state.basis.carryover.transfers.get(self.key).map_or(&[], Vec::as_slice)
+    }
+
+    /// What these counts come to now. At the end of each era, all that it then counted moves into
+    /// the next one's present window.
+    pub(super) fn sum_over_eras(
+        self,
+        parts: impl Iterator<Item = EraTally> + Clone,
+        plan: u8,
+    ) -> Tally {
+        let present = self.moment(plan);
+        let of_era = |era: u32| parts.clone().filter(move |part| part.era == era);
+        let mut carried = None;
+        for (eras, schedules) in self.basis.carryover.eras.windows(2).zip(self.schedules.windows(2))
+        {
+            let now = eras[1].since.min(present.now);
+            let last_span = schedules[0].span_at(now);
+            let next_span = schedules[1].span_at(now);
+            let ending = Moment { now, schedule: &schedules[0], span: &last_span, ..present };
+            let beginning = Moment { now, schedule: &schedules[1], span: &next_span, ..present };
+            let total = sum_in_era(carried, of_era(eras[0].number), ending);
+            carried = Some(total.moved(ending, beginning));
+        }
+        sum_in_era(carried, of_era(self.era()), present)
+    }
+}
+
+/// What was carried into an era, with the parts that were counted in it.
+fn sum_in_era(
+    carried: Option<Tally>,
+    parts: impl Iterator<Item = EraTally> + Clone,
+    moment: Moment<'_>,
+) -> Tally {
+    let mut total = carried.unwrap_or_else(|| Tally::new(moment));
+    total.advance(moment);
+    parts.clone().for_each(|part| total.merge(part.counts, moment));
+
+    // The latest view of a shared bucket still lacks what its peers used in their last seconds.
+    let views = parts.filter_map(|part| Some((part.counts, part.run?)));
+    let all_used = views.clone().fold(Amounts::ZERO, |sum, (_, run)| sum + run.total);
+    if let Some((mut latest, run)) = views.max_by_key(|(counts, _)| counts.stands_at()) {
+        latest.charge(all_used - run.known, moment.now, moment);
+        total.merge(latest, moment);
+    }
+    total
+}

@@ -1,0 +1,62 @@
+//! Reads one counter's counts in the windows of another.
+
+use super::CounterMut;
+use super::basis::EraTally;
+use crate::windows::{Moment, Schedule, Span, Tally};
+use crate::{Amounts, Time};
+
+/// A tally with all that it takes to read it, apart from its counter.
+#[derive(Clone, Debug)]
+pub(crate) struct Snapshot {
+    tally: Tally,
+    now: Time,
+    schedule: Schedule,
+    span: Span,
+    per_period: Amounts,
+}
+
+impl Snapshot {
+    /// The same counts in other windows.
+    pub fn moved_to(&self, other: Moment<'_>) -> Tally {
+        let Self { tally, now, schedule, span, per_period } = self;
+        tally.moved(Moment { now: *now, schedule, span, per_period }, other)
+    }
+}
+
+impl CounterMut<'_> {
+    pub fn snapshot(&self, tally: Tally) -> Snapshot {
+        let Moment { now, schedule, span, per_period } = self.moment();
+        Snapshot { tally, now, schedule: schedule.clone(), span: *span, per_period: *per_period }
+    }
+
+    pub fn has_counts(&self) -> bool {
+        self.view().tally.empty_at(self.moment()) > self.terms.now
+    }
+
+    /// Whether it has lost hardly anything to time since a few seconds ago.
+    pub fn has_stood_still_since(&self, time: Time) -> bool {
+        match self.counter.tally {
+            Tally::Bucket { .. } => self.terms.rule.is_budget(),
+            _ => self.terms.span.start <= time,
+        }
+    }
+
+    /// What was charged to this counter itself, unless it has no counts.
+    pub fn own_spend(&self) -> Option<Snapshot> {
+        let transfers = self.terms.transfers().iter().copied();
+        let transferred = self.terms.sum_over_eras(transfers, self.counter.plan);
+        self.has_counts().then(|| self.snapshot(self.view().tally.without(transferred)))
+    }
+
+    /// What to transfer to this counter so that it counts `total` at the least, if it counts `had`.
+    pub fn transfer_to_reach(&self, total: Tally, had: Tally) -> Option<EraTally> {
+        let moment = self.moment();
+        let missing = total.without(had);
+        if missing.empty_at(moment) <= moment.now {
+            return None;
+        }
+        // Parts of a window add up, whereas each view of a bucket is the whole of it.
+        let counts = if matches!(total, Tally::Bucket { .. }) { total } else { missing };
+        Some(EraTally::new(self.terms.era(), counts, counts.empty_at(moment)))
+    }
+}

@@ -1,0 +1,34 @@
+//! The order in which waiting requests are served. Another order needs only another [`Turn`].
+
+use std::collections::BTreeSet;
+
+use crate::counters::Block;
+use crate::{Amounts, Time};
+
+/// Names a waiting request. Tickets are given out in the order of arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub(super) u64);
+
+/// A request's place in every line that it stands in. The lowest is served first.
+///
+/// It is worked out once, on arrival. Today it is first in, first out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Turn {
+    pub ticket: Ticket,
+}
+
+/// The requests that wait for room on one counter.
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    pub turns: BTreeSet<Turn>,
+    /// What they need at the least, in all.
+    pub least: Amounts,
+    /// What the first was last found to wait for here, and until when. `None` if it waits elsewhere.
+    pub first_block: Option<(Block, Time)>,
+}
+
+impl Line {
+    pub fn first(&self) -> Option<Turn> {
+        self.turns.first().copied()
+    }
+}

@@ -1,0 +1,197 @@
+//! What a counter knows of other instances, and what they do not know of it yet.
+//!
+//! A window's count is the sum of all writers' rows. A bucket's is not, since each part would refill
+//! at the whole pace. So every instance keeps the whole bucket, and drains it by what its peers have
+//! used since it last heard from them. For that, each writer reports a running total, its [`Run`].
+
+use super::RowData;
+use super::row::GRACE;
+use crate::counters::{Carried, Epoch, RunTotals, Terms, View};
+use crate::rules::Cap;
+use crate::windows::{Moment, Schedule, Tally, scale};
+use crate::{Amounts, Cluster, Length, Time};
+
+#[derive(Debug, Default)]
+pub(crate) struct Peers {
+    pub epoch: Epoch,
+    pub(super) rows: Vec<PeerRow>,
+    /// What was taken here since the last write that was followed by a read.
+    pub(super) unsynced: Amounts,
+    /// What was taken here since the row with `last_seq` was made.
+    pub(super) unsaved: Amounts,
+    /// This writer's last row, unless it failed or is already known to be synced.
+    pub(super) last_seq: Option<u64>,
+    /// What the pending requests on this instance ask for.
+    pub waiting: Amounts,
+    /// The part of `waiting` that the sync under way tells the peers of.
+    pub(super) published: Amounts,
+    /// Since when the oldest request in `published` has waited.
+    pub(super) published_since: Time,
+    pub run: Run,
+    pub carried: Option<Box<Carried>>,
+}
+
+/// This writer's running total for a bucket, by whose growth its peers drain theirs.
+#[derive(Debug, Default)]
+pub(crate) struct Run {
+    pub began: Time,
+    pub reported_at: Time,
+    pub total: Amounts,
+    pub unreported: Amounts,
+}
+
+#[derive(Debug)]
+pub(super) struct PeerRow {
+    pub writer: u64,
+    pub seq: u64,
+    pub read_at: Time,
+    pub data: RowData,
+}
+
+impl Peers {
+    pub fn new(epoch: Epoch) -> Self {
+        Self { epoch, ..Self::default() }
+    }
+
+    /// Whether [`advance`](Self::advance) has nothing to do.
+    #[inline(always)]
+    pub fn stands_still(&self, cluster: &Cluster) -> bool {
+        !(self.is_newly_synced(cluster) || cluster.uses_outage_share())
+    }
+
+    #[inline(always)]
+    fn is_newly_synced(&self, cluster: &Cluster) -> bool {
+        self.last_seq.is_some_and(|seq| seq <= cluster.synced_seq)
+    }
+
+    /// Lets time pass. `tally` is the counter's own, which has not been advanced yet.
+    pub fn advance(&mut self, tally: &Tally, moment: Moment<'_>, cluster: &Cluster) {
+        if self.is_newly_synced(cluster) {
+            self.mark_synced();
+        }
+        if !cluster.uses_outage_share() {
+            return;
+        }
+        // In an outage an instance has its share of each new window, or of a bucket's refill.
+        match tally {
+            Tally::Window(windows) if windows.start < moment.span.start => {
+                self.unsynced = Amounts::ZERO;
+                self.unsaved = Amounts::ZERO;
+            }
+            Tally::Bucket { at, .. } => {
+                let refilled = Amounts::from_fn(|dimension| {
+                    let refill = moment.refill(dimension);
+                    let share_up_to = |time: Time| {
+                        let all = scale(time.as_nanos(), refill.units, refill.period.as_nanos());
+                        all / cluster.roster.shares
+                    };
+                    share_up_to(moment.now).saturating_sub(share_up_to(*at))
+                });
+                self.unsynced -= refilled;
+                self.unsaved -= refilled;
+                // Peers need not hear of what this instance's own share has since paid back.
+                self.run.unreported -= refilled;
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in that the last row was saved, and the peers' rows were read after that.
+    pub(super) fn mark_synced(&mut self) {
+        self.unsynced = self.unsaved;
+        self.last_seq = None;
+    }
+
+    pub fn begin_epoch(&mut self, epoch: Epoch) {
+        self.epoch = epoch;
+        self.unsynced = Amounts::ZERO;
+        self.unsaved = Amounts::ZERO;
+        self.run = Run::default();
+        self.carried = None;
+    }
+
+    /// Moves on to another era. Returns how much of a bucket's use it knew of in the one that ended.
+    pub fn begin_era(&mut self, ended: u32, next: u32) -> RunTotals {
+        self.epoch.era = ended;
+        let known = self.known_total() + self.run.unreported;
+        let run = std::mem::take(&mut self.run);
+        self.epoch.era = next;
+        RunTotals { total: run.total + run.unreported, known }
+    }
+
+    /// The rows that no reset has cleared.
+    pub fn valid_rows(&self) -> impl Iterator<Item = &RowData> + Clone {
+        self.rows.iter().map(|row| &row.data).filter(|data| data.is_of(&self.epoch))
+    }
+
+    /// The valid rows that were saved in the present era.
+    fn current_rows(&self) -> impl Iterator<Item = &RowData> {
+        self.valid_rows().filter(|data| data.era == self.epoch.era)
+    }
+
+    /// The rows with slots, holds or pending requests of writers that are still alive.
+    pub(super) fn live_rows<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+    ) -> impl Iterator<Item = &'a PeerRow> {
+        let is_live = |row: &&PeerRow| {
+            row.data.has_holds() && cluster.roster.vouches_for(row.writer, row.read_at)
+        };
+        self.rows.iter().filter(is_live)
+    }
+
+    pub fn add_to(&self, view: &mut View, moment: Moment<'_>, cluster: &Cluster) {
+        // A bucket has taken in its peers' use as it learned of it.
+        if !matches!(moment.schedule, Schedule::Bucket(_)) {
+            let peers = self.valid_rows().filter_map(|data| data.tally_in(self.epoch.era));
+            let carried = self.carried.iter().map(|carried| &carried.total);
+            peers.chain(carried).for_each(|counts| view.tally.add_saved(counts, moment));
+        }
+        for row in self.live_rows(cluster) {
+            view.held.take(row.data.held);
+            view.pending += row.data.pending;
+        }
+    }
+
+    /// The sum of every running total, as far as this instance has taken it into its bucket.
+    pub(super) fn known_total(&self) -> Amounts {
+        let totals = self.current_rows().filter_map(|data| Some(data.run.as_ref()?.total));
+        totals.fold(self.run.total, |sum, total| sum + total)
+    }
+
+    /// Sets a bucket that has not followed its peers step by step: to the latest of their views,
+    /// plus what that view had not heard of.
+    pub fn estimate_bucket(&self, own: &mut Tally, terms: Terms<'_>, plan: u8) {
+        let Some(latest) = self.current_rows().max_by_key(|data| data.saved_at) else { return };
+        let Tally::Bucket { lack: own_lack, .. } = own else { return };
+        let Tally::Bucket { lack: seen_lack, at: seen_at } = latest.counts else { return };
+        let known = latest.run.as_ref().map_or(Amounts::ZERO, |run| run.known);
+        let missed = self.known_total() - known;
+        let moment = terms.moment(plan);
+        let limits = terms.rule.limits(plan);
+        for &Cap { dimension, capacity } in limits.caps.iter().chain(&limits.lifted) {
+            let refill = moment.refill(dimension);
+            let index = dimension.index();
+            // Much that was missed over a long time has been refilled since.
+            let with_missed = seen_lack[index].plus(refill.ticks(missed[dimension]));
+            let lack_then = with_missed.min(refill.ticks(capacity)).max(seen_lack[index]);
+            let lack_now = lack_then.minus(refill.during(moment.now.since(seen_at)));
+            let unreported = refill.ticks(self.run.unreported[dimension]);
+            own_lack[index] = own_lack[index].max(lack_now.plus(unreported));
+        }
+    }
+
+    /// Drops the rows that no longer count, and says whether anything at all is left.
+    pub fn prune(&mut self, now: Time, cluster: &Cluster, run_life: Length) -> bool {
+        self.rows.retain(|PeerRow { writer, read_at, data, .. }| {
+            // A row of another epoch may be of one that this instance is about to hear of.
+            let may_count = data.is_of(&self.epoch) || now < *read_at + GRACE;
+            let has_counts = may_count && now < data.counts_until;
+            let has_live_holds = data.has_holds()
+                && now < data.expires_at()
+                && cluster.roster.vouches_for(*writer, *read_at);
+            has_counts || has_live_holds
+        });
+        !self.rows.is_empty() || now < self.run.reported_at + run_life
+    }
+}

@@ -1,0 +1,365 @@
+//! Turns counters into rows, and takes in the rows of others.
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use super::peers::PeerRow;
+use crate::counters::{Counter, CounterMut, Epoch, EraTally, Flags, Held, RunTotals, Terms};
+use crate::windows::{Moment, Schedule, Tally};
+use crate::{Amounts, Health, Length, RuleId, Time};
+
+/// Long enough for every peer that is in touch to read a row, or to hear of an epoch.
+pub(super) const GRACE: Length = Length::seconds(30);
+/// How far ahead a peer's clock may be, and still be the same clock.
+const CLOCK_SLACK: Length = Length::seconds(3);
+/// How long a row with slots or holds is kept if its writer never comes back to it.
+const HOLD_LIFE: Length = Length::DAY;
+
+/// One writer's counts on one counter, on their way to or from a store.
+#[derive(Clone, Debug)]
+pub struct SavedRow {
+    /// The counter's rule.
+    pub rule: RuleId,
+    /// The counter's key, which is empty if the rule has only one.
+    pub key: CompactString,
+    /// Who counted.
+    pub writer: u64,
+    /// Orders the writer's rows.
+    pub seq: u64,
+    /// The counts.
+    pub data: RowData,
+}
+
+/// The contents of a row. They are absolute, so saving them twice does no harm.
+///
+/// This is a stored format: a field may be added with a default, but none may change its meaning.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RowData {
+    epoch: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    child_reset_at: Time,
+    /// Given with slots and holds, which outlast an epoch but not their rule.
+    #[serde(skip_serializing_if = "is_default")]
+    rule_created_at: Time,
+    pub(super) saved_at: Time,
+    pub(super) counts_until: Time,
+    pub(super) counts: Tally,
+    /// The era in whose windows `counts` are.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) era: u32,
+    /// What the writer counted in earlier eras.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<EraTally>,
+    /// The time that it was at the least, if the writer's clock was behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_before: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    plan: u8,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) held: Held,
+    /// What the writer's pending requests ask for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) pending: Amounts,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) pending_since: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<Box<RunData>>,
+}
+
+/// What a bucket's row adds while there are peers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct RunData {
+    began: Time,
+    /// What this writer has used since `began`.
+    pub total: Amounts,
+    /// The sum of all writers' totals that the row's `counts` include.
+    pub known: Amounts,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl RowData {
+    /// When the row can be deleted.
+    pub fn expires_at(&self) -> Time {
+        let holds_until = if self.has_holds() { self.saved_at + HOLD_LIFE } else { Time::EPOCH };
+        self.counts_until.max(holds_until)
+    }
+
+    /// Whether its counts are from after the counter's last reset.
+    #[inline]
+    pub(super) fn is_of(&self, epoch: &Epoch) -> bool {
+        let knows_of_reset = self.child_reset_at >= epoch.child_reset_at;
+        self.epoch == epoch.rule && (knows_of_reset || self.saved_at >= epoch.reset_forgotten_at)
+    }
+
+    /// The writer's counts of one era. It may have heard of a later one first.
+    #[inline]
+    pub(super) fn tally_in(&self, era: u32) -> Option<&Tally> {
+        if self.era == era {
+            return Some(&self.counts);
+        }
+        self.earlier.iter().find(|tally| tally.era == era).map(|tally| &tally.counts)
+    }
+
+    /// The writer's counts of the eras before this one.
+    pub(crate) fn tallies_before(&self, era: u32) -> impl Iterator<Item = EraTally> + Clone {
+        let run = self.run.as_ref().map(|run| RunTotals { total: run.total, known: run.known });
+        let latest = EraTally { era: self.era, counts: self.counts, until: self.counts_until, run };
+        self.earlier.iter().copied().chain([latest]).filter(move |tally| tally.era < era)
+    }
+
+    #[inline]
+    pub(super) fn has_holds(&self) -> bool {
+        !(self.held.is_nothing() && self.pending.is_zero())
+    }
+
+    /// What the writer has taken from a bucket since its row before.
+    fn growth_since(&self, before: Option<&Self>) -> Amounts {
+        let Some(run) = &self.run else { return Amounts::ZERO };
+        let same_run = before.and_then(|row| row.run.as_ref()).filter(|old| old.began == run.began);
+        run.total - same_run.map_or(Amounts::ZERO, |old| old.total)
+    }
+}
+
+/// How long a bucket's running total goes on after its last report. Peers keep it twice as long,
+/// so a total that they do not know is one that began at zero.
+pub(crate) fn run_life(terms: Terms<'_>, plan: u8) -> Length {
+    let Schedule::Bucket(_) = terms.rule.schedule else { return Length::ZERO };
+    let to_fill = terms.rule.limits(plan).caps.iter().map(|cap| {
+        let refill = terms.moment(plan).refill(cap.dimension);
+        refill.time_for(refill.ticks(cap.capacity))
+    });
+    to_fill.fold(GRACE / 2, Length::max)
+}
+
+/// Writing rows.
+impl CounterMut<'_> {
+    /// Makes the counter's next row, if it has changed and may be saved.
+    pub(super) fn next_row(&mut self, first_seq: &mut Option<u64>) -> Option<SavedRow> {
+        let was_dirty = self.has(Flags::DIRTY);
+        self.counter.flags -= Flags::DIRTY;
+        if !was_dirty || self.has(Flags::NEEDS_LOAD) {
+            return None;
+        }
+        self.counter.flags.begin_write();
+        let seq = self.cluster.next_seq(first_seq);
+        let now = self.terms.now;
+        let epoch = self.terms.epoch();
+        let mut data = RowData {
+            epoch: epoch.rule,
+            child_reset_at: epoch.child_reset_at,
+            saved_at: now,
+            counts_until: self.counter.tally.empty_at(self.moment()),
+            counts: self.counter.tally,
+            era: epoch.era,
+            plan: self.counter.plan,
+            held: self.counter.held,
+            ..RowData::default()
+        };
+        if self.terms.rule.is_budget() {
+            self.keep_through_mishaps(&mut data);
+        }
+        if self.cluster.has_peers() || self.counter.peers.is_some() {
+            self.add_pending(&mut data, seq);
+            self.add_earlier_eras(&mut data);
+            self.add_run(&mut data);
+        }
+        // A row that frees a hold must stay until even a peer that is only now joining has read it.
+        if self.cluster.has_peers() || self.terms.rule.needs_settling() {
+            data.counts_until = data.counts_until.max(now + GRACE);
+        }
+        if data.has_holds() {
+            data.rule_created_at = self.terms.state.rule.created_at();
+        }
+        Some(self.saved_row(self.cluster.writer(), seq, data))
+    }
+
+    /// The rows of these writers, as they were read.
+    pub(super) fn rows_of(
+        &self,
+        is_wanted: impl Fn(u64) -> bool,
+    ) -> impl Iterator<Item = SavedRow> {
+        let rows = self.counter.peers.iter().flat_map(|peers| &peers.rows);
+        let wanted = rows.filter(move |row| is_wanted(row.writer));
+        wanted.map(|row| self.saved_row(row.writer, row.seq, row.data.clone()))
+    }
+
+    fn saved_row(&self, writer: u64, seq: u64, data: RowData) -> SavedRow {
+        SavedRow { rule: self.terms.state.rule.id(), key: self.terms.key.into(), writer, seq, data }
+    }
+
+    /// Has a budget's row last for as long as it could still come to count.
+    fn keep_through_mishaps(&self, data: &mut RowData) {
+        let rule = self.terms.rule;
+        if data.counts_until <= data.saved_at {
+            return;
+        }
+        if matches!(data.counts, Tally::Bucket { .. }) {
+            // An edit may yet move its counts into a window, which keeps them for longer.
+            data.counts_until = data.counts_until + rule.period_length();
+        }
+        data.not_before = self.cluster.time_at_start.not_before(data.saved_at);
+        data.counts_until = data.not_before.map_or(data.counts_until, |time| rule.forgets(time));
+    }
+
+    fn add_pending(&mut self, data: &mut RowData, seq: u64) {
+        let peers = self.peers();
+        peers.unsaved = Amounts::ZERO;
+        peers.last_seq = Some(seq);
+        data.pending = peers.published;
+        data.pending_since = peers.published_since;
+    }
+
+    fn add_earlier_eras(&mut self, data: &mut RowData) {
+        let moment = self.moment();
+        let carried = self.peers().carried.as_ref();
+        let Some(carried) = carried.filter(|carried| !carried.own.is_empty()) else { return };
+        let mut total = carried.total;
+        total.advance(moment);
+        if total.empty_at(moment) > moment.now {
+            data.earlier.clone_from(&carried.own);
+            data.counts_until = data.counts_until.max(total.empty_at(moment));
+        }
+    }
+
+    fn add_run(&mut self, data: &mut RowData) {
+        let now = self.terms.now;
+        let run_life = run_life(self.terms, self.counter.plan);
+        if run_life == Length::ZERO {
+            return;
+        }
+        let peers = self.peers();
+        let run = &mut peers.run;
+        if now >= run.reported_at + run_life {
+            run.began = now;
+            run.total = Amounts::ZERO;
+        }
+        run.reported_at = now;
+        run.total += std::mem::take(&mut run.unreported);
+        let known = peers.known_total();
+        data.run =
+            Some(Box::new(RunData { began: peers.run.began, total: peers.run.total, known }));
+        data.counts_until = data.counts_until.max(now + run_life * 2);
+    }
+}
+
+/// Reading rows.
+impl CounterMut<'_> {
+    /// Takes in a peer's row, unless a later one has been read.
+    pub(super) fn take_peers_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
+        let terms = self.terms;
+        self.correct_time(writer, &mut data);
+        if data.has_holds() && data.rule_created_at != terms.state.rule.created_at() {
+            data.held = Held::NOTHING;
+            data.pending = Amounts::ZERO;
+        }
+        let is_in_step = self.cluster.health() == Health::Healthy && !self.has(Flags::NEEDS_LOAD);
+        let peers = self.peers();
+        let known = peers.rows.iter().position(|row| row.writer == writer);
+        if known.is_some_and(|known| peers.rows[known].seq > seq) {
+            return;
+        }
+        let before = known.map(|known| peers.rows.swap_remove(known));
+        let is_news = data.is_of(&peers.epoch) && before.as_ref().is_none_or(|row| row.seq < seq);
+        let growth = data.growth_since(before.as_ref().map(|row| &row.data));
+        let plan = data.plan;
+        let is_of_this_era = data.era == terms.era();
+        // The row that this one replaces may have been carried, though this one is not.
+        let is_carried =
+            peers.carried.is_some() || data.tallies_before(terms.era()).next().is_some();
+        peers.rows.reserve_exact(1);
+        peers.rows.push(PeerRow { writer, seq, read_at: terms.now, data });
+        if !is_news {
+            return;
+        }
+
+        self.counter.plan = plan;
+        if is_carried && is_in_step {
+            self.counter.carry_news(terms);
+        } else if is_carried {
+            self.carry();
+        }
+        match &mut self.counter.tally {
+            _ if !is_of_this_era => {}
+            bucket @ Tally::Bucket { .. } if is_in_step => {
+                bucket.charge(growth, terms.now, terms.moment(plan));
+            }
+            _ => self.estimate_bucket(),
+        }
+    }
+
+    /// Adds back what this writer's id saved before a restart or an eviction.
+    pub(super) fn take_own_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
+        let terms = self.terms;
+        // The requests that held them ended with the process that saved them.
+        if data.has_holds() {
+            self.mark_dirty();
+        }
+        if !data.is_of(&terms.epoch()) {
+            return;
+        }
+        if !self.has(Flags::DIRTY) {
+            self.counter.plan = data.plan;
+        }
+        let has_moved = self.correct_time(writer, &mut data);
+        let earlier: Vec<_> = data.tallies_before(terms.era()).collect();
+        if !earlier.is_empty() {
+            self.counter.carry_own(earlier, terms);
+        }
+        if has_moved || data.era != terms.era() {
+            self.mark_dirty();
+        }
+        let Some(&counts) = data.tally_in(terms.era()) else { return };
+        data.earlier.clear();
+        let Some(old_run) = &mut data.run else {
+            let moment = self.moment();
+            return self.counter.tally.add(counts, moment);
+        };
+        // A shared bucket's running total goes on, and its old view is one among the peers'.
+        let peers = self.peers();
+        peers.run.began = old_run.began;
+        peers.run.reported_at = data.saved_at;
+        peers.run.total = std::mem::take(&mut old_run.total);
+        peers.rows.push(PeerRow { writer, seq, read_at: terms.now, data });
+        self.estimate_bucket();
+    }
+
+    /// Moves a row that was saved by another clock to this one's time. Returns whether it has
+    /// turned out to be from later than it says.
+    fn correct_time(&self, writer: u64, data: &mut RowData) -> bool {
+        let present = self.terms.moment(data.plan);
+        let time_at_start = &self.cluster.time_at_start;
+        let jumped_to = data.not_before.filter(|not_before| {
+            time_at_start.has_jumped(writer, data.saved_at, *not_before, present.now)
+        });
+        if let Some(now) = jumped_to {
+            data.counts.restamp(Moment { now, span: &present.schedule.span_at(now), ..present });
+            data.saved_at = now;
+            data.not_before = None;
+        } else if data.saved_at > present.now + CLOCK_SLACK {
+            // The clock has been set back since. Left in the future, the row would pin the counter.
+            let now = time_at_start.set_back_from().unwrap_or_default().max(data.saved_at);
+            if data.era == self.terms.era() {
+                data.counts.advance(Moment {
+                    now,
+                    span: &present.schedule.span_at(now),
+                    ..present
+                });
+            }
+            // Every start moves it to the same time, so that it counts in one window only.
+            let now = time_at_start.set_back_at().unwrap_or(present.now).min(present.now);
+            data.counts.restamp(Moment { now, span: &present.schedule.span_at(now), ..present });
+            data.saved_at = now;
+        }
+        jumped_to.is_some()
+    }
+
+    fn estimate_bucket(&mut self) {
+        if let Counter { peers: Some(peers), tally, plan, .. } = self.counter {
+            peers.estimate_bucket(tally, self.terms, *plan);
+        }
+    }
+}

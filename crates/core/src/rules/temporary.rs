@@ -1,0 +1,70 @@
+//! Temporary rules, which lie over a lasting rule and take from it what they leave out.
+
+use std::sync::Arc;
+
+use super::validate::Completeness;
+use super::{Rule, RuleSpec, Window};
+use crate::{InputError, Time};
+
+impl Rule {
+    /// This temporary rule, completed from the lasting one, which applies again when it ends.
+    pub fn over(&self, lasting: &Self) -> Result<Self, InputError> {
+        let (own, base) = (self.spec.clone(), &lasting.spec);
+        if own.per_child && !base.per_child {
+            let problem = "cannot differ between a temporary rule and the one under it, \
+                           since each switch would clear the counts";
+            return Err(InputError::new("per_child", problem));
+        }
+        let mut plans = base.plans.clone();
+        for (name, caps) in &own.plans {
+            let known = base.plans.keys().find(|known| known.eq_ignore_ascii_case(name));
+            let under = plans.entry(known.unwrap_or(name).clone()).or_default();
+            *under = caps.or(*under);
+        }
+        let (window, time_zone) = match (own.window, &own.time_zone) {
+            (None, None) => (base.window, base.time_zone.clone()),
+            (Some(Window::Calendar), None) => (own.window, base.time_zone.clone()),
+            _ => (own.window, own.time_zone.clone()),
+        };
+        let mut caps = own.caps().or(base.caps());
+        if window != Some(Window::Bucket) && window != base.window {
+            caps.burst = own.burst;
+        }
+        let or_base = |own: &Vec<String>, base: &Vec<String>| {
+            if own.is_empty() { base.clone() } else { own.clone() }
+        };
+        let spec = RuleSpec {
+            plans,
+            window,
+            time_zone,
+            only_model: or_base(&own.only_model, &base.only_model),
+            only_provider: or_base(&own.only_provider, &base.only_provider),
+            per_child: base.per_child,
+            overrides: own.overrides || base.overrides,
+            shadow: own.shadow || base.shadow,
+            count_cached: own.count_cached.or(base.count_cached),
+            tolerance: own.tolerance.or(base.tolerance),
+            ..own
+        };
+        let rule = Self::checked(spec.with_caps(caps), Completeness::Whole)?;
+        Ok(Self { successor: Some(Arc::new(lasting.clone())), ..rule })
+    }
+
+    /// This temporary rule with no other under it, so that it must be whole by itself.
+    pub fn alone(&self) -> Result<Self, InputError> {
+        Self::checked(self.spec.clone(), Completeness::Whole)
+    }
+
+    /// When a temporary rule ends.
+    pub fn ends_at(&self) -> Option<Time> {
+        self.ends_at
+    }
+
+    /// The version that applies at this time: this rule, or what follows its end.
+    pub(super) fn version_at(&self, time: Time) -> Option<&Self> {
+        match self.ends_at {
+            Some(end) if end <= time => self.successor.as_ref()?.version_at(time),
+            _ => Some(self),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Joining the cluster: agreeing on the time, taking an id, and loading every count.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokenweir_core::{Health, SECOND, Sighting, Skew, to_timestamp};
+use tokio::time::sleep;
+
+use super::{Replicator, Rounds};
+use crate::service::connection::patiently;
+use crate::service::{Error, random, wire};
+use crate::store::{StoreError, Survey};
+
+/// How often a newcomer looks at the peers whose time is in doubt.
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+
+impl Replicator {
+    pub(super) async fn join(&self, rounds: &mut Rounds) -> Result<(), Error> {
+        self.rules.ensure_lease_secret().await?;
+        if self.engine.health() == Health::Idle {
+            self.become_a_writer(rounds).await?;
+        }
+        if let Some(mut cursor) = rounds.own_cursor {
+            let writer = self.engine.with_cluster(|cluster, _| cluster.writer());
+            let loaded = self.load(rounds, writer, &mut cursor).await;
+            rounds.own_cursor = loaded.is_err().then_some(cursor);
+            loaded?;
+        }
+        self.round(rounds, false).await?;
+        loop {
+            self.round(rounds, true).await?;
+            match self
+                .engine
+                .with_cluster(|cluster, now| (cluster.health(), cluster.poll_timeout(now)))
+            {
+                (Health::Joining, Some(wait)) => sleep(wait.into()).await,
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    async fn become_a_writer(&self, rounds: &mut Rounds) -> Result<(), Error> {
+        let (survey, sightings) = self.agree_on_time(rounds).await?;
+        let set_back_from =
+            self.engine.with_cluster(|cluster, now| cluster.compare_time(&sightings, now));
+        if let Some(last_seen) = set_back_from.map(|last| to_timestamp(last.as_nanos())) {
+            tracing::warn!(%last_seen, "the clock is behind the last time that the store has seen");
+        }
+        let taken_over = self.take_over(&survey, &sightings).await?;
+        let writer = match &taken_over {
+            Some(closed) => closed.writer,
+            None => self.engine.options.writer_id.map_or_else(random, u64::from),
+        };
+        rounds.own_cursor = taken_over.as_ref().map(|_| 0);
+        self.engine.with_ledger(|ledger, now| {
+            ledger.replica(now).start_saving();
+            ledger.cluster(now).join(
+                writer,
+                taken_over.as_ref(),
+                self.engine.options.is_periodic(),
+            );
+        });
+        self.mark_all_dirty().await;
+        Ok(())
+    }
+
+    /// Sets the time before any rule is read by it, since a clock that is ahead would end raises.
+    pub async fn guess_the_time(&self) -> Result<(), StoreError> {
+        let survey = patiently(self.connection.store.survey()).await?;
+        if let Some(reading) = self.reading(&survey, self.engine.clock_time()) {
+            let sightings: Vec<_> = survey.writers.iter().map(wire::sighting).collect();
+            let mut skew = Skew::default();
+            skew.adopt(reading, &sightings, &sightings);
+            self.engine.set_offset(skew.offset);
+        }
+        Ok(())
+    }
+
+    /// Sets the time before any row is read by it. Peers whose records leave it in doubt are
+    /// watched until one speaks or all are found dead.
+    async fn agree_on_time(
+        &self,
+        rounds: &mut Rounds,
+    ) -> Result<(Survey, Vec<Sighting>), StoreError> {
+        let mut first_sightings = None;
+        loop {
+            let (survey, sightings, reading) = self.survey().await?;
+            let earlier = first_sightings.get_or_insert_with(|| sightings.clone());
+            let offset_before = rounds.skew.offset;
+            let is_sure =
+                reading.is_none_or(|reading| rounds.skew.adopt(reading, &sightings, earlier));
+            self.engine.set_offset(rounds.skew.offset);
+            let is_alone = self.engine.with_ledger(|ledger, now| {
+                ledger.set_time(now);
+                let cluster = ledger.cluster(now);
+                if rounds.skew.offset.abs_diff(offset_before) > SECOND {
+                    cluster.forget_peers();
+                }
+                cluster.handle_survey(&sightings, now);
+                !sightings.iter().any(|sighting| cluster.is_alive(sighting.writer))
+            });
+            if is_sure || is_alone {
+                return Ok((survey, sightings));
+            }
+            sleep(WATCH_INTERVAL).await;
+        }
+    }
+
+    /// Claims a closed writer's id and rows, so that restarts do not multiply the rows of a budget.
+    async fn take_over(
+        &self,
+        survey: &Survey,
+        sightings: &[Sighting],
+    ) -> Result<Option<Sighting>, StoreError> {
+        for (record, old) in survey.writers.iter().zip(sightings).filter(|(_, old)| old.is_closed())
+        {
+            let claim = old.reopened();
+            let before = self
+                .connection
+                .call(
+                    self.connection.store.announce(&wire::writer_record(&claim, record.expires_at)),
+                )
+                .await?;
+            if before == Some(old.beat) {
+                self.rows_expire_at.store(record.expires_at, Relaxed);
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
+    }
+}

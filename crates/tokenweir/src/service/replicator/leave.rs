@@ -1,0 +1,72 @@
+//! Leaving the cluster with every count saved.
+
+use std::time::Duration;
+
+use tokenweir_core::{Health, Refusal};
+use tokio::time::sleep;
+
+use super::{Replicator, Rounds};
+use crate::service::Error;
+
+/// How often the last save is tried before its counts are given up.
+const CLOSE_ATTEMPTS: usize = 3;
+const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_millis(200);
+
+impl Replicator {
+    pub async fn leave(&self) -> Result<(), Error> {
+        let mut rounds = self.rounds.lock().await;
+        let _early_syncs = self.early_syncs.lock().await;
+        let before = self.engine.with_state(|state, now| {
+            let before = state.ledger.cluster(now).health();
+            state.ledger.cluster(now).close();
+            state.ledger.dismiss_waiters(&Refusal::STOPPING);
+            state.end_all_leases(now);
+            before
+        });
+        if matches!(before, Health::Idle | Health::Closed) {
+            return Ok(());
+        }
+        let mut outcome = self.say_goodbye(&mut rounds).await;
+        for _ in 1..CLOSE_ATTEMPTS {
+            if outcome.is_err() {
+                sleep(PAUSE_BETWEEN_ATTEMPTS).await;
+                outcome = self.say_goodbye(&mut rounds).await;
+            }
+        }
+        outcome
+    }
+
+    async fn say_goodbye(&self, rounds: &mut Rounds) -> Result<(), Error> {
+        if rounds.is_started {
+            self.save(None).await?;
+            // Evicted counters get their saved counts back, and peers get their notices.
+            self.early_sync().await?;
+            while self.engine.with_state(|state, _| {
+                state.ledger.wants_early_sync() || state.leases.has_urgent_claims()
+            }) {
+                self.early_sync().await?;
+            }
+            self.save(None).await?;
+            self.rules.save_resets().await?;
+            self.save_again_if_lost(rounds).await?;
+            // Even if what follows seems to fail, a newcomer may take over this writer's rows.
+            rounds.is_started = false;
+        }
+        self.announce(rounds).await?;
+        Ok(())
+    }
+
+    /// No later round would notice a store that was emptied since the last.
+    async fn save_again_if_lost(&self, rounds: &mut Rounds) -> Result<(), Error> {
+        let survey = self.connection.call(self.connection.store.survey()).await?;
+        let writer = self.engine.with_cluster(|cluster, _| cluster.writer());
+        let record = survey.writers.iter().find(|record| record.writer == writer);
+        if self.has_lost_data(record.map(|record| record.beat)).await? {
+            self.begin_restoring(rounds).await;
+            self.save(None).await?;
+            self.restore_lost(rounds).await?;
+            self.rules.follow_log(survey.head).await?;
+        }
+        Ok(())
+    }
+}

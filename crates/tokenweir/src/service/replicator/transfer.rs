@@ -1,0 +1,138 @@
+//! Moves rows between the ledger and the store, in batches.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokenweir_core::{Exchange, Health};
+use tokio::task::yield_now;
+use tokio::time::Instant;
+
+use super::Replicator;
+use super::rounds::Rounds;
+use crate::service::connection::{BATCH, SLOW};
+use crate::service::wire;
+use crate::store::{CounterKey, Row, StoreError};
+
+/// Rows that one call reads, which takes about as long as writing a batch.
+const PAGE: usize = 2_000;
+/// How many loaded rows are taken in while admission waits.
+const STEP: usize = 16;
+/// How many are taken in while the thread's other tasks wait.
+const TURN: usize = 8 * STEP;
+
+impl Replicator {
+    /// Saves the counters that have changed by now. With `rounds`, heartbeats go on meanwhile.
+    pub(super) async fn save(&self, mut rounds: Option<&mut Rounds>) -> Result<(), StoreError> {
+        // A settle's id goes first, so that a crash between the two cannot make it count twice.
+        let mut left = self.engine.peek().leases.unasked_claims();
+        while left > 0 {
+            self.claims.ask_store().await?;
+            left = left.saturating_sub(BATCH);
+            if let Some(rounds) = &mut rounds {
+                self.beat_if_due(rounds).await?;
+            }
+        }
+        // After a failure the line keeps its order, or its end might never be reached.
+        if !matches!(self.engine.health(), Health::Degraded | Health::Recovering) {
+            let mut unsaved = self.engine.with_replica(|replica| replica.lend_unsaved());
+            unsaved.sort();
+            self.engine.with_replica(|replica| replica.return_unsaved(unsaved));
+        }
+        let left = AtomicUsize::new(self.engine.with_replica(|replica| replica.unsaved_count()));
+        if left.load(Relaxed) == 0 {
+            return Ok(());
+        }
+        let mut pace = self.save_batch(&left).await?;
+        let first = async {
+            while left.load(Relaxed) > 0 {
+                self.save_batch(&left).await?;
+                if let Some(rounds) = &mut rounds {
+                    self.beat_if_due(rounds).await.inspect_err(|_| left.store(0, Relaxed))?;
+                }
+            }
+            Ok::<_, StoreError>(())
+        };
+        // While the store writes one batch the next is sent, unless waiting in line would make it slow.
+        let second = async {
+            while left.load(Relaxed) > 0 && pace < SLOW / 4 {
+                pace = self.save_batch(&left).await? / 2;
+            }
+            Ok(())
+        };
+        let (first, second) = tokio::join!(biased; first, second);
+        first.and(second)
+    }
+
+    /// Takes a batch off the counters that are `left`, and returns how long saving it took.
+    async fn save_batch(&self, left: &AtomicUsize) -> Result<Duration, StoreError> {
+        let mut exchange = Exchange::default();
+        let mut rows = Vec::new();
+        let mut count = left.load(Relaxed);
+        while count > 0 && rows.len() < BATCH {
+            let taken = self.engine.with_replica(|replica| replica.poll_unsaved(&mut exchange));
+            count = if taken == 0 { 0 } else { count.saturating_sub(taken) };
+            rows.extend(exchange.rows.drain(..).map(wire::counter_row));
+        }
+        left.store(count, Relaxed);
+        let sent = Instant::now();
+        self.exchange(exchange, rows).await.inspect_err(|_| left.store(0, Relaxed))?;
+        Ok(sent.elapsed())
+    }
+
+    pub(super) async fn exchange(
+        &self,
+        mut exchange: Exchange,
+        mut rows: Vec<Row>,
+    ) -> Result<(), StoreError> {
+        rows.extend(exchange.rows.drain(..).map(wire::counter_row));
+        let read = exchange.read.drain(..);
+        let read: Vec<_> = read
+            .map(|(rule, key)| CounterKey { rule: rule.to_string(), partition: key.into() })
+            .collect();
+        self.rows_expire_at
+            .fetch_max(rows.iter().map(|row| row.expires_at).max().unwrap_or(0), Relaxed);
+        let outcome = match rows.is_empty() && read.is_empty() {
+            true => Ok(Vec::new()),
+            false => self.connection.call(self.connection.store.exchange(&rows, &read)).await,
+        };
+        let read = outcome.as_ref().ok().map(|rows| wire::read_rows(rows).rows);
+        self.engine.with_replica(|replica| replica.handle_exchange(exchange, read));
+        // A store in this process never makes the task wait, and others need the thread too.
+        yield_now().await;
+        outcome.map(drop)
+    }
+
+    /// Loads a writer's rows above `cursor`, and moves that along.
+    pub(super) async fn load(
+        &self,
+        rounds: &mut Rounds,
+        writer: u64,
+        cursor: &mut u64,
+    ) -> Result<(), StoreError> {
+        let page_after =
+            |seq| self.connection.call(self.connection.store.rows_after(writer, seq, PAGE));
+        let mut page = page_after(*cursor).await?;
+        loop {
+            *cursor = page.last().map_or(*cursor, |row| row.seq);
+            if page.len() < PAGE {
+                self.take_in(page).await;
+                return Ok(());
+            }
+            page = tokio::join!(biased; page_after(*cursor), self.take_in(page)).0?;
+            self.beat_if_due(rounds).await?;
+        }
+    }
+
+    async fn take_in(&self, page: Vec<Row>) {
+        for turn in page.chunks(TURN) {
+            yield_now().await;
+            for step in turn.chunks(STEP) {
+                let wire::Contents { rows, notices } = wire::read_rows(step);
+                self.engine.with_state(|state, now| {
+                    rows.into_iter().for_each(|row| state.ledger.replica(now).handle_row(row));
+                    notices.into_iter().for_each(|notice| state.take_notice(notice, now));
+                });
+            }
+        }
+    }
+}

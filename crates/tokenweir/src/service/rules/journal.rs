@@ -1,0 +1,95 @@
+//! The documents that all instances share, kept in the store as a log of changes.
+//!
+//! One entry is one atomic edit on every kind of store, and a reader fetches only what is new.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Included, Unbounded};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::service::wire::digest;
+use crate::store::{LogEntry, LogHead};
+
+/// The log is compacted once it has grown by this many entries, and by its own size.
+const ENTRIES_A_SNAPSHOT: usize = 128;
+
+/// New texts by key, where `None` deletes.
+pub(super) type Changes = BTreeMap<String, Option<Arc<str>>>;
+
+/// A log entry. This is a stored format.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// Whether it replaces everything before it.
+    pub snapshot: bool,
+    pub changes: Changes,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Journal {
+    pub head: Option<LogHead>,
+    /// Of the entry at the head, which a log that was restored from a backup may have another of.
+    pub head_digest: u64,
+    documents: BTreeMap<String, Arc<str>>,
+    pub snapshot_revision: u64,
+    snapshot_bytes: usize,
+    entries_since: usize,
+    bytes_since: usize,
+}
+
+impl Journal {
+    pub fn get(&self, key: &str) -> Option<&Arc<str>> {
+        self.documents.get(key)
+    }
+
+    pub fn with_prefix<'a>(
+        &'a self,
+        prefix: &'a str,
+    ) -> impl Iterator<Item = (&'a String, &'a Arc<str>)> {
+        let from = self.documents.range::<str, _>((Included(prefix), Unbounded));
+        from.take_while(move |(key, _)| key.starts_with(prefix))
+    }
+
+    /// Returns what really changed.
+    pub fn apply(&mut self, stored: &LogEntry, Entry { snapshot, mut changes }: Entry) -> Changes {
+        self.head = Some(stored.head);
+        self.head_digest = digest(&stored.data);
+        if snapshot {
+            self.snapshot_revision = stored.head.revision;
+            self.snapshot_bytes = stored.data.len();
+            self.entries_since = 0;
+            self.bytes_since = 0;
+            for key in self.documents.keys() {
+                changes.entry(key.clone()).or_default();
+            }
+        } else {
+            self.entries_since += 1;
+            self.bytes_since += stored.data.len();
+        }
+        changes.retain(|key, text| match text {
+            Some(text) => {
+                self.documents.insert(key.clone(), Arc::clone(text)).as_ref() != Some(text)
+            }
+            None => self.documents.remove(key).is_some(),
+        });
+        changes
+    }
+
+    pub fn snapshot(&self, changes: Changes) -> Entry {
+        let kept = self.documents.iter().map(|(key, text)| (key.clone(), Some(Arc::clone(text))));
+        let mut changes: Changes = kept.chain(changes).collect();
+        changes.retain(|_, text| text.is_some());
+        Entry { snapshot: true, changes }
+    }
+
+    pub fn next_entry(&self, changes: Changes, now_ms: u64) -> (LogHead, Entry) {
+        let Some(head) = self.head else {
+            return (LogHead { revision: 1, lineage: now_ms }, self.snapshot(changes));
+        };
+        let is_long =
+            self.entries_since >= ENTRIES_A_SNAPSHOT && self.bytes_since > self.snapshot_bytes;
+        let entry =
+            if is_long { self.snapshot(changes) } else { Entry { snapshot: false, changes } };
+        (LogHead { revision: head.revision + 1, ..head }, entry)
+    }
+}

@@ -1,0 +1,159 @@
+//! Keeps the journal in step with the store's log, and writes to that.
+
+use std::sync::Arc;
+
+use super::Rules;
+use super::journal::{Changes, Entry, Journal};
+use crate::service::aside::aside;
+use crate::service::connection::patiently;
+use crate::service::wire::{digest, to_json};
+use crate::service::{Error, lease};
+use crate::store::{LogEntry, LogHead, StoreError};
+
+/// How often an edit is tried while other instances keep getting theirs in first.
+const ATTEMPTS: usize = 200;
+/// Keeps a merged log's revision clear of those that instances yet to hear of it are at.
+const MERGE_GAP: u64 = 1_000;
+
+impl Rules {
+    /// Reads what is new in the log, if `head` says that there is any.
+    pub async fn follow_log(self: &Arc<Self>, head: Option<LogHead>) -> Result<(), Error> {
+        if head == self.journal.read().head {
+            return Ok(());
+        }
+        let rules = Arc::clone(self);
+        aside(async move {
+            let _editing = rules.editing.lock().await;
+            Ok(rules.catch_up().await?)
+        })
+        .await
+    }
+
+    /// Writes the changes that `plan` makes of the latest documents, whole or not at all.
+    pub(super) async fn edit(
+        &self,
+        mut plan: impl FnMut(&Journal) -> Result<Changes, Error>,
+    ) -> Result<(), Error> {
+        let editing = self.editing.lock().await;
+        for _ in 0..ATTEMPTS {
+            self.catch_up().await?;
+            let ((head, entry), last_snapshot) = {
+                let journal = self.journal.read();
+                let mut changes = plan(&journal)?;
+                changes.retain(|key, text| journal.get(key) != text.as_ref());
+                if changes.is_empty() {
+                    return Ok(());
+                }
+                let now_ms = self.engine.now().as_nanos() / 1_000_000;
+                (journal.next_entry(changes, now_ms), journal.snapshot_revision)
+            };
+            let is_snapshot = entry.snapshot;
+            if !self.append(head, entry).await? {
+                continue;
+            }
+            drop(editing);
+            // The last snapshot's entries stay, so that a slow writer's revision is still taken.
+            if is_snapshot && let Err(error) = patiently(self.store.trim_log(last_snapshot)).await {
+                tracing::warn!(%error, "could not trim the rule log");
+            }
+            return Ok(());
+        }
+        Err(StoreError::Unavailable("other instances kept changing the rules".into()).into())
+    }
+
+    /// Stores a key by which every instance signs leases, unless there is one.
+    pub async fn ensure_lease_secret(&self) -> Result<(), Error> {
+        self.edit(|journal| {
+            let secret = journal.get(lease::SECRET).cloned().unwrap_or_else(lease::new_secret);
+            Ok(Changes::from([(lease::SECRET.to_owned(), Some(secret))]))
+        })
+        .await
+    }
+
+    /// The caller holds `editing`.
+    pub(super) async fn catch_up(&self) -> Result<(), StoreError> {
+        let theirs = patiently(self.store.survey()).await?.head;
+        let ours = self.journal.read().head;
+        match (theirs, ours) {
+            _ if theirs == ours => Ok(()),
+            (Some(theirs), Some(ours)) if theirs.lineage > ours.lineage => {
+                self.merge(theirs, ours).await
+            }
+            (Some(theirs), Some(ours)) if theirs.lineage < ours.lineage => self.read_log(0).await,
+            (Some(theirs), Some(ours)) if theirs.revision > ours.revision => {
+                self.read_log(ours.revision).await
+            }
+            (_, None) => self.read_log(0).await,
+            (_, Some(ours)) => {
+                tracing::warn!("the store has lost its latest rules; writing them back");
+                let snapshot = self.journal.read().snapshot(Changes::new());
+                self.append(ours, snapshot).await.map(drop)
+            }
+        }
+    }
+
+    /// The store lost its data, and a newcomer began a log before this instance could restore its
+    /// own. The older log goes on, with the documents that only the newer one has.
+    async fn merge(&self, theirs: LogHead, ours: LogHead) -> Result<(), StoreError> {
+        let mut newer = Journal::default();
+        for entry in patiently(self.store.log_after(0)).await? {
+            newer.apply(&entry, decode(&entry)?);
+        }
+        let snapshot = newer.snapshot(self.journal.read().snapshot(Changes::new()).changes);
+        let revision = theirs.revision.max(ours.revision) + MERGE_GAP;
+        self.append(LogHead { revision, ..ours }, snapshot).await.map(drop)
+    }
+
+    /// A store that went back to a backup may have been given other entries since, under the
+    /// revisions that this instance already has. This instance's log then goes on in their place.
+    pub async fn restore_log_if_forked(&self) -> Result<(), StoreError> {
+        let _editing = self.editing.lock().await;
+        let (head, head_digest) = {
+            let journal = self.journal.read();
+            (journal.head, journal.head_digest)
+        };
+        let Some(ours) = head else { return Ok(()) };
+        let stored = patiently(self.store.log_after(ours.revision - 1)).await?;
+        let (Some(first), Some(last)) = (stored.first(), stored.last()) else { return Ok(()) };
+        // Another instance may have written our log back already, as a snapshot.
+        if first.head == ours && digest(&first.data) != head_digest && !has_snapshot(&stored)? {
+            let snapshot = self.journal.read().snapshot(Changes::new());
+            let revision = last.head.revision + MERGE_GAP;
+            self.append(LogHead { revision, ..ours }, snapshot).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_log(&self, after: u64) -> Result<(), StoreError> {
+        let mut changed = Changes::new();
+        let stored = patiently(self.store.log_after(after)).await?;
+        let entries = stored.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+        for (stored, entry) in stored.iter().zip(entries) {
+            changed.extend(self.journal.write().apply(stored, entry));
+        }
+        self.install(changed);
+        Ok(())
+    }
+
+    async fn append(&self, head: LogHead, entry: Entry) -> Result<bool, StoreError> {
+        let stored = LogEntry { head, data: to_json(&entry) };
+        let is_appended = patiently(self.store.append(&stored)).await?;
+        if is_appended {
+            let changed = self.journal.write().apply(&stored, entry);
+            self.install(changed);
+        }
+        Ok(is_appended)
+    }
+}
+
+fn has_snapshot(entries: &[LogEntry]) -> Result<bool, StoreError> {
+    entries.iter().try_fold(false, |found, entry| Ok(found || decode(entry)?.snapshot))
+}
+
+fn decode(entry: &LogEntry) -> Result<Entry, StoreError> {
+    // The parser's message could quote the secret that the log holds.
+    let damaged = |_| {
+        StoreError::Damaged(format!("entry {} of the rule log cannot be read", entry.head.revision))
+    };
+    serde_json::from_str(&entry.data).map_err(damaged)
+}
