@@ -163,6 +163,26 @@ async fn a_new_zone_window_or_filter_keeps_what_is_used() {
 }
 
 #[tokio::test]
+async fn a_cost_cap_that_is_added_later_sees_what_the_tokens_cost() {
+    let server = Server::start(
+        "store: memory
+prices: { house: { input: 2.5, output: 10 } }
+rules: [{ user_path: /team, period: month, max_tokens: 100_000_000 }]",
+    );
+    let api = &server.admin;
+    let ask = json!({"user_path": "/team", "model": "house"});
+    let reservation = api.post("acquire", ask.clone()).await.ok()["reservation"].take();
+    let usage =
+        json!({"reservation": reservation, "input_tokens": 1_000_000, "output_tokens": 1_000_000});
+    api.post("settle", usage).await.ok();
+
+    let id = api.status("").await["rule"]["id"].take();
+    api.patch_rule(id.as_str().unwrap(), json!({"max_cost": 5})).await.ok();
+    assert_eq!(spent(api, "/team").await, (12.5, Some(5.0)));
+    assert!(!admits(api, ask).await);
+}
+
+#[tokio::test]
 async fn the_spellings_of_a_model_share_its_cap_in_the_api_forward_auth_and_the_proxy() {
     const SPELLINGS: [&str; 4] =
         ["gpt-4o-2024-08-06", "gpt-4o-latest", "gpt-4o:nitro", "openai/gpt-4o"];
