@@ -37,7 +37,8 @@ pub fn mutate(examples: &[impl AsRef<[u8]>], cases: u64, check: impl Fn(&[u8]) -
     generate(cases, |rng| {
         let mut input = examples[rng.usize(..examples.len())].to_vec();
         for _ in 0..=rng.usize(..3).pow(2) {
-            let (donor, piece) = (rng.choice(&examples).unwrap(), rng.choice(&pieces).unwrap());
+            let donor = rng.choice(&examples).unwrap();
+            let piece = rng.choice(&pieces).unwrap();
             damage(&mut input, donor, piece, rng);
         }
         compared += u64::from(check(&input));

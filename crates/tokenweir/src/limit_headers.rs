@@ -44,8 +44,8 @@ pub fn tighten_limits(map: &mut HeaderMap, headers: &Headers) {
         let shown = map.get(remaining).and_then(|shown| shown.to_str().ok()?.parse::<u64>().ok());
         headroom.filter(|headroom| shown.is_none_or(|shown| headroom.remaining < shown))
     };
-    let (requests, tokens) =
-        (tighter(&REQUESTS, headers.requests), tighter(&TOKENS, headers.tokens));
+    let requests = tighter(&REQUESTS, headers.requests);
+    let tokens = tighter(&TOKENS, headers.tokens);
     set_limits(map, &Headers { requests, tokens });
 }
 
@@ -95,7 +95,8 @@ pub fn error_type(status: StatusCode) -> &'static str {
 
 /// `{"error": {"type", "code", "message"}}`, for the result of [`status_of`].
 pub fn error_json((status, code): (StatusCode, &str), message: impl Display) -> String {
-    let (kind, message) = (error_type(status), message.to_string());
+    let kind = error_type(status);
+    let message = message.to_string();
     serde_json::json!({"error": {"type": kind, "code": code, "message": message}}).to_string()
 }
 
@@ -116,7 +117,9 @@ fn ascii(text: &[u8]) -> HeaderValue {
 fn go_duration(duration: Duration) -> HeaderValue {
     let milliseconds = milliseconds(duration);
     let total = milliseconds.div_ceil(1000);
-    let (hours, minutes, seconds) = (total / 3600, total / 60 % 60, total % 60);
+    let hours = total / 3600;
+    let minutes = total / 60 % 60;
+    let seconds = total % 60;
     let parts: &[(u64, &str)] = match (hours, minutes) {
         _ if (1..1000).contains(&milliseconds) => &[(milliseconds, "ms")],
         (0, 0) => &[(seconds, "s")],

@@ -32,7 +32,8 @@ pub(crate) fn skip_common_escapes(bytes: &[u8]) -> usize {
     let mut at = 0;
     while let Some(block) = bytes[at..].first_chunk::<{ BLOCK + 1 }>() {
         let doubts = (0..BLOCK).fold(0, |any, index| {
-            let (byte, next) = (block[index], block[index + 1]);
+            let byte = block[index];
+            let next = block[index + 1];
             let is_common = (next == b'n') | (next == b'"') | (next == b't') | (next == b'r');
             let escapes = byte == b'\\';
             any | u8::from((byte < b' ') | (escapes & !is_common) | (!escapes & (next == b'"')))

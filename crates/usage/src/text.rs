@@ -65,7 +65,8 @@ pub(crate) fn weigh_json(text: &[u8]) -> u64 {
     if text.len() <= samples * SAMPLE {
         return weigh_escaped(text, text.len()).0;
     }
-    let (mut weight, mut length) = (0, 0);
+    let mut weight = 0;
+    let mut length = 0;
     for start in (0..samples).map(|sample| sample * (text.len() / samples)) {
         // Begin at a nearby backslash, so as not to take an escape's digits for text.
         let shift = text[start..].iter().take(6).position(|&byte| byte == b'\\');
@@ -79,7 +80,8 @@ pub(crate) fn weigh_json(text: &[u8]) -> u64 {
 /// Weighs `length` bytes, or a few more to finish an escape. Returns the weight and the bytes read.
 fn weigh_escaped(text: &[u8], length: usize) -> (u64, usize) {
     let length = length.min(text.len());
-    let (mut weight, mut at) = (0, 0);
+    let mut weight = 0;
+    let mut at = 0;
     while at < length {
         if text[at] == b'\\' {
             let size = if text.get(at + 1) == Some(&b'u') { 6 } else { 2 };

@@ -9,7 +9,8 @@ use crate::{InputError, Time};
 impl Rule {
     /// This temporary rule, completed from the lasting one, which applies again when it ends.
     pub fn over(&self, lasting: &Self) -> Result<Self, InputError> {
-        let (own, base) = (self.spec.clone(), &lasting.spec);
+        let own = self.spec.clone();
+        let base = &lasting.spec;
         if own.per_child && !base.per_child {
             let problem = "cannot differ between a temporary rule and the one under it, \
                            since each switch would clear the counts";

@@ -136,7 +136,8 @@ fn resolve_subject(spec: &mut RuleSpec) -> Result<(Scope, String), InputError> {
     let mut named = [Scope::UserPath, Scope::Provider, Scope::Model, Scope::Category]
         .into_iter()
         .filter_map(|scope| Some((scope, subject_field(spec, scope).take()?)));
-    let (first, second) = (named.next(), named.next());
+    let first = named.next();
+    let second = named.next();
     if let (Some((first, _)), Some((second, _))) = (&first, &second) {
         let advice = match (first, second) {
             (Scope::Provider, Scope::Model) => "write model: PROVIDER/MODEL",
@@ -185,7 +186,8 @@ fn resolve_period(spec: &mut RuleSpec) -> Result<(), InputError> {
         (None, false) => refuse("period", "is missing; use minute, day, concurrent or the like"),
         (Some(_), true) => refuse("period", "a deny rule has no period"),
         _ => {
-            (spec.period, spec.period_seconds) = (period, period.map(Period::seconds));
+            spec.period = period;
+            spec.period_seconds = period.map(Period::seconds);
             Ok(())
         }
     }

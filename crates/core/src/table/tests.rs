@@ -12,7 +12,8 @@ fn hash(key: u32) -> KeyHash {
 
 #[test]
 fn agrees_with_a_hash_map_while_it_grows_and_shrinks() {
-    let (mut table, mut model) = (new_table(), HashMap::new());
+    let mut table = new_table();
+    let mut model = HashMap::new();
     let mut random = fastrand::Rng::with_seed(1);
     for keys in [2, 50, 60_000, 300, 5_000] {
         for _ in 0..keys * 2 {
@@ -41,7 +42,8 @@ fn agrees_with_a_hash_map_while_it_grows_and_shrinks() {
 fn a_pass_meets_every_entry_that_stays_however_the_table_changes() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut table, staying) = (new_table(), random.u32(1..300));
+        let mut table = new_table();
+        let staying = random.u32(1..300);
         let mut keys = 0..;
         let mut add = |table: &mut Table<u32, ()>, count: u32| {
             for key in keys.by_ref().take(count as usize) {
@@ -49,7 +51,8 @@ fn a_pass_meets_every_entry_that_stays_however_the_table_changes() {
             }
         };
         add(&mut table, staying + random.u32(..2_000));
-        let (mut pass, mut met) = (Pass::default(), HashSet::new());
+        let mut pass = Pass::default();
+        let mut met = HashSet::new();
         loop {
             met.extend(table.step(&mut pass).map(|position| *table.at(position).0));
             match random.u8(..8) {
@@ -92,7 +95,8 @@ fn no_step_of_a_sweep_grows_with_the_table() {
     (0..200_000).for_each(|key| table.insert(hash(key), key, ()));
     let mut is_done = false;
     while !is_done {
-        let (len, groups) = (table.len(), table.groups.len());
+        let len = table.len();
+        let groups = table.groups.len();
         is_done = table.sweep(|_, ()| true);
         assert!(len - table.len() < 64 && groups - table.groups.len() <= MERGES_A_STEP);
     }

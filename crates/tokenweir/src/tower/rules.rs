@@ -57,7 +57,8 @@ impl LimitLayer {
         identify: impl Fn(&Parts) -> Option<Ask> + Send + Sync + 'static,
     ) -> Self {
         Self::new(move |head| {
-            let (service, ask) = (service.clone(), identify(head));
+            let service = service.clone();
+            let ask = identify(head);
             Box::pin(async move {
                 let Some(ask) = ask else { return Ok(Admitted::default()) };
                 let reservation = service.acquire(&ask.request()).await.map_err(Rejection::from)?;

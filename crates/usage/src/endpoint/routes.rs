@@ -119,7 +119,8 @@ fn names_verb(model: &str, api: Api) -> bool {
 /// Where the prefix ends in `path`, and the model's span if the prefix has one.
 fn match_prefix(prefix: &str, path: &str, same: Same) -> Option<(usize, Option<Range<usize>>)> {
     let mut segments = path.split('/').skip(1);
-    let (mut end, mut model) = (0, None);
+    let mut end = 0;
+    let mut model = None;
     for expected in prefix.split('/').skip(1) {
         let segment = segments.next()?;
         let span = end + 1..end + 1 + segment.len();

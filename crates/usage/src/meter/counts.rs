@@ -122,7 +122,8 @@ impl Counts {
         let fallback = calls().rfind(|call| call["type"] == "fallback_message");
         counts.fallback_model = fallback.and_then(|call| text(&call["model"]));
         for call in calls() {
-            let (model, used) = (text(&call["model"]), Self::from_value(call).usage());
+            let model = text(&call["model"]);
+            let used = Self::from_value(call).usage();
             // A model that declined is paid for if it had begun to answer.
             let was_replaced =
                 fallback.is_some() && model.is_some() && model != counts.fallback_model;

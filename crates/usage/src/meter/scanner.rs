@@ -67,7 +67,8 @@ impl Scanner {
     /// Reads an event from the value of its `delta` to the end of the object that holds it.
     pub fn feed_from_delta(&mut self, rest: &[u8]) {
         self.frames.push(Frame { role: Role::Choices, is_array: false });
-        (self.role, self.expects_key) = (Role::Text(Part::Piece), false);
+        self.role = Role::Text(Part::Piece);
+        self.expects_key = false;
         self.scan(rest, |scanner| scanner.frames.is_empty());
         self.end_event();
     }
@@ -211,7 +212,8 @@ impl Scanner {
             return 1;
         }
         let length = string_stop(bytes).unwrap_or(bytes.len());
-        let (run, stop) = (&bytes[..length], bytes.get(length));
+        let run = &bytes[..length];
+        let stop = bytes.get(length);
         match stop {
             Some(b'"') => self.in_string = false,
             Some(b'\\') => self.escape = Some(SmallVec::new()),

@@ -121,7 +121,8 @@ impl SessionMeter {
     /// Notes that a response has begun, and returns its input estimate.
     fn begin(&mut self) -> u64 {
         self.context_tokens = self.next_input();
-        (self.new_input_weight, self.is_requested) = (0, false);
+        self.new_input_weight = 0;
+        self.is_requested = false;
         self.context_tokens
     }
 

@@ -22,7 +22,8 @@ impl Stripper {
     pub fn forward(&mut self, chunk: Bytes, body: &mut Body) -> Bytes {
         // The output is `copied`, then `chunk[run..judged]`. Mostly nothing needs copying.
         let mut copied = Vec::new();
-        let (mut run, mut judged) = (0, 0);
+        let mut run = 0;
+        let mut judged = 0;
         body.feed(&chunk, |end, verdict| {
             let is_line_feed = self.held.is_empty() && chunk[judged..end] == *b"\n";
             self.kept_last =

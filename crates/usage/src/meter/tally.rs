@@ -172,7 +172,8 @@ impl Tally {
 
     /// Notes the weight of all the audio so far.
     pub fn saw_audio(&mut self, weight: u64) {
-        (self.progress.whole, self.progress.audio) = (weight, weight);
+        self.progress.whole = weight;
+        self.progress.audio = weight;
     }
 
     /// Notes the regular end of the answer, which makes running counts final if they cover it all.

@@ -62,7 +62,8 @@ pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
 fn parts(body: &[u8], boundary: &str) -> Result<Vec<Range<usize>>> {
     let delimiter = format!("--{boundary}");
     let mut parts = Vec::new();
-    let (mut start, mut closed) = (None, false);
+    let mut start = None;
+    let mut closed = false;
     for at in memmem::find_iter(body, &delimiter) {
         let after = at + delimiter.len();
         let starts_line = at == 0 || body[..at].ends_with(b"\r\n");
@@ -74,7 +75,8 @@ fn parts(body: &[u8], boundary: &str) -> Result<Vec<Range<usize>>> {
             return Err(Multipart("it has more than 1,000 parts"));
         }
         parts.extend(start.map(|start| start..at - 2));
-        (start, closed) = (Some(after), closes);
+        start = Some(after);
+        closed = closes;
     }
     if closed { Ok(parts) } else { Err(Multipart("the closing boundary is missing")) }
 }
