@@ -90,6 +90,7 @@ fn banned_by(rule: &Rule) -> String {
 
 /// The limit that blocks a request longest.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Exceeded {
     /// The rule that holds the limit.
     pub rule: Arc<Rule>,

@@ -6,6 +6,7 @@ use crate::{Amounts, Dimension, Nanos, Rule, RuleId};
 
 /// The state of one counter, summed over all instances.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Status {
     /// The rule whose caps apply to the counter, which for an overridden child is the override.
     pub rule: Arc<Rule>,
@@ -58,6 +59,7 @@ impl Status {
 
 /// What this instance has seen of one rule since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RuleStats {
     /// Requests that matched and were admitted.
     pub admitted: u64,
@@ -78,6 +80,7 @@ pub struct RuleStats {
 
 /// What this instance has seen since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Stats {
     /// Requests admitted.
     pub admitted: u64,
@@ -93,6 +96,7 @@ pub struct Stats {
 
 /// A request that a rule refused or, in shadow, would have.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct RecentRefusal {
     /// When it happened.
     pub at: Nanos,

@@ -58,6 +58,7 @@ impl Health {
 
 /// What an instance knows of the cluster.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ClusterStatus {
     /// This instance's id.
     pub writer: u64,

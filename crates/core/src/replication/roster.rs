@@ -69,6 +69,7 @@ impl Sighting {
 
 /// Another instance, as this one knows it.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct PeerStatus {
     /// Its id.
     pub writer: u64,

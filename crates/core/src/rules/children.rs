@@ -52,6 +52,7 @@ impl Rule {
     }
 
     /// The key of the counter for a child's path or a caller.
+    #[doc(hidden)]
     pub fn key_of(&self, child: &str) -> Result<String, InputError> {
         let child = match self.scope {
             Scope::UserPath => normalize_user_path(child)?,

@@ -145,6 +145,7 @@ impl Rule {
     }
 
     /// A hash of what the rule counts, which is part of the epoch under which its counts begin.
+    #[doc(hidden)]
     pub fn shape(&self) -> u64 {
         stable_hash(&[
             if self.spec.per_child { "per_child" } else { "" },
@@ -166,6 +167,7 @@ impl Rule {
     }
 
     /// A time by which nothing counts any more of what was charged before `at`.
+    #[doc(hidden)]
     pub fn forgets(&self, at: Time) -> Time {
         let periods_to_fill = self.limits.iter().flat_map(|limits| {
             limits.caps.iter().map(|cap| cap.capacity.div_ceil(limits.per_period[cap.dimension]))
@@ -176,6 +178,7 @@ impl Rule {
 
     /// The same rule, with the facts that a store keeps about it.
     #[must_use]
+    #[doc(hidden)]
     pub fn stamped(mut self, source: Source, created_at: Time, updated_at: Time) -> Self {
         self.spec.source = Some(source);
         self.spec.created_at = Some(created_at.into());
@@ -185,6 +188,7 @@ impl Rule {
 
     /// The same rule, showing the one that applies again when it ends or is deleted.
     #[must_use]
+    #[doc(hidden)]
     pub fn covering(mut self, under: Option<Self>) -> Self {
         self.spec.covers = under.map(|under| Box::new(under.spec));
         self

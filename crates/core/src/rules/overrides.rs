@@ -46,6 +46,7 @@ impl Rule {
     }
 
     /// Checks what an override can only be checked for beside its template.
+    #[doc(hidden)]
     pub fn check_as_override_of(&self, template: &Self) -> Result<(), InputError> {
         let is_bucket = matches!(self.schedule_under(template), Schedule::Bucket(_));
         let caps = self.spec.caps().or(template.spec.caps());
@@ -56,12 +57,17 @@ impl Rule {
         }
     }
 
-    pub(crate) fn relation_to(&self, template: &Self) -> Relation {
+    /// Whether this override counts requests that its template then does not.
+    pub fn is_pool_beside(&self, template: &Self) -> bool {
         let has_filter = !(self.only_models.is_empty() && self.only_providers.is_empty());
         let has_same_filter = self.only_models == template.only_models
             && self.only_providers == template.only_providers;
+        self.spec.per_child || (has_filter && !has_same_filter)
+    }
+
+    pub(crate) fn relation_to(&self, template: &Self) -> Relation {
         let has_same_window = self.schedule_under(template) == template.schedule;
-        if self.spec.per_child || (has_filter && !has_same_filter) {
+        if self.is_pool_beside(template) {
             Relation::Pool
         } else if has_same_window && self.may_lift(template) {
             Relation::Shared

@@ -8,6 +8,7 @@ use crate::{InputError, Time};
 
 impl Rule {
     /// This temporary rule, completed from the lasting one, which applies again when it ends.
+    #[doc(hidden)]
     pub fn over(&self, lasting: &Self) -> Result<Self, InputError> {
         let own = self.spec.clone();
         let base = &lasting.spec;
@@ -52,11 +53,13 @@ impl Rule {
     }
 
     /// This temporary rule with no other under it, so that it must be whole by itself.
+    #[doc(hidden)]
     pub fn alone(&self) -> Result<Self, InputError> {
         Self::checked(self.spec.clone(), Completeness::Whole)
     }
 
     /// When a temporary rule ends.
+    #[doc(hidden)]
     pub fn ends_at(&self) -> Option<Time> {
         self.ends_at
     }

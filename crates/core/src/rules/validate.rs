@@ -30,6 +30,7 @@ impl Rule {
     }
 
     /// Refuses a subject that is likely a slip. A stored rule is not held to this.
+    #[doc(hidden)]
     pub fn check_spelling(&self) -> Result<(), InputError> {
         if self.scope == Scope::Model && is_several_names(&self.subject) {
             return refuse("model", "names one model; for several, use only_model: [a, b]");

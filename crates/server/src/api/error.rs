@@ -188,7 +188,7 @@ impl From<tokenweir::Error> for ApiError {
             Error::ConfigRule => Self::new(StatusCode::CONFLICT, "config_rule", error),
             Error::TemplatesDisabled => Self::invalid(Some("per_child"), error),
             Error::Store(_) => Self::unavailable("store_outage", error),
-            Error::Closed => Self::unavailable("not_ready", error),
+            _ => Self::unavailable("not_ready", error),
         }
     }
 }

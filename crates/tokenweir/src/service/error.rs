@@ -6,6 +6,7 @@ use crate::store::StoreError;
 
 /// Why a rule could not be changed, or a service could not start, save or stop.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// A rule is wrong, and none of its list was written.
     #[error("rule {}: {source}", index + 1)]

@@ -87,14 +87,6 @@ async fn successor(client: &Client, found: &Found) -> anyhow::Result<Option<Succ
     let status = counts::status_of(client, found.rule.id()).await?;
     let Some(id) = Option::<RuleId>::deserialize(&status["template"])? else { return Ok(None) };
     let Some(template) = super::find(client, id).await? else { return Ok(None) };
-    let keeps_counts = !is_pool(&found.spec, &template.spec);
+    let keeps_counts = !found.rule.is_pool_beside(&template.rule);
     Ok(Some(Successor { rule: template.rule, keeps_counts }))
-}
-
-/// Whether an override counts requests that its template does not, so that their count goes with it.
-fn is_pool(own: &RuleSpec, template: &RuleSpec) -> bool {
-    let has_filter = !(own.only_model.is_empty() && own.only_provider.is_empty());
-    let is_same_filter =
-        own.only_model == template.only_model && own.only_provider == template.only_provider;
-    own.per_child || (has_filter && !is_same_filter)
 }
