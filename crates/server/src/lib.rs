@@ -2,24 +2,33 @@
 //!
 //! It is a library only so that its tests can run it on a clock of their own. To embed the limiter,
 //! use the `tokenweir` crate.
+//!
+//! Imports run one way, which a test checks. A module may use only those in the rows below its own.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `commands` | The command line |
+//! | `server` | Takes HTTP connections, and hands each request to a front |
+//! | `app` | Builds the parts below, and gives them each new config |
+//! | `fronts` | The ways in: the proxy, the API, Envoy's service and forward auth |
+//! | `sinks`, `dashboard`, `replay` | What is fed by the service's events, the page, and trial runs |
+//! | `call`, `identity`, `instance` | What fronts share: a call's estimate, tokens and keys, the running process |
+//! | `config` | The config file |
+//! | `number`, `spelling`, `terminal` | Reading and writing text |
 
-mod api;
 pub mod app;
-mod auth;
 mod call;
 pub mod commands;
 pub mod config;
 mod dashboard;
-mod forwarded;
 mod fronts;
-mod keys;
+mod identity;
+mod instance;
 mod number;
-mod proxy;
 mod replay;
 pub mod server;
+mod sinks;
 mod spelling;
-mod tasks;
-mod telemetry;
 mod terminal;
 
 #[cfg(doctest)]

@@ -167,7 +167,8 @@ mod tests {
         generate(5000, |rng| {
             let (most, (thousands, point)) =
                 (10_u64.pow(rng.u32(1..10)), rng.choice(styles).unwrap());
-            let (whole, places) = (rng.u64(..most), rng.u32(1..10));
+            let whole = rng.u64(..most);
+            let places = rng.u32(1..10);
             let text = grouped(whole, thousands);
             let expected = if has_one_group(&text, '.') { Err(AMBIGUOUS) } else { Ok(whole) };
             assert_eq!(count(text.as_bytes()), expected, "{text}");

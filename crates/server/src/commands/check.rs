@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use tokenweir::store::MemoryStore;
 use tokenweir::{Category, Dimension, Rule, Scope, Service, Subjects};
+use tokenweir_core::ModelName;
 
 use crate::app::App;
 use crate::config::{Config, UndefinedPlan};
@@ -29,7 +30,7 @@ pub async fn run(args: &Args) -> anyhow::Result<()> {
     let service = Service::new(Arc::new(MemoryStore::new()), config.options.clone()).await?;
     let app = App::new(service, config).await?;
     let service = &app.service;
-    let config = &app.settings().config;
+    let config = &app.instance.config();
 
     let mut out = std::io::stdout().lock();
     for UndefinedPlan { error, .. } in undefined_plans {
@@ -109,7 +110,7 @@ fn can_match(service: &Service, rule: &Rule, model: &str) -> bool {
         Scope::Category => Subjects::default().category(rule.subject(), SOMEONE),
         Scope::Provider | Scope::Model => Subjects::default(),
     };
-    let provider = model.split_once('/').map_or("", |(provider, _)| provider);
+    let provider = ModelName::new("", model).provider;
     let rules = service.rules_matching(subjects.provider(provider).model(model));
     rules.is_ok_and(|rules| rules.iter().any(|other| other.id() == rule.id()))
 }

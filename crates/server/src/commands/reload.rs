@@ -57,7 +57,7 @@ pub struct Reloader {
 impl Reloader {
     /// `first` is the config file as it was just before the server read it.
     pub async fn run(self, first: Option<Stamp>) {
-        let at_start = fixed_settings(&self.app.settings().config);
+        let at_start = fixed_settings(&self.app.instance.config());
         let [_, prices] = self.look().await;
         let mut tried = [first, prices];
         let mut seen = tried.clone();
@@ -67,7 +67,7 @@ impl Reloader {
             let before = std::mem::replace(&mut seen, self.look().await);
             let is_retry = failure.as_ref().is_some_and(|(at, _)| at.elapsed() >= RETRY_INTERVAL);
             let is_due = seen == before && (seen != tried || is_retry);
-            if !(is_asked || is_due && self.app.settings().config.server.watch_config) {
+            if !(is_asked || is_due && self.app.instance.config().server.watch_config) {
                 continue;
             }
             let loaded = self.load().await;
@@ -75,7 +75,7 @@ impl Reloader {
                 continue;
             }
             let outcome = async { self.app.reload(loaded?).await }.await;
-            self.app.telemetry.count_reload(&outcome);
+            self.app.sinks.metrics.count_reload(&outcome);
             let is_news = is_asked || seen != tried;
             let last_cause = failure.take().map(|(_, cause)| cause);
             match outcome.map_err(|error| format!("{error:#}")) {
@@ -92,7 +92,7 @@ impl Reloader {
     }
 
     async fn look(&self) -> Stamps {
-        let files = [self.file.clone(), self.app.settings().config.prices_file.clone()];
+        let files = [self.file.clone(), self.app.instance.config().prices_file.clone()];
         spawn_blocking(|| files.map(|file| Stamp::of(&file?))).await.unwrap_or_default()
     }
 
@@ -102,7 +102,7 @@ impl Reloader {
     }
 
     fn report(&self, at_start: &[(&str, String)]) {
-        let now = fixed_settings(&self.app.settings().config);
+        let now = fixed_settings(&self.app.instance.config());
         let changed = now.iter().filter(|setting| !at_start.contains(setting));
         let names: Vec<_> = changed.map(|(name, _)| *name).collect();
         if !names.is_empty() {

@@ -15,9 +15,10 @@ use super::remote::locate::AddressNote;
 use super::signals::{Signal, Signals};
 use crate::app::App;
 use crate::config::{Config, Listen, Secret, ServerConfig};
-use crate::fronts::envoy;
-use crate::telemetry::usage_log;
-use crate::{auth, server};
+use crate::fronts::{envoy, proxy};
+use crate::identity::tokens;
+use crate::server;
+use crate::sinks::usage_log;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -78,7 +79,7 @@ fn fill_admin_token(config: &mut Config) -> anyhow::Result<Option<PathBuf>> {
         return Ok(None);
     }
     let file = std::path::absolute(&server.admin_token_file)?;
-    server.admin_token = Some(auth::token_from_file(&file)?);
+    server.admin_token = Some(tokens::token_from_file(&file)?);
     Ok(Some(file))
 }
 
@@ -100,16 +101,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let app = start(config).await?;
     let reloader = reloader(args, app.clone());
     tokio::spawn(obey(Signals::new()?, app.clone(), reloader.asked.clone()));
-    tokio::spawn(app.stopping.clone().run_until_cancelled_owned(reloader.run(stamp)));
-    let usage_log = usage_log::Writer::start(app.clone());
+    tokio::spawn(app.instance.stopping.clone().run_until_cancelled_owned(reloader.run(stamp)));
+    let usage_log = usage_log::UsageLogWriter::start(app.sinks.usage_log.clone());
     let _note = token_file.as_deref().and_then(|file| AddressNote::leave(file, address));
     greet(&app, address, token_file.as_deref());
     if let Some(listener) = envoy_listener {
-        app.spawn(envoy::serve(app.clone(), listener));
+        app.instance.spawn(envoy::serve(app.envoy.clone(), listener));
     }
     server::serve(app.clone(), listener).await;
 
-    crate::proxy::save_background_debts(&app).await;
+    proxy::save_background_responses(&app.proxy).await;
     // Closing ends the open leases, which are the log's last rows.
     let closed = app.service.close().await;
     usage_log.finish().await;
@@ -132,7 +133,7 @@ pub(super) async fn start(config: Config) -> anyhow::Result<Arc<App>> {
 async fn obey(mut signals: Signals, app: Arc<App>, reload: Arc<Notify>) {
     loop {
         match signals.next().await {
-            Signal::Stop if app.stopping.is_cancelled() => app.aborting.cancel(),
+            Signal::Stop if app.instance.stopping.is_cancelled() => app.instance.aborting.cancel(),
             Signal::Stop => app.stop(),
             Signal::Reload => reload.notify_one(),
         }

@@ -276,7 +276,13 @@ impl TryFrom<String> for UserPath {
     type Error = tokenweir::InputError;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        crate::keys::own_path(&text).map(Self)
+        let path = tokenweir::normalize_user_path(&text)?;
+        if path.contains('*') {
+            let problem = "is one path, so * is no wildcard here; \
+                           for a key that serves many users, give their parent and set delegate";
+            return Err(tokenweir::InputError::new("user_path", problem));
+        }
+        Ok(Self(path.into_owned()))
     }
 }
 

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenweir::{SECOND, to_timestamp};
+use tokenweir::{SECOND, Service, to_timestamp};
 use tokio::time::{Instant, interval_at};
 
-use crate::app::App;
+use super::Dashboard;
 
 const STEP_SECONDS: u64 = 2;
 const STEPS: usize = 450;
@@ -32,8 +32,12 @@ pub struct History(Mutex<Traffic>);
 
 impl Default for History {
     fn default() -> Self {
-        let (admitted, refused) = Default::default();
-        Self(Mutex::new(Traffic { step_seconds: STEP_SECONDS, end: None, admitted, refused }))
+        Self(Mutex::new(Traffic {
+            step_seconds: STEP_SECONDS,
+            end: None,
+            admitted: VecDeque::new(),
+            refused: VecDeque::new(),
+        }))
     }
 }
 
@@ -55,14 +59,15 @@ impl History {
 }
 
 /// Samples the service's totals for as long as it is polled, which costs admission nothing.
-pub async fn record_traffic(app: Arc<App>) {
+pub async fn record_traffic(dashboard: Arc<Dashboard>, service: Service) {
     let step = Duration::from_secs(STEP_SECONDS);
     let mut ticks = interval_at(Instant::now() + step, step);
-    let mut before = app.service.stats();
+    let mut before = service.stats();
     loop {
         ticks.tick().await;
-        let (stats, end) = (app.service.stats(), to_timestamp(app.service.now() / SECOND * SECOND));
-        let history = &app.dashboard.history;
+        let stats = service.stats();
+        let end = to_timestamp(service.now() / SECOND * SECOND);
+        let history = &dashboard.history;
         history.push(end, stats.admitted - before.admitted, stats.refused - before.refused);
         before = stats;
     }

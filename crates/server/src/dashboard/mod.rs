@@ -4,13 +4,14 @@ mod history;
 
 use std::sync::atomic::AtomicBool;
 
+use bytes::Bytes;
 use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HeaderValue, REFERRER_POLICY,
     X_CONTENT_TYPE_OPTIONS,
 };
 use http::{Method, Response};
+use http_body_util::Full;
 
-use crate::api::Body;
 pub use history::{History, Traffic, record_traffic};
 
 /// Nothing inline or from elsewhere runs, and no text can be turned into markup.
@@ -67,7 +68,7 @@ pub struct Dashboard {
 }
 
 /// The page or one of its assets, if that is what is asked for. They hold no data, so they are open.
-pub fn asset(method: &Method, path: &str) -> Option<Response<Body>> {
+pub fn asset(method: &Method, path: &str) -> Option<Response<Full<Bytes>>> {
     if !matches!(*method, Method::GET | Method::HEAD) {
         return None;
     }
@@ -92,7 +93,7 @@ pub fn asset(method: &Method, path: &str) -> Option<Response<Body>> {
         // After an upgrade, old and new modules must not mix.
         (CACHE_CONTROL, "no-cache"),
     ];
-    let mut reply = Response::new(Body::from(text));
+    let mut reply = Response::new(Full::from(text));
     reply
         .headers_mut()
         .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

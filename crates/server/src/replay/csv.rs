@@ -39,7 +39,8 @@ impl<'a, R: BufRead> Table<'a, R> {
         io::copy(&mut input.by_ref().take(offset), &mut io::sink())?;
         let mut records = Records::new(input, separator, offset, MAX_ROW_BYTES);
         records.advance()?;
-        let (header, mut fields) = (Vec::from_iter(records.names()), Vec::new());
+        let header = Vec::from_iter(records.names());
+        let mut fields = Vec::new();
         for (place, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             fields.extend(columns.meet(name).iter().map(|field| (place, field)));
         }
@@ -101,7 +102,8 @@ impl<'a, R: BufRead> Table<'a, R> {
 
     #[cold]
     fn wrong_width(&self) -> anyhow::Error {
-        let (found, width) = (self.records.len, self.width);
+        let found = self.records.len;
+        let width = self.width;
         let fix = match found > width {
             true => "put quotes around a value that holds the separator",
             false => "complete the row or remove it",
@@ -142,7 +144,9 @@ impl<R: BufRead> Rows for Table<'_, R> {
 /// The start and the separator of the first line that names the most fields. If none names any,
 /// the widest is the one to complain about.
 fn find_header(head: &[u8], columns: &Columns) -> (u64, u8) {
-    let (mut best, mut best_score, mut offset) = ((0, b','), (0, 0), 0);
+    let mut best = (0, b',');
+    let mut best_score = (0, 0);
+    let mut offset = 0;
     for line in head.split_inclusive(|byte| matches!(byte, b'\n' | b'\r')).take(2 * MAX_TITLE_LINES)
     {
         for separator in SEPARATORS {
@@ -155,7 +159,8 @@ fn find_header(head: &[u8], columns: &Columns) -> (u64, u8) {
                 known => (known, 0),
             };
             if score > best_score {
-                (best, best_score) = ((offset, separator), score);
+                best = (offset, separator);
+                best_score = score;
             }
         }
         offset += line.len() as u64;

@@ -160,7 +160,8 @@ impl<'de> Visitor<'de> for Object<'_, '_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut place, mut outcome) = (0, Ok(()));
+        let mut place = 0;
+        let mut outcome = Ok(());
         while let Some(Text(key)) = map.next_key()? {
             let fields = self.fields_of(place, &key);
             if fields.is_empty() || outcome.is_err() {

@@ -129,7 +129,8 @@ impl<'a> Replay<'a> {
         show_progress: bool,
         answers: A,
     ) -> anyhow::Result<Simulation<'a, A>> {
-        let (mut sorter, mut simulation) = (Sorter::default(), self.simulation(answers));
+        let mut sorter = Sorter::default();
+        let mut simulation = self.simulation(answers);
         let mut floors = order::floors(&survey.earliest).into_iter();
         let again = self.trace.read(show_progress, |batch| {
             sorter.add(batch);

@@ -58,8 +58,8 @@ fn a_time_in_any_format_is_exact_or_called_ambiguous() {
             _ => (rng.choice(IN_UTC), 0),
         };
         let zone = TimeZone::fixed(Offset::from_seconds(offset).unwrap());
-        let (format, time) =
-            (format.unwrap(), Timestamp::from_second(seconds).unwrap().to_zoned_datetime(zone));
+        let format = format.unwrap();
+        let time = Timestamp::from_second(seconds).unwrap().to_zoned_datetime(zone);
         let text = time.strftime(format).to_string();
         match moment(text.as_bytes(), notation(), 1) {
             Ok(nanos) => assert_eq!(nanos, seconds as u64 * SECOND, "{text}"),
@@ -84,7 +84,8 @@ fn a_damaged_time_that_jiff_reads_is_that_time() {
 /// The path and the input of each row, up to the first wrong one.
 fn read(mut rows: impl Rows, columns: &mut Columns) -> Vec<(String, u64)> {
     let next = || {
-        let (mut row, mut text) = (Row::new(), String::new());
+        let mut row = Row::new();
+        let mut text = String::new();
         let is_row = rows.read(&mut row, &mut text, columns).ok()?;
         is_row.then(|| (row.text(Field::UserPath, &text).to_owned(), row.input_tokens))
     };

@@ -37,7 +37,8 @@ impl<R: BufRead> Records<R> {
     #[inline]
     pub fn advance(&mut self) -> anyhow::Result<bool> {
         let mut filled = 0;
-        (self.start, self.len) = (self.offset, 0);
+        self.start = self.offset;
+        self.len = 0;
         let problem = loop {
             let input = self.input.fill_buf()?;
             let (result, read, written, ended) = self.parser.read_record(
@@ -47,7 +48,8 @@ impl<R: BufRead> Records<R> {
             );
             self.input.consume(read);
             self.offset += read as u64;
-            (filled, self.len) = (filled + written, self.len + ended);
+            filled += written;
+            self.len += ended;
             match result {
                 ReadRecordResult::InputEmpty => {}
                 ReadRecordResult::End => return Ok(false),

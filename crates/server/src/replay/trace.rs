@@ -89,7 +89,8 @@ impl<'a> Trace<'a> {
             time_format: args.time_format.as_deref(),
             in_milliseconds: columns.in_milliseconds(),
         };
-        let (mut row, mut text) = (Row::new(), String::new());
+        let mut row = Row::new();
+        let mut text = String::new();
         for (field, value) in &args.set {
             let set = row.set(*field, value.as_bytes(), &mut text, notation);
             set.map_err(|problem| anyhow!("--set {problem}"))?;
@@ -155,7 +156,8 @@ impl<'a> Trace<'a> {
     ) -> anyhow::Result<Survey<'a>> {
         let mut head = Vec::new();
         self.text(&ProgressBar::hidden())?.take(HEAD_BYTES).read_to_end(&mut head)?;
-        let (text, mut columns) = (self.text(progress)?, self.columns.clone());
+        let text = self.text(progress)?;
+        let mut columns = self.columns.clone();
         if head.trim_ascii().is_empty() || jsonl::is_json(&head) {
             self.send(Objects::new(text, self.notation), columns, sender)
         } else {
@@ -171,7 +173,8 @@ impl<'a> Trace<'a> {
     ) -> anyhow::Result<Survey<'a>> {
         let mut survey =
             Survey { rows: 0, earliest: Vec::new(), latest: 0, columns, doubts: Vec::new() };
-        let (mut is_finer_than_ms, mut is_decomposed) = (false, false);
+        let mut is_finer_than_ms = false;
+        let mut is_decomposed = false;
         loop {
             let (template, text) = self.template.clone();
             let mut batch = Batch { rows: Vec::with_capacity(BATCH_ROWS), text };
@@ -211,7 +214,8 @@ impl<'a> Trace<'a> {
 
     /// The number of the first line from `offset` on that is not empty.
     fn line_at(&self, offset: u64) -> io::Result<u64> {
-        let (mut line, mut before) = (1, 0);
+        let mut line = 1;
+        let mut before = 0;
         let hidden = ProgressBar::hidden();
         for (place, byte) in (0..).zip(self.text(&hidden)?.bytes()) {
             match byte? {

@@ -15,9 +15,8 @@ use tokio::time::timeout;
 
 use super::dispatch::dispatch;
 use super::eager::eagerly;
-use super::socket::Socket;
 use crate::app::App;
-use crate::tasks;
+use crate::instance::{Socket, tasks};
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const LINGER_QUIET: Duration = Duration::from_millis(500);
@@ -27,13 +26,13 @@ pub async fn serve(app: Arc<App>, socket: Socket, peer: SocketAddr) {
     let service = service_fn(|request| dispatch(&app, request, peer).map(Ok::<_, Infallible>));
     let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(app.settings().config.server.read_timeout)
+        .header_read_timeout(app.instance.config().server.read_timeout)
         .max_header_size(MAX_HEAD_BYTES)
         .max_buf_size(MAX_HEAD_BYTES)
         .serve_connection(TokioIo::new(socket), service)
         .with_upgrades();
 
-    let stopping = &app.stopping;
+    let stopping = &app.instance.stopping;
     let served = tasks::until(stopping, pin!(eagerly(&mut connection))).await;
     let outcome = match served {
         Some(outcome) => outcome,

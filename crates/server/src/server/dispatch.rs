@@ -1,7 +1,6 @@
 //! Hands each request to the part that owns its path.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use futures_util::FutureExt;
 use http::header::{CONNECTION, HeaderValue};
@@ -11,23 +10,25 @@ use http_body_util::{BodyExt, Either};
 use hyper::body::Incoming;
 
 use crate::app::App;
-use crate::{api, dashboard, proxy, tasks};
+use crate::dashboard;
+use crate::fronts::{api, json, proxy};
+use crate::instance::tasks;
 
 pub async fn dispatch(
-    app: &Arc<App>,
+    app: &App,
     request: Request<Incoming>,
     peer: SocketAddr,
-) -> Response<Either<api::Body, proxy::Body>> {
+) -> Response<Either<json::JsonBody, proxy::ProxyBody>> {
     let (head, mut body) = request.into_parts();
     let request = Request::from_parts(head, &mut body);
     let mut response = if let Some(asset) = dashboard::asset(request.method(), request.uri().path())
     {
         asset.map(Either::Left)
     } else if api::owns(request.uri().path()) {
-        api::handle(app, request, peer.ip()).await.map(Either::Left)
+        api::handle(&app.api, request, peer.ip()).await.map(Either::Left)
     } else {
         // Boxed, so that API calls do not carry the proxy's much larger future.
-        let response = Box::pin(proxy::handle(app, request, peer)).await;
+        let response = Box::pin(proxy::handle(&app.proxy, request, peer)).await;
         tasks::let_others_catch_up().await;
         response.map(Either::Right)
     };

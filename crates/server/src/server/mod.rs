@@ -1,112 +1,30 @@
-//! Accepts connections, and lets them finish when it is time to stop.
+//! Serves HTTP connections, and lets them finish when it is time to stop.
 
 mod connection;
 mod dispatch;
 mod eager;
-mod overload;
-mod socket;
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use tokio::net::TcpListener;
 
 use crate::app::App;
-use crate::config::{Config, Listen};
-use crate::{dashboard, proxy};
-pub(crate) use overload::Overload;
-pub(crate) use socket::Socket;
-
-/// Deep enough for a fleet of clients that connect at once.
-const BACKLOG: u32 = 4096;
-/// For the store, logs and the like.
-const FILES_OF_OUR_OWN: usize = 64;
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
-/// Keeps load balancers from forgetting a client while a model thinks, and finds one that vanished.
-const KEEPALIVE: Duration = Duration::from_secs(30);
-
-/// Takes the port. Clients that connect wait until [`serve`] runs.
-pub async fn bind(listen: &Listen) -> io::Result<TcpListener> {
-    let addresses = lookup_host(listen.as_str()).await?;
-    let address = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(io::ErrorKind::NotFound)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Windows this would let two servers share the port.
-    socket.set_reuseaddr(cfg!(unix))?;
-    // Accepted connections inherit it.
-    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
-    SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
-}
+use crate::fronts::proxy;
+pub use crate::instance::bind;
+use crate::{dashboard, instance};
 
 /// Answers requests until [`App::stop`], and then until those in flight have ended.
 pub async fn serve(app: Arc<App>, listener: TcpListener) {
-    let collecting = proxy::collect_background_usage(app.clone());
-    app.spawn(app.stopping.clone().run_until_cancelled_owned(collecting).map(drop));
-    let recording = dashboard::record_traffic(app.clone());
-    app.spawn(app.stopping.clone().run_until_cancelled_owned(recording).map(drop));
-    let accepting = accept_all(&app, listener, connection::serve);
-    app.stopping.run_until_cancelled(join(accepting, app.overload.watch())).await;
-
-    let patience = app.settings().config.server.drain_timeout;
-    info!("stopping; requests in flight have {patience:?} to finish");
-    app.tasks.close();
-    if timeout(patience, app.tasks.wait()).await.is_err() {
-        warn!("drain_timeout has passed; closing {} connections", app.tasks.len());
-        app.aborting.cancel();
-        app.tasks.wait().await;
-    }
-}
-
-pub(crate) async fn accept_all<F: Future<Output = ()> + Send + 'static>(
-    app: &Arc<App>,
-    listener: TcpListener,
-    converse: fn(Arc<App>, Socket, SocketAddr) -> F,
-) {
-    let room = Arc::new(Semaphore::new(places(&app.settings().config)));
-    while let Ok(place) = room.clone().acquire_owned().await {
-        let (stream, peer) = accept(&listener).await;
-        let socket = Socket::new(stream, app.peek_settings().config.proxy.timeouts.client, place);
-        app.spawn(converse(app.clone(), socket, peer));
-    }
-}
-
-/// A call of the proxy takes a second file, for its provider. Clients that took all would fail
-/// each other's calls and cut off the store, so there may be fewer places than `max_connections`.
-fn places(config: &Config) -> usize {
-    let wanted = config.server.max_connections.get().min(Semaphore::MAX_PERMITS);
-    let files =
-        rlimit::increase_nofile_limit(u64::MAX).ok().and_then(|limit| usize::try_from(limit).ok());
-    match files.map(|files| (files.saturating_sub(FILES_OF_OUR_OWN) / 2).max(1)) {
-        Some(fitting) if fitting < wanted && !config.proxy.providers.is_empty() => {
-            info!("the limit on open files leaves room for {fitting} connections at once");
-            fitting
-        }
-        _ => wanted,
-    }
-}
-
-/// Waits out errors, such as a lack of file descriptors, which pass as connections close.
-async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
-    let mut has_warned = false;
-    loop {
-        match listener.accept().await {
-            Ok(accepted) => return accepted,
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    warn!("cannot accept connections for now: {error}");
-                }
-                sleep(ACCEPT_RETRY).await;
-            }
-        }
-    }
+    let instance = &app.instance;
+    instance.spawn_until_stop(proxy::collect_background_usage(app.proxy.clone()));
+    instance
+        .spawn_until_stop(dashboard::record_traffic(app.dashboard.clone(), app.service.clone()));
+    let converse = |socket, peer| connection::serve(app.clone(), socket, peer);
+    let accepting = instance::accept_all(instance, listener, converse);
+    instance
+        .stopping
+        .run_until_cancelled(join(accepting, instance.overload.watch(&instance.tasks)))
+        .await;
+    instance.drain().await;
 }

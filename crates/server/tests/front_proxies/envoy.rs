@@ -169,6 +169,30 @@ async fn input_output_and_total_make_one_priced_usage() {
 }
 
 #[tokio::test]
+async fn a_call_is_logged_once_and_its_tokens_are_never_free_under_a_cost_rule() {
+    let Some(mut rls) = Rls::on(
+        "envoy: { listen: '127.0.0.1:0', peers: [127.0.0.1] }
+usage_log: usage.jsonl
+rules: [{ user_path: /a, period: month, max_cost: 100 }]",
+    ) else {
+        return;
+    };
+    rls.call(&[descriptor("user_path=/a", None), descriptor("provider=openai", None)]);
+    rls.call(&[descriptor("user_path=/a&unit=input_tokens", 1_000_000)]);
+    assert_eq!(rls.used("user_path=/a", "cost_used").await, 15.0);
+    rls.server.stop();
+
+    let log = std::fs::read_to_string(rls.server.folder().join("usage.jsonl")).unwrap();
+    let rows = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let rows =
+        rows.map(|row| json!([row["source"], row["user_path"], row["provider"], row["cost"]]));
+    assert_eq!(
+        Value::from_iter(rows),
+        json!([["envoy", "/a", "openai", null], ["envoy", "/a", null, 15.0]])
+    );
+}
+
+#[tokio::test]
 async fn tokens_beside_a_refused_request_are_not_charged() {
     let Some(rls) = Rls::start("", &["user_path: /a, max_requests: 1, max_tokens: 100"]) else {
         return;

@@ -8,6 +8,7 @@ mod gateway;
 
 mod commands;
 mod keys;
+mod layout;
 mod manual;
 mod metrics;
 mod reload;

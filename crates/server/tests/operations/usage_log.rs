@@ -83,3 +83,23 @@ async fn a_huge_output_bound_blocks_no_second_call_in_the_api_or_in_replay() {
     fs::write(server.folder().join("log.csv"), log).unwrap();
     assert_eq!(replay(&server, rule, "log.csv"), [true, true]);
 }
+
+#[tokio::test]
+async fn leases_that_lapse_or_are_open_at_a_stop_and_forward_auth_are_logged() {
+    let rule = "{ user_path: /, period: month, max_tokens: 1000 }";
+    let mut server = Server::start(&format!("usage_log: usage.jsonl\nrules: [{rule}]"));
+    let api = server.admin.clone();
+    let ask = |user_path, seconds| json!({"user_path": user_path, "model": "gpt-4o", "input_tokens": 4, "lease_seconds": seconds});
+    api.post("acquire", ask("/open", 600.0)).await.ok();
+    api.post("acquire", ask("/lapsed", 0.01)).await.ok();
+    eventually("the lapse is written", async || rows(&server, "usage.jsonl").len() == 1).await;
+    api.get("forward-auth?user_path=/passed").await.ok();
+    server.stop();
+
+    let rows = rows(&server, "usage.jsonl");
+    let column = |field: &str| Value::from_iter(rows.iter().map(|row| row[field].clone()));
+    assert_eq!(column("user_path"), json!(["/lapsed", "/passed", "/open"]));
+    assert_eq!(column("source"), json!(["api", "forward_auth", "api"]));
+    assert_eq!(column("cost"), json!([0.00001, null, 0.00001]));
+    assert_eq!(column("estimated"), json!([true, true, true]));
+}

@@ -14,8 +14,9 @@ use tokio::net::TcpListener;
 
 use super::signals::{Signal, Signals};
 use crate::config::{Config, Listen};
-use crate::keys::{KeySpec, ManagedKey};
-use crate::{auth, server};
+use crate::identity::keys::{KeySpec, ManagedKey};
+use crate::identity::tokens;
+use crate::server;
 
 #[derive(Debug, clap::Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -69,7 +70,7 @@ async fn run_all(listener: TcpListener) -> anyhow::Result<()> {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let provider = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let admin_token = auth::new_secret("demo-")?;
+    let admin_token = tokens::new_secret("demo-")?;
     let app = super::serve::start(config(&admin_token, provider.local_addr()?)?).await?;
     let secrets = Secrets {
         admin_token,
@@ -102,7 +103,7 @@ fn config(admin_token: &str, provider: SocketAddr) -> anyhow::Result<Config> {
 
 /// The key for the root path speaks for all the simulated callers.
 async fn issue_key(service: &Service, name: &str, user_path: &str) -> anyhow::Result<String> {
-    let key = auth::new_secret("demo-")?;
+    let key = tokens::new_secret("demo-")?;
     let name = Some(name.to_owned());
     let delegate = Some(user_path == "/");
     let spec = KeySpec { user_path: user_path.to_owned(), name, plan: None, delegate };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::client::{Client, Condition};
 use super::output::{self, text};
-use crate::keys::KeySpec;
+use crate::identity::keys::KeySpec;
 use crate::terminal::printable;
 
 #[derive(Debug, Default, clap::Subcommand)]

@@ -7,7 +7,7 @@ use tokenweir::{
 };
 
 use super::messages::{
-    Code, DescriptorStatus, Duration, Entry, RateLimit, RateLimitResponse, TimeUnit,
+    Code, DescriptorStatus, Duration, KeyValue, RateLimit, RateLimitResponse, TimeUnit,
 };
 use crate::config::envoy::Unit;
 
@@ -65,7 +65,8 @@ impl Outcome {
 }
 
 pub fn response(outcomes: &[Outcome]) -> RateLimitResponse {
-    let (mut headers, mut raw_body) = (HeaderMap::new(), Vec::new());
+    let mut headers = HeaderMap::new();
+    let mut raw_body = Vec::new();
     for outcome in outcomes {
         limit_headers::tighten_limits(&mut headers, &outcome.limits);
     }
@@ -76,9 +77,10 @@ pub fn response(outcomes: &[Outcome]) -> RateLimitResponse {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         raw_body = limit_headers::error_json(limit_headers::status_of(refusal), refusal).into();
     }
-    let headers = headers
-        .iter()
-        .map(|(name, value)| Entry { key: name.as_str().into(), value: value.as_bytes().into() });
+    let headers = headers.iter().map(|(name, value)| KeyValue {
+        key: name.as_str().into(),
+        value: value.as_bytes().into(),
+    });
     RateLimitResponse {
         overall_code: code(refusal),
         statuses: outcomes.iter().map(Outcome::status).collect(),

@@ -4,20 +4,21 @@ use tokenweir::{
     Dimension, Headers, InputError, Refusal, Request, Service, Status, Subjects, Usage,
 };
 
+use super::Envoy;
 use super::answer::Outcome;
 use super::hit::{Hit, invalid};
 use super::messages::RateLimitRequest;
-use crate::app::App;
 use crate::config::envoy::{EnvoyConfig, Unit};
-use crate::fronts::{Watch, check_category};
+use crate::fronts::subjects::check_category;
+use crate::sinks::FrontErrors;
 
 const MAX_DESCRIPTORS: usize = 256;
 
 /// One outcome for each descriptor, or a single one for a call with none or too many.
-pub async fn decide(app: &App, config: &EnvoyConfig, call: &RateLimitRequest) -> Vec<Outcome> {
-    let service = &app.sources.envoy;
+pub async fn decide(envoy: &Envoy, config: &EnvoyConfig, call: &RateLimitRequest) -> Vec<Outcome> {
+    let service = &envoy.service;
     let turn_away = |error: InputError, outcomes: usize| {
-        app.envoy.count_bad_call(&error, service.now());
+        envoy.errors.count_bad_call(&error, service.now());
         vec![Outcome::invalid(error); outcomes]
     };
     if !(1..=MAX_DESCRIPTORS).contains(&call.descriptors.len()) {
@@ -27,7 +28,7 @@ pub async fn decide(app: &App, config: &EnvoyConfig, call: &RateLimitRequest) ->
         let hit = Hit::read(descriptor, call.hits_addend, config)?;
         check_category(service, &hit.subjects.get())?;
         let matching = service.statuses_matching(hit.subjects.get())?;
-        warn_of_blind_spots(&app.envoy, &hit, &matching, service);
+        warn_of_blind_spots(&envoy.errors, &hit, &matching, service);
         Ok((hit, matching))
     });
     let (hits, matching): (Vec<_>, Vec<_>) = match read.collect() {
@@ -105,23 +106,23 @@ fn usages<'a>(hits: impl Iterator<Item = &'a Hit>) -> Vec<(Subjects<'a>, Usage)>
     groups.into_iter().map(join).collect()
 }
 
-fn warn_of_blind_spots(watch: &Watch, hit: &Hit, matching: &[Status], service: &Service) {
+fn warn_of_blind_spots(errors: &FrontErrors, hit: &Hit, matching: &[Status], service: &Service) {
     let caps = |dimension| matching.iter().any(|status| status.rule.caps(dimension));
     for rule in matching.iter().map(|status| &status.rule).filter(|rule| rule.needs_settling()) {
         if rule.caps(Dimension::Concurrency) {
-            watch.warn_of(rule, "Envoy does not tell when a request ends");
+            errors.warn_of(rule, "Envoy does not tell when a request ends");
         } else if hit.requests() > 1 && !caps(Dimension::Requests) {
-            watch.warn_of(
+            errors.warn_of(
                 rule,
                 "hits count as requests, unless unit or envoy.addend_unit is tokens",
             );
         } else if hit.unit == Unit::Tokens && rule.caps(Dimension::InputTokens) {
-            watch.warn_of(rule, "a total alone counts as output; send input_tokens too");
+            errors.warn_of(rule, "a total alone counts as output; send input_tokens too");
         } else if hit.unit != Unit::Requests
             && rule.caps(Dimension::Cost)
             && service.estimate(&request(hit).tokens(1, 1)).input_cost.is_none()
         {
-            watch.warn_of(rule, "with no model that has a price, tokens cost the last resort");
+            errors.warn_of(rule, "with no model that has a price, tokens cost the last resort");
         }
     }
 }

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 use tokenweir::{InputError, MAX_COUNT, OwnedSubjects, Subjects, address_key, user_key};
 
-use super::messages::{Descriptor, Entry};
+use super::messages::{Descriptor, KeyValue};
 use crate::config::envoy::{EnvoyConfig, Meaning, Unit};
-use crate::fronts::names_a_child;
+use crate::fronts::subjects::names_a_child;
 
 /// What one descriptor asks for.
 #[derive(Debug)]
@@ -33,9 +33,9 @@ impl Hit {
         if amount > MAX_COUNT {
             return Err(InputError::new("hits_addend", "is over 2^53"));
         }
-        let mut said = Said::default();
-        descriptor.entries.iter().try_for_each(|entry| said.hear(entry, config))?;
-        let Said { user_path, provider, model, category, caller, plan, unit } = &said;
+        let mut fields = DescriptorFields::default();
+        descriptor.entries.iter().try_for_each(|entry| fields.read_entry(entry, config))?;
+        let DescriptorFields { user_path, provider, model, category, caller, plan, unit } = &fields;
         if category.is_empty() && !caller.is_empty() {
             return Err(invalid("names a caller, and so needs a category"));
         }
@@ -57,7 +57,7 @@ impl Hit {
 }
 
 #[derive(Default)]
-struct Said {
+struct DescriptorFields {
     user_path: String,
     provider: String,
     model: String,
@@ -67,8 +67,8 @@ struct Said {
     unit: String,
 }
 
-impl Said {
-    fn hear(&mut self, entry: &Entry, config: &EnvoyConfig) -> Result<(), InputError> {
+impl DescriptorFields {
+    fn read_entry(&mut self, entry: &KeyValue, config: &EnvoyConfig) -> Result<(), InputError> {
         let key = String::from_utf8_lossy(&entry.key);
         let wrong = |problem: &str| invalid(format!("the entry {key:.60?} {problem}"));
         let meaning = config.keys.get(&*key).copied().or_else(|| named(&key));

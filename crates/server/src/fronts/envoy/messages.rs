@@ -14,7 +14,7 @@ pub struct RateLimitRequest {
 #[derive(Clone, Message)]
 pub struct Descriptor {
     #[prost(message, repeated, tag = "1")]
-    pub entries: Vec<Entry>,
+    pub entries: Vec<KeyValue>,
     /// Only its presence is read.
     #[prost(message, optional, tag = "2")]
     pub limit: Option<()>,
@@ -27,7 +27,7 @@ pub struct Descriptor {
 
 /// Bytes, since a client's header that is not UTF-8 would fail the call, and Envoy then admits.
 #[derive(Clone, Message)]
-pub struct Entry {
+pub struct KeyValue {
     #[prost(bytes = "vec", tag = "1")]
     pub key: Vec<u8>,
     #[prost(bytes = "vec", tag = "2")]
@@ -41,7 +41,7 @@ pub struct RateLimitResponse {
     #[prost(message, repeated, tag = "2")]
     pub statuses: Vec<DescriptorStatus>,
     #[prost(message, repeated, tag = "3")]
-    pub response_headers_to_add: Vec<Entry>,
+    pub response_headers_to_add: Vec<KeyValue>,
     #[prost(bytes = "vec", tag = "5")]
     pub raw_body: Vec<u8>,
 }

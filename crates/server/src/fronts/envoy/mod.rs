@@ -19,6 +19,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokenweir::Service;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -26,11 +27,11 @@ use tonic::server::{Grpc, UnaryService};
 use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 
-use crate::app::App;
-use crate::auth::Role;
 use crate::config::Config;
-use crate::forwarded;
-use crate::server::{self, Socket};
+use crate::identity::forwarded;
+use crate::identity::tokens::Role;
+use crate::instance::{self, Instance, Socket};
+use crate::sinks::FrontErrors;
 use messages::{RateLimitRequest, RateLimitResponse};
 
 const METHOD: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -42,30 +43,41 @@ const PING_INTERVAL: Duration = Duration::from_secs(60);
 /// No call waits for room, so those in flight at a stop end well within this.
 const DRAIN: Duration = Duration::from_secs(5);
 
+#[derive(Debug)]
+pub struct Envoy {
+    pub service: Service,
+    pub instance: Arc<Instance>,
+    pub errors: Arc<FrontErrors>,
+}
+
 /// Takes the port, if the config names one.
 pub async fn bind(config: &Config) -> anyhow::Result<Option<TcpListener>> {
     let Some(envoy) = &config.server.envoy else { return Ok(None) };
     let cannot_listen = || format!("cannot listen for Envoy on {}", envoy.listen.as_str());
-    let listener = server::bind(&envoy.listen).await.with_context(cannot_listen)?;
+    let listener = instance::bind(&envoy.listen).await.with_context(cannot_listen)?;
     tracing::info!("Envoy's rate limit service is at grpc://{}", listener.local_addr()?);
     Ok(Some(listener))
 }
 
 /// Answers calls until the server stops.
-pub async fn serve(app: Arc<App>, listener: TcpListener) {
-    app.stopping.run_until_cancelled(server::accept_all(&app, listener, converse)).await;
+pub async fn serve(envoy: Arc<Envoy>, listener: TcpListener) {
+    let converse = |socket, peer| converse(envoy.clone(), socket, peer);
+    let accepting = instance::accept_all(&envoy.instance, listener, converse);
+    envoy.instance.stopping.run_until_cancelled(accepting).await;
 }
 
-async fn converse(app: Arc<App>, socket: Socket, peer: SocketAddr) {
-    let stopping = app.stopping.child_token();
+async fn converse(envoy: Arc<Envoy>, socket: Socket, peer: SocketAddr) {
+    let stopping = envoy.instance.stopping.child_token();
     // Hyper would wait for the preface for ever, as its pings begin only after that.
-    let ((mut input, output), mut preface) = (tokio::io::split(socket), [0; PREFACE_BYTES]);
+    let (mut input, output) = tokio::io::split(socket);
+    let mut preface = [0; PREFACE_BYTES];
     let greeting =
-        timeout(app.settings().config.server.read_timeout, input.read_exact(&mut preface));
+        timeout(envoy.instance.config().server.read_timeout, input.read_exact(&mut preface));
     let Some(Ok(Ok(_))) = stopping.run_until_cancelled(greeting).await else { return };
     let stream = tokio::io::join(Cursor::new(preface).chain(input), output);
-    let service =
-        service_fn(move |request| handle(app.clone(), request, peer.ip()).map(Ok::<_, Infallible>));
+    let service = service_fn(move |request| {
+        handle(envoy.clone(), request, peer.ip()).map(Ok::<_, Infallible>)
+    });
     let mut connection = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
@@ -81,44 +93,44 @@ async fn converse(app: Arc<App>, socket: Socket, peer: SocketAddr) {
 }
 
 async fn handle(
-    app: Arc<App>,
+    envoy: Arc<Envoy>,
     request: http::Request<Incoming>,
     peer: IpAddr,
 ) -> http::Response<tonic::body::Body> {
-    if !is_welcome(&app, request.headers(), peer) {
+    if !is_welcome(&envoy, request.headers(), peer) {
         let why = format!("{peer} is not in envoy.peers, and did not send the service token");
-        app.envoy.count_bad_call(&why, app.service.now());
+        envoy.errors.count_bad_call(&why, envoy.service.now());
         return Status::unauthenticated(why).into_http();
     }
     if request.uri().path() != METHOD {
         return Status::unimplemented(format!("the only method is {METHOD}")).into_http();
     }
-    let patience = app.peek_settings().config.server.read_timeout;
+    let patience = envoy.instance.peek_config().server.read_timeout;
     let mut grpc = Grpc::new(ProstCodec::default()).max_decoding_message_size(MESSAGE_BYTES_MAX);
-    let answer = timeout(patience, grpc.unary(ShouldRateLimit(app), request)).await;
+    let answer = timeout(patience, grpc.unary(ShouldRateLimit(envoy), request)).await;
     answer.unwrap_or_else(|_| Status::deadline_exceeded("the call came too slowly").into_http())
 }
 
-fn is_welcome(app: &App, headers: &http::HeaderMap, peer: IpAddr) -> bool {
-    let server = &app.peek_settings().config.server;
-    server.envoy.as_ref().is_some_and(|envoy| forwarded::is_among(&envoy.peers, peer))
+fn is_welcome(envoy: &Envoy, headers: &http::HeaderMap, peer: IpAddr) -> bool {
+    let server = &envoy.instance.peek_config().server;
+    server.envoy.as_ref().is_some_and(|section| forwarded::is_among(&section.peers, peer))
         || Role::of(headers, server) >= Role::Service
 }
 
-struct ShouldRateLimit(Arc<App>);
+struct ShouldRateLimit(Arc<Envoy>);
 
 impl UnaryService<RateLimitRequest> for ShouldRateLimit {
     type Response = RateLimitResponse;
     type Future = BoxFuture<'static, Result<Response<RateLimitResponse>, Status>>;
 
     fn call(&mut self, request: Request<RateLimitRequest>) -> Self::Future {
-        let app = self.0.clone();
+        let envoy = self.0.clone();
         Box::pin(async move {
-            let settings = app.settings();
-            let envoy = settings.config.server.envoy.as_ref();
-            let envoy =
-                envoy.ok_or_else(|| Status::unavailable("the config has no envoy section"))?;
-            let outcomes = decide::decide(&app, envoy, request.get_ref()).await;
+            let config = envoy.instance.config();
+            let section = config.server.envoy.as_ref();
+            let section =
+                section.ok_or_else(|| Status::unavailable("the config has no envoy section"))?;
+            let outcomes = decide::decide(&envoy, section, request.get_ref()).await;
             Ok(Response::new(answer::response(&outcomes)))
         })
     }

@@ -227,7 +227,7 @@ async fn a_route_that_is_added_needs_an_entry() {
             api_calls += usize::from(route.1 != Key);
         }
     }
-    assert_eq!(api_calls, source("src/api/table.rs").matches("Route::").count());
+    assert_eq!(api_calls, source("src/fronts/api/table.rs").matches("Route::").count());
 
     let calls = ROUTES.iter().map(|route| route.0.split_once(' ').unwrap());
     let operations = calls.filter_map(|(method, path)| {
@@ -237,8 +237,8 @@ async fn a_route_that_is_added_needs_an_entry() {
     let all = variants("../usage/src/endpoint/mod.rs", "Operation");
     assert_eq!(operations.collect::<BTreeSet<_>>(), all);
 
-    let of_the_api = ["api/route", "api/table"];
-    let others = ["server/dispatch", "proxy/mod", "dashboard/mod", "fronts/envoy/mod"];
+    let of_the_api = ["fronts/api/route", "fronts/api/table"];
+    let others = ["server/dispatch", "fronts/proxy/mod", "dashboard/mod", "fronts/envoy/mod"];
     for file in of_the_api.into_iter().chain(others) {
         let text = source(&format!("src/{file}.rs"));
         for path in text.split('"').skip(1).step_by(2).filter(|text| text.starts_with('/')) {

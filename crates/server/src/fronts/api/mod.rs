@@ -1,0 +1,77 @@
+//! The HTTP API. [`table`] lists its calls, and this checks a request against its row.
+
+mod decisions;
+mod insights;
+mod keys;
+mod monitoring;
+mod openapi;
+mod paging;
+mod preconditions;
+mod resets;
+mod route;
+mod rules;
+mod settling;
+mod status;
+mod table;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Request;
+use hyper::body::Incoming;
+use tokenweir::Service;
+
+use crate::dashboard::Dashboard;
+use crate::fronts::forward_auth::ForwardAuth;
+use crate::fronts::json::{Answer, ApiError, Reply, body};
+use crate::identity::tokens::Role;
+use crate::instance::Instance;
+use crate::sinks::metrics::Metrics;
+pub use route::owns;
+use route::{Input, Query, Route};
+
+/// What the API's calls read and change.
+#[derive(Debug)]
+pub struct ApiState {
+    pub service: Service,
+    pub instance: Arc<Instance>,
+    pub metrics: Arc<Metrics>,
+    pub dashboard: Arc<Dashboard>,
+    /// It is a front of its own, which is reached through a row of the table.
+    pub forward_auth: ForwardAuth,
+}
+
+pub async fn handle(api: &ApiState, request: Request<&mut Incoming>, peer: IpAddr) -> Reply {
+    answer(api, request, peer).await.unwrap_or_else(ApiError::into_reply)
+}
+
+async fn answer(api: &ApiState, request: Request<&mut Incoming>, peer: IpAddr) -> Answer {
+    let (head, body) = request.into_parts();
+    let (role, read_timeout) = {
+        let server = &api.instance.peek_config().server;
+        (Role::of(&head.headers, server), server.read_timeout)
+    };
+    let (route, id) = match Route::find(head.method.as_str(), head.uri.path()) {
+        Ok((route, id)) if role >= route.role || (route.trusts_peer)(api, peer) => (route, id),
+        _ if role == Role::Anyone => return Err(ApiError::unauthenticated()),
+        Ok((route, _)) => return Err(ApiError::needs(route.role)),
+        Err(error) => return Err(error),
+    };
+    let query = head.uri.query().unwrap_or_default();
+    if !query.is_empty() && matches!(route.query, Query::Refused) {
+        return Err(ApiError::invalid(None, "this call takes no query; send fields as JSON"));
+    }
+    let body = match route.max_body_bytes {
+        Some(max_bytes) => body::read(body, max_bytes, read_timeout).await?,
+        None => Bytes::new(),
+    };
+    (route.handler)(&Input { api, head: &head, id, query, body }).await
+}
+
+/// Runs work that grows with the number of rules where it holds up no other request.
+async fn in_background<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, ApiError> + Send + 'static,
+) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+}

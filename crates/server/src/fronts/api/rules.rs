@@ -1,0 +1,195 @@
+//! Listing, writing and deleting rules. The service logs each change itself.
+
+use std::fmt;
+use std::sync::Arc;
+
+use http::{HeaderMap, StatusCode};
+use schemars::{JsonSchema, Schema};
+use serde::de::{self, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value, json};
+use tokenweir::{Error, Expected, Health, Rule, RuleId, RuleSpec};
+
+use super::ApiState;
+use super::preconditions::{Preconditions, tagged};
+use super::{Input, in_background, paging};
+use crate::fronts::json::{Answer, ApiError, body, reply};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct RuleList {
+    rules: Vec<Arc<Rule>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Listing {
+    rules: Vec<RuleSpec>,
+}
+
+/// One rule, a list, or a listing.
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "read_rules tells the forms apart itself, for better errors")]
+pub(super) enum Written {
+    One(Box<RuleSpec>),
+    List(Vec<RuleSpec>),
+    Listing(Listing),
+}
+
+/// The fields to change, as a JSON merge patch. Null removes one.
+#[derive(JsonSchema)]
+#[schemars(transform = allow_nulls)]
+pub(super) struct Patch(#[schemars(with = "RuleSpec")] Map<String, Value>);
+
+pub async fn list(api: &ApiState, query: &str) -> Answer {
+    let paging::Query { limit, after } = body::query(query)?;
+    let service = api.service.clone();
+    in_background(move || {
+        let paging::Page { rules, next } = paging::page(&service, after.as_deref(), limit)?;
+        reply::json(&RuleList { rules, next })
+    })
+    .await
+}
+
+pub async fn get(&Input { api, head, id, .. }: &Input<'_>) -> Answer {
+    let id = rule_id(id)?;
+    if api.service.rule(id).is_none() && api.service.cluster().health == Health::Healthy {
+        // Another instance may have created it a moment ago.
+        api.service.refresh().await?;
+    }
+    let (rule, revision) = api.service.rule_with_revision(id).ok_or(Error::NotFound)?;
+    let preconditions = Preconditions::of(&head.headers)?;
+    if !preconditions.passes_if_match(Some(revision)) {
+        return Err(Error::Stale.into());
+    }
+    let reply = if preconditions.passes_if_none_match(Some(revision)) {
+        reply::json(&rule)?
+    } else {
+        reply::empty(StatusCode::NOT_MODIFIED)
+    };
+    Ok(tagged(reply, revision))
+}
+
+pub async fn put(Input { api, head, body, .. }: &Input<'_>) -> Answer {
+    let preconditions = Preconditions::of(&head.headers)?;
+    let body = body.clone();
+    let (specs, list_name) = in_background(move || read_rules(&body)).await?;
+    let blame = |error| match (error, list_name) {
+        (Error::Invalid { index, source }, Some(list)) => {
+            ApiError::invalid(Some(&format!("{list}[{index}].{}", source.field)), source.problem)
+        }
+        (error, _) => error.into(),
+    };
+    if let [spec] = specs.as_slice() {
+        let rule = put_one(api, spec, &preconditions).await.map_err(blame)?;
+        return answer_with_tag(api, rule, |rule| RuleList { rules: vec![rule], next: None });
+    }
+    if !preconditions.is_empty() {
+        let problem = "If-Match and If-None-Match are about one rule; send the rules one by one";
+        return Err(ApiError::invalid(None, problem));
+    }
+    let rules = api.service.upsert_rules(specs).await.map_err(blame)?;
+    in_background(|| reply::json(&RuleList { rules, next: None })).await
+}
+
+async fn put_one(
+    api: &ApiState,
+    spec: &RuleSpec,
+    preconditions: &Preconditions<'_>,
+) -> Result<Arc<Rule>, Error> {
+    let rule = Rule::new(spec.clone()).map_err(|source| Error::Invalid { index: 0, source })?;
+    let expected = preconditions.expected(&api.service, rule.id()).await?;
+    api.service.put_rule(spec.clone(), expected).await
+}
+
+pub async fn patch(Input { api, head, id, body, .. }: &Input<'_>) -> Answer {
+    let id = rule_id(id)?;
+    let Patch(fields) = body::object(body)?;
+    let expected = expected_of_present(api, &head.headers, id).await?;
+    let rule = api.service.patch_rule(id, fields, expected).await?;
+    answer_with_tag(api, rule, |rule| rule)
+}
+
+pub async fn delete(&Input { api, head, id, .. }: &Input<'_>) -> Answer {
+    let id = rule_id(id)?;
+    let expected = expected_of_present(api, &head.headers, id).await?;
+    api.service.delete_rule_if(id, expected).await?;
+    Ok(reply::no_content())
+}
+
+pub(super) fn rule_id(text: &str) -> Result<RuleId, Error> {
+    text.parse().map_err(|_| Error::NotFound)
+}
+
+/// For a call that needs its rule. If that is gone, the answer is 404 whatever the headers call.
+async fn expected_of_present(
+    api: &ApiState,
+    headers: &HeaderMap,
+    id: RuleId,
+) -> Result<Expected, ApiError> {
+    match Preconditions::of(headers)?.expected(&api.service, id).await {
+        Err(Error::Stale) if api.service.rule(id).is_none() => Err(Error::NotFound.into()),
+        expected => Ok(expected?),
+    }
+}
+
+/// The rule is read again with its tag, so that the two agree even if another edit has followed.
+fn answer_with_tag<T: Serialize>(
+    api: &ApiState,
+    written: Arc<Rule>,
+    body_of: impl Fn(Arc<Rule>) -> T,
+) -> Answer {
+    match api.service.rule_with_revision(written.id()) {
+        Some((rule, revision)) => Ok(tagged(reply::json(&body_of(rule))?, revision)),
+        None => reply::json(&body_of(written)),
+    }
+}
+
+/// Reads one rule, a list, or `{"rules": […]}` as a listing gives it. Also returns the list's name.
+fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiError> {
+    #[derive(Deserialize)]
+    struct Shape {
+        rules: Option<IgnoredAny>,
+    }
+
+    if body.trim_ascii_start().starts_with(b"[") {
+        Ok((body::json(body)?, Some("")))
+    } else if body::object::<Shape>(body)?.rules.is_some() {
+        Ok((body::json::<Listing>(body)?.rules, Some("rules")))
+    } else {
+        Ok((vec![body::json(body)?], None))
+    }
+}
+
+fn allow_nulls(schema: &mut Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for field in fields.into_iter().flat_map(Map::values_mut) {
+        *field = json!({ "anyOf": [field.take(), { "type": "null" }] });
+    }
+}
+
+/// A plain map would keep the last of two fields with one name, which every other call refuses.
+impl<'de> Deserialize<'de> for Patch {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(Self(Map::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Patch {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the fields to change")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = fields.next_entry::<String, Value>()? {
+            if self.0.insert(name.clone(), value).is_some() {
+                return Err(de::Error::custom(format!("duplicate field `{name}`")));
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,133 @@
+//! Every call of the API. Routing, access and the OpenAPI document are all read from this table.
+
+use std::future::ready;
+
+use futures_util::FutureExt;
+use tokenweir::Rule;
+
+use super::route::Route;
+use super::{
+    decisions, insights, keys, monitoring, openapi, paging, resets, rules, settling, status,
+};
+use crate::fronts::forward_auth;
+use crate::identity::keys::KeySpec;
+use crate::identity::tokens::Role::{Admin, Anyone, Metrics, Service};
+
+/// It is searched from the top, so the calls that are made most often come first.
+#[rustfmt::skip]
+pub static ROUTES: &[Route] = &[
+    Route::post("/api/v1/acquire", Service, |it| decisions::acquire(it.api, &it.body).boxed())
+        .named("Acquire", "Admit a call, and hold its estimate")
+        .body::<decisions::AcquireBody>()
+        .answer::<decisions::Acquired>()
+        .errors(&[429, 503]),
+    Route::post("/api/v1/settle", Service, |it| settling::settle(it.api, &it.body).boxed())
+        .named("Settle", "Charge what a call used, and free its hold")
+        .body::<settling::Settlement>()
+        .errors(&[404, 503]),
+    Route::get("/api/v1/forward-auth", Service, |it| it.api.forward_auth.answer(it.head).boxed())
+        .named("ForwardAuth", "Admit a request for nginx, Traefik or Caddy")
+        .or_peers(|api, peer| api.forward_auth.trusts(peer))
+        .query::<forward_auth::ForwardQuery>()
+        // nginx announces the client's body and does not send it.
+        .ignoring_body()
+        .errors(&[429, 503]),
+    Route::post("/api/v1/check", Service, |it| ready(decisions::check(it.api, &it.body)).boxed())
+        .named("Check", "Answer as acquire would, and charge nothing")
+        .body::<decisions::AcquireBody>()
+        .answer::<decisions::Checked>(),
+    Route::post("/api/v1/renew", Service, |it| settling::renew(it.api, &it.body).boxed())
+        .named("Renew", "Extend a reservation")
+        .body::<settling::Renewal>()
+        .errors(&[404, 503]),
+    Route::post("/api/v1/record", Service, |it| settling::record(it.api, &it.body).boxed())
+        .named("Record", "Charge usage that had no reservation")
+        .body::<settling::RecordBody>()
+        .errors(&[503]),
+    Route::get("/api/v1/status", Service, |it| status::list(it.api, it.query).boxed())
+        .named("Status", "Show what is used and left")
+        .query::<status::StatusQuery>()
+        .answer::<status::StatusList>(),
+
+    Route::get("/api/v1/rules", Service, |it| rules::list(it.api, it.query).boxed())
+        .named("ListRules", "List the rules")
+        .query::<paging::Query>()
+        .answer::<rules::RuleList>(),
+    Route::put("/api/v1/rules", Admin, |it| rules::put(it).boxed())
+        .named("PutRules", "Create or edit rules, all of them or none")
+        .body::<rules::Written>()
+        .max_body_bytes(64 << 20)
+        .answer::<rules::RuleList>()
+        .conditional()
+        .errors(&[503]),
+    Route::get("/api/v1/rules/{id}", Service, |it| rules::get(it).boxed())
+        .named("GetRule", "Show a rule")
+        .answer::<Rule>()
+        .conditional()
+        .errors(&[404, 503]),
+    Route::patch("/api/v1/rules/{id}", Admin, |it| rules::patch(it).boxed())
+        .named("PatchRule", "Change some fields of a rule, and keep the others")
+        .body::<rules::Patch>()
+        .answer::<Rule>()
+        .conditional()
+        .errors(&[404, 503]),
+    Route::delete("/api/v1/rules/{id}", Admin, |it| rules::delete(it).boxed())
+        .named("DeleteRule", "Delete a manual rule")
+        .conditional()
+        .errors(&[404, 409, 503]),
+    Route::post("/api/v1/rules/{id}/reset", Admin, |it| resets::one_rule(it.api, it.id, &it.body).boxed())
+        .named("ResetRule", "Clear the counts of a rule, or of one child")
+        .optional_body::<resets::Reset>()
+        .errors(&[404, 503]),
+    Route::post("/api/v1/reset", Admin, |it| resets::all_rules(it.api, &it.body).boxed())
+        .named("ResetAll", "Clear the counts of every rule")
+        .errors(&[503]),
+
+    Route::get("/api/v1/rules/{id}/children", Admin, |it| insights::children(it.api, it.id, it.query).boxed())
+        .named("Children", "List a rule's heaviest children or callers")
+        .query::<insights::SearchQuery>()
+        .answer::<insights::ChildList>()
+        .errors(&[404]),
+    Route::get("/api/v1/overview", Admin, |it| ready(insights::overview(it.api)).boxed())
+        .named("Overview", "Show this instance's traffic and its cluster")
+        .answer::<insights::Overview>(),
+    Route::get("/api/v1/overview/rules", Admin, |it| insights::rules(it.api, it.query).boxed())
+        .named("RuleActivity", "Search and sort the rules, with their activity")
+        .query::<insights::ActivityQuery>()
+        .answer::<insights::ActivityList>(),
+    Route::get("/api/v1/refusals", Admin, |it| ready(insights::refusals(it.api, it.query)).boxed())
+        .named("Refusals", "List this instance's latest refusals")
+        .query::<insights::SearchQuery>()
+        .answer::<insights::RefusalList>(),
+
+    Route::get("/api/v1/keys", Admin, |it| keys::list(it.api, it.query).boxed())
+        .named("ListKeys", "List the managed keys")
+        .query::<paging::Query>()
+        .answer::<keys::KeyList>(),
+    Route::post("/api/v1/keys", Admin, |it| keys::create(it.api, &it.body).boxed())
+        .named("CreateKey", "Create a key of the proxy")
+        .body::<KeySpec>()
+        .answer::<keys::CreatedKey>()
+        .errors(&[503]),
+    Route::delete("/api/v1/keys/{id}", Admin, |it| keys::revoke(it.api, it.id).boxed())
+        .named("RevokeKey", "Revoke a key")
+        .errors(&[404, 503]),
+
+    Route::get("/api/v1/openapi.json", Service, |_| ready(Ok(openapi::answer())).boxed())
+        .named("OpenApi", "This document"),
+    Route::get("/metrics", Metrics, |it| monitoring::scrape(it.api).boxed())
+        .named("Metrics", "Metrics for Prometheus")
+        .answer_text(),
+    // Anyone may call a probe, so it waits for no body.
+    Route::get("/healthz", Anyone, |_| ready(monitoring::liveness()).boxed())
+        .named("Alive", "Tell that the process serves")
+        .ignoring_query()
+        .ignoring_body()
+        .answer::<monitoring::Probe>(),
+    Route::get("/readyz", Anyone, |it| ready(monitoring::readiness(it.api)).boxed())
+        .named("Ready", "Tell whether it can decide")
+        .ignoring_query()
+        .ignoring_body()
+        .answer::<monitoring::Probe>()
+        .errors(&[503]),
+];

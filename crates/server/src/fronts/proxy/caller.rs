@@ -1,0 +1,191 @@
+//! Tells who a request is from.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
+use http::request::Parts;
+use http::{HeaderMap, StatusCode};
+use serde::{Deserialize, Serialize};
+use tokenweir::{
+    Category, InputError, Refusal, Service, Subjects, address_key, normalize_user_path, user_key,
+};
+
+use super::failure::Failure;
+use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY, PLAN, USER_PATH};
+use crate::config::ProxyConfig;
+use crate::config::proxy::{Network, UserPath};
+use crate::fronts::proxy::ProxyState;
+use crate::identity::forwarded::{client_address, only_value};
+use crate::identity::keys::{self, Digest, digest};
+
+/// Browsers cannot set headers on a WebSocket, so OpenAI's SDK puts the key in a subprotocol.
+pub const KEY_PROTOCOL: &str = "openai-insecure-api-key.";
+
+/// Whose limits a call counts against.
+// This is a stored format.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Caller {
+    pub user_path: String,
+    /// The caller key of category rules.
+    id: String,
+    /// Empty for none.
+    plan: String,
+    /// The key that proved it, which may be revoked during a session.
+    #[serde(skip)]
+    key: Option<Digest>,
+}
+
+impl Caller {
+    fn at(user_path: String, plan: &str, key: Option<Digest>) -> Self {
+        Self { id: user_key(&user_path), user_path, plan: plan.trim().to_owned(), key }
+    }
+
+    /// Fails once the caller's key has been revoked, or has left the config.
+    pub fn check_key(&self, proxy: &ProxyState) -> Result<(), Refusal> {
+        match self.key {
+            Some(key) if proxy.settings.load().callers.holder(&proxy.service, key).is_none() => {
+                Err(InputError::new("key", "has been revoked").into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn subjects(&self) -> Subjects<'_> {
+        Subjects::user_path(&self.user_path)
+            .category(Category::Ai.as_str(), &self.id)
+            .plan(&self.plan)
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.id.starts_with("ip:")
+    }
+}
+
+/// What a key stands for.
+#[derive(Debug, Clone)]
+struct Holder {
+    caller: Arc<Caller>,
+    is_delegate: bool,
+}
+
+#[derive(Debug)]
+pub struct Callers {
+    /// By SHA-256, so that the time of a look-up tells nothing about a key.
+    keys: HashMap<Digest, Holder>,
+    /// The parent of all anonymous callers.
+    anonymous: Option<Caller>,
+    trusted_proxies: Vec<Network>,
+}
+
+impl Callers {
+    pub fn new(config: &ProxyConfig) -> Self {
+        let caller = |path: &UserPath, plan: &Option<String>, key| {
+            Caller::at(path.0.clone(), plan.as_deref().unwrap_or_default(), key)
+        };
+        let keys = config.keys.iter().map(|key| {
+            let digest = digest(key.key.expose());
+            let caller = Arc::new(caller(&key.user_path, &key.plan, Some(digest)));
+            (digest, Holder { caller, is_delegate: key.delegate })
+        });
+        Self {
+            keys: keys.collect(),
+            anonymous: config.anonymous.as_ref().map(|all| caller(&all.user_path, &all.plan, None)),
+            trusted_proxies: config.trusted_proxies.clone(),
+        }
+    }
+
+    /// The caller, and the key that proved it.
+    pub fn identify(
+        &self,
+        service: &Service,
+        head: &Parts,
+        peer: IpAddr,
+    ) -> Result<(Arc<Caller>, Option<String>), Failure> {
+        let known = offered_keys(head)
+            .find_map(|key| Some((self.holder(service, digest(&key))?, key.into_owned())));
+        let (holder, key) = match (known, &self.anonymous) {
+            (Some((holder, key)), _) => (holder, Some(key)),
+            _ if offered_keys(head).next().is_some() => {
+                return Err(unauthorized("this key is not one of tokenweir's keys"));
+            }
+            (None, Some(parent)) => {
+                let id = address_key(client_address(&head.headers, peer, &self.trusted_proxies));
+                let user_path = format!("{}/{id}", parent.user_path.trim_end_matches('/'));
+                let caller = Arc::new(Caller { id, ..Caller::at(user_path, &parent.plan, None) });
+                (Holder { caller, is_delegate: false }, None)
+            }
+            (None, None) => {
+                return Err(unauthorized("no key was sent; send it as Authorization: Bearer KEY"));
+            }
+        };
+        if holder.is_delegate {
+            return Ok((Arc::new(delegated(service, &holder.caller, &head.headers)?), key));
+        }
+        if head.headers.contains_key(&USER_PATH) || head.headers.contains_key(&PLAN) {
+            return Err(forbidden("only a delegate key may send X-User-Path or X-Plan"));
+        }
+        Ok((holder.caller, key))
+    }
+
+    /// The one place where keys are looked up.
+    fn holder(&self, service: &Service, digest: Digest) -> Option<Holder> {
+        self.keys.get(&digest).cloned().or_else(|| {
+            let key = keys::find(service, &digest)?;
+            let caller = Caller::at(key.user_path, &key.plan.unwrap_or_default(), Some(digest));
+            Some(Holder { caller: Arc::new(caller), is_delegate: key.delegate })
+        })
+    }
+}
+
+/// Some clients fill more than one of these places, and not all with our key.
+fn offered_keys(head: &Parts) -> impl Iterator<Item = Cow<'_, str>> {
+    let value = |name| headers::text(&head.headers, name);
+    let bearer = value(&AUTHORIZATION).split_once(' ');
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let plain = [&ANTHROPIC_KEY, &AZURE_KEY, &GOOGLE_KEY].into_iter().map(value);
+    let protocols = std::iter::once_with(|| head.headers.get_all(SEC_WEBSOCKET_PROTOCOL))
+        .flat_map(headers::list)
+        .filter_map(|protocol| protocol.strip_prefix(KEY_PROTOCOL));
+    let in_headers = bearer.map(|(_, key)| key).into_iter().chain(plain).chain(protocols);
+    let in_query = std::iter::once_with(|| query_key(head)).flatten();
+    in_headers.map(|key| key.trim().into()).chain(in_query).filter(|key| !key.is_empty())
+}
+
+pub fn query_key(head: &Parts) -> Option<Cow<'_, str>> {
+    let mut pairs = form_urlencoded::parse(head.uri.query()?.as_bytes());
+    pairs.find(|(name, _)| name == "key" || name == "api-key").map(|(_, key)| key)
+}
+
+/// The user for whom an application calls.
+fn delegated(service: &Service, own: &Caller, map: &HeaderMap) -> Result<Caller, Failure> {
+    let own_path = &own.user_path;
+    let Some(path) = only_value(map, USER_PATH.as_str()).map_err(Failure::invalid)? else {
+        let message = format!("this key must name its user in X-User-Path, below {own_path}");
+        return Err(Failure::invalid(message));
+    };
+    let path = normalize_user_path(path)
+        .map_err(|error| Failure::invalid(format!("X-User-Path {}", error.problem)))?;
+    let rest = path.strip_prefix(own_path.trim_end_matches('/'));
+    if !rest.is_some_and(|rest| rest.starts_with('/') && rest.len() > 1) {
+        return Err(forbidden(format!("X-User-Path must be a path below {own_path}")));
+    }
+    let plan = match only_value(map, PLAN.as_str()).map_err(Failure::invalid)? {
+        Some(plan) if !service.has_plan(plan) => {
+            return Err(Failure::invalid(format!("X-Plan: no rule names the plan {plan:.64?}")));
+        }
+        Some(plan) => plan,
+        None => &own.plan,
+    };
+    Ok(Caller::at(path.into_owned(), plan, own.key))
+}
+
+fn unauthorized(message: &'static str) -> Failure {
+    Failure::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
+}
+
+fn forbidden(message: impl Into<String>) -> Failure {
+    Failure::new(StatusCode::FORBIDDEN, "user_path_not_allowed", message)
+}

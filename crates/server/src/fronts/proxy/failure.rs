@@ -1,0 +1,177 @@
+//! The answers that the proxy gives itself, in each API's own error shape.
+
+use std::time::Duration;
+
+use http::header::WWW_AUTHENTICATE;
+use http::{HeaderValue, Response, StatusCode};
+use serde_json::{Value, json};
+use tokenweir::route::RouteRefusal;
+use tokenweir::{Dimension, Exceeded, Nanos, Refusal, limit_headers, retry_after_seconds};
+use tokenweir_usage::{Api, DecodeError, OddPath, RequestError};
+
+use super::{ProxyBody, headers};
+
+/// Why a call gets no answer from a provider.
+#[derive(Debug)]
+pub struct Failure {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+    param: Option<&'static str>,
+    retry_after: Option<Duration>,
+    exceeded: Option<Box<Exceeded>>,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { status, code, message, param: None, retry_after: None, exceeded: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    }
+
+    pub fn too_large(max_body: usize) -> Self {
+        let message = format!("the request body is larger than max_body, {max_body} bytes");
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+    }
+
+    pub fn overloaded(message: &'static str) -> Self {
+        Refusal::Overloaded(message).into()
+    }
+
+    pub fn of_param(self, param: &'static str) -> Self {
+        Self { param: Some(param), ..self }
+    }
+
+    /// Puts the circumstance that the message needs before it.
+    pub fn because(self, circumstance: &str) -> Self {
+        Self { message: format!("{circumstance}: {}", self.message), ..self }
+    }
+
+    pub fn into_response(self, api: Api, now: Nanos) -> Response<ProxyBody> {
+        let mut response = ProxyBody::json(&match api {
+            Api::OpenAi => json!({ "error": self.openai_error() }),
+            Api::Anthropic => self.anthropic_body(),
+            Api::Gemini => self.gemini_body(),
+        });
+        *response.status_mut() = self.status;
+        let map = response.headers_mut();
+        if let Some(exceeded) = &self.exceeded {
+            headers::set_limits(map, api, &exceeded.headers, || now);
+        }
+        if self.retry_after.is_some() || self.status == StatusCode::TOO_MANY_REQUESTS {
+            limit_headers::set_retry(map, self.retry_after);
+        } else if self.status == StatusCode::UNAUTHORIZED {
+            map.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+
+    /// As an event of OpenAI's WebSockets.
+    pub fn into_event(self) -> Value {
+        let status = self.status.as_u16();
+        let error = self.openai_error();
+        json!({ "type": "error", "event_id": "event_tokenweir", "status": status, "error": error })
+    }
+
+    fn openai_error(&self) -> Value {
+        let dimension = self.exceeded.as_ref().map(|exceeded| exceeded.dimension);
+        let kind = match (self.status.as_u16(), dimension) {
+            (429, Some(Dimension::Cost)) => "insufficient_quota",
+            (429, Some(dimension)) if dimension.is_tokens() => "tokens",
+            (429, _) => "requests",
+            (500.., _) => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({ "message": self.message, "type": kind, "param": self.param, "code": self.code })
+    }
+
+    fn anthropic_body(&self) -> Value {
+        let kind = match self.status.as_u16() {
+            401 => "authentication_error",
+            403 => "permission_error",
+            404 => "not_found_error",
+            413 => "request_too_large",
+            429 => "rate_limit_error",
+            503 => "overloaded_error",
+            408 | 504 => "timeout_error",
+            500.. => "api_error",
+            _ => "invalid_request_error",
+        };
+        let error = json!({ "type": kind, "message": self.message });
+        json!({ "type": "error", "error": error, "request_id": null })
+    }
+
+    fn gemini_body(&self) -> Value {
+        let code = self.status.as_u16();
+        let status = match code {
+            401 => "UNAUTHENTICATED",
+            403 => "PERMISSION_DENIED",
+            404 => "NOT_FOUND",
+            408 | 504 => "DEADLINE_EXCEEDED",
+            429 => "RESOURCE_EXHAUSTED",
+            500.. => "UNAVAILABLE",
+            _ => "INVALID_ARGUMENT",
+        };
+        let mut error = json!({ "code": code, "message": self.message, "status": status });
+        if let Some(wait) = self.retry_after {
+            error["details"] = json!([{
+                "@type": "type.googleapis.com/google.rpc.RetryInfo",
+                "retryDelay": format!("{}s", retry_after_seconds(wait)),
+            }]);
+        }
+        json!({ "error": error })
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        let (status, code) = limit_headers::status_of(&refusal);
+        let mut failure = Self::new(status, code, refusal.to_string());
+        failure.retry_after = refusal.retry_after();
+        if let Refusal::Exceeded(exceeded) = refusal {
+            failure.exceeded = Some(exceeded);
+        }
+        failure
+    }
+}
+
+impl From<RouteRefusal> for Failure {
+    fn from(refusal: RouteRefusal) -> Self {
+        let message = refusal.to_string();
+        let retry_after = match refusal {
+            RouteRefusal::Refused(refusal) => return refusal.into(),
+            RouteRefusal::Resting(rest) => Some(rest),
+            RouteRefusal::Empty => None,
+        };
+        let failure = Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message);
+        Self { retry_after, ..failure }
+    }
+}
+
+impl From<OddPath> for Failure {
+    fn from(error: OddPath) -> Self {
+        Self::invalid(error.to_string())
+    }
+}
+
+impl From<RequestError> for Failure {
+    fn from(error: RequestError) -> Self {
+        Self { param: error.field(), ..Self::invalid(error.to_string()) }
+    }
+}
+
+impl From<DecodeError> for Failure {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::TooLarge { bytes_max } => Self::too_large(bytes_max),
+            DecodeError::Unsupported => {
+                let status = StatusCode::UNSUPPORTED_MEDIA_TYPE;
+                Self::new(status, "unsupported_encoding", error.to_string())
+            }
+            _ => Self::invalid(error.to_string()),
+        }
+    }
+}

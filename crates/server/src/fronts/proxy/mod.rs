@@ -1,0 +1,186 @@
+//! The enforcing proxy.
+//!
+//! A request goes one way: identify ([`caller`]), estimate ([`intake`], [`context`]), pick a route
+//! ([`directory`]), acquire and forward ([`forward`]), meter ([`relay`], [`socket`]) and settle
+//! ([`call`]).
+
+mod body;
+mod call;
+mod caller;
+mod context;
+mod directory;
+mod egress;
+mod failure;
+mod forward;
+mod headers;
+mod intake;
+mod other_models;
+mod own_usage;
+mod pacing;
+mod query;
+mod relay;
+mod secrets;
+mod socket;
+mod stored;
+mod upstream;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::request::Parts;
+use http::{Method, Request, Response};
+use hyper::body::Incoming;
+use tokenweir::Service;
+use tokenweir_usage::{Api, Endpoint, OddPath, Operation};
+
+pub use body::ProxyBody;
+use caller::Callers;
+use context::RequestContext;
+use directory::Directory;
+use failure::Failure;
+use relay::Billing;
+pub use stored::{collect_background_usage, save_background_responses};
+pub use upstream::Trust;
+
+use crate::config::Config;
+use crate::instance::Instance;
+
+/// What the proxy keeps when the config is reloaded.
+#[derive(Debug)]
+pub struct ProxyState {
+    service: Service,
+    instance: Arc<Instance>,
+    settings: ArcSwap<ProxySettings>,
+    body_memory: intake::BodyMemory,
+    responses: stored::StoredResponses,
+}
+
+impl ProxyState {
+    pub fn new(service: Service, instance: Arc<Instance>, settings: ProxySettings) -> Arc<Self> {
+        Arc::new(Self {
+            service,
+            instance,
+            settings: ArcSwap::from_pointee(settings),
+            body_memory: intake::BodyMemory::default(),
+            responses: stored::StoredResponses::default(),
+        })
+    }
+
+    pub fn set_settings(&self, settings: ProxySettings) {
+        self.settings.store(Arc::new(settings));
+    }
+
+    fn settings(&self) -> Arc<ProxySettings> {
+        self.settings.load_full()
+    }
+}
+
+/// The callers, providers and routes of one config. A request keeps those that it began with.
+#[derive(Debug)]
+pub struct ProxySettings {
+    config: Arc<Config>,
+    callers: Callers,
+    directory: Directory,
+}
+
+impl ProxySettings {
+    pub fn new(config: Arc<Config>) -> anyhow::Result<Self> {
+        let callers = Callers::new(&config.proxy);
+        let directory = Directory::new(&config.proxy)?;
+        Ok(Self { config, callers, directory })
+    }
+}
+
+/// Answers a request for any path that is not the server's own.
+pub async fn handle(
+    proxy: &Arc<ProxyState>,
+    request: Request<&mut Incoming>,
+    peer: SocketAddr,
+) -> Response<ProxyBody> {
+    let (head, body) = request.into_parts();
+    let endpoint = classify(&head);
+    let api = api_of(endpoint.as_ref().ok(), &head);
+    let answer = async {
+        let settings = proxy.settings();
+        let (caller, key) = settings.callers.identify(&proxy.service, &head, peer.ip())?;
+        if head.method == Method::GET && head.uri.path() == "/v1/usage" {
+            return own_usage::answer(&proxy.service, &caller);
+        }
+        let mut endpoint = endpoint?;
+        let mut head = head;
+        if let Some(uri) = query::cleaned(&head.uri, key.as_deref(), endpoint.operation) {
+            head.uri = uri;
+            endpoint = classify(&head)?;
+        }
+        endpoint.api = api;
+        if endpoint.operation.is_websocket() && !socket::is_handshake(&head) {
+            return Err(socket::not_a_handshake());
+        }
+        headers::keep_for_provider(&mut head.headers, key.as_deref(), endpoint.operation);
+        serve(RequestContext { proxy: proxy.clone(), settings, caller }, endpoint, head, body).await
+    };
+    answer.await.unwrap_or_else(|failure| failure.into_response(api, proxy.service.now()))
+}
+
+fn classify(head: &Parts) -> Result<Endpoint, OddPath> {
+    let path_and_query = head.uri.path_and_query().map_or("", |target| target.as_str());
+    Endpoint::classify(head.method.as_str(), path_and_query)
+}
+
+async fn serve(
+    context: RequestContext,
+    endpoint: Endpoint,
+    head: Parts,
+    body: &mut Incoming,
+) -> Result<Response<ProxyBody>, Failure> {
+    let directory = &context.settings.directory;
+    let (known_route, billing) = match endpoint.operation {
+        Operation::Realtime | Operation::ResponsesSocket => {
+            return Box::pin(socket::open(context, endpoint, head)).await;
+        }
+        Operation::Unmeterable => {
+            let route = directory.listing(endpoint.api, &head)?;
+            stored::check_path(&context, head.uri.path())?;
+            (Some(route), Billing::Plain)
+        }
+        Operation::FetchResponse | Operation::CancelResponse => {
+            let (route, billing) = stored::follow(&context, &endpoint, &head)?;
+            (Some(route), billing)
+        }
+        _ => (None, Billing::Plain),
+    };
+    let (outgoing, _memory) = intake::read(&context, endpoint, head, body).await?;
+    let route = match known_route {
+        Some(route) => route,
+        None => directory.route(&outgoing.endpoint, outgoing.request.model.as_deref())?,
+    };
+    if outgoing.request.model.is_none() {
+        other_models::check_default(&context, &route, outgoing.endpoint.operation)?;
+    }
+    let route = stored::continuing(&context, route, &outgoing.request)?;
+    let billing = match outgoing.endpoint.operation {
+        Operation::Responses => Billing::Creates(stored::Creation::new(&outgoing)),
+        _ => billing,
+    };
+    let (call, answer) = forward::forward(&context, &route, &outgoing).await?;
+    Ok(relay::relay(call, answer, &outgoing, billing).await)
+}
+
+/// Where several APIs share a path, the headers that their SDKs send tell them apart.
+fn api_of(endpoint: Option<&Endpoint>, head: &Parts) -> Api {
+    match endpoint {
+        Some(Endpoint { api: Api::OpenAi, operation, .. })
+            if matches!(operation, Operation::ListModels | Operation::Unmeterable)
+                && !head.uri.path().contains("/openai/") => {}
+        Some(endpoint) => return endpoint.api,
+        None => {}
+    }
+    if head.headers.contains_key("anthropic-version") {
+        Api::Anthropic
+    } else if head.headers.contains_key(&headers::GOOGLE_KEY) || caller::query_key(head).is_some() {
+        Api::Gemini
+    } else {
+        Api::OpenAi
+    }
+}

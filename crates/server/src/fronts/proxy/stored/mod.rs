@@ -1,0 +1,119 @@
+//! Responses that a provider keeps: whose they are, and what background ones still owe.
+//!
+//! All callers share the provider's key, so the provider would show any of them any response.
+
+mod background;
+mod records;
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use http::request::Parts;
+use tokenweir::route::Route;
+use tokenweir_usage::{Endpoint, Meter, Report, Request};
+use tokio::task::JoinHandle;
+
+use super::call::Call;
+use super::context::RequestContext;
+use super::directory;
+use super::failure::Failure;
+use super::relay::Billing;
+use super::upstream::{Outgoing, forwarded_query};
+pub use background::{UnchargedResponse, collect_background_usage};
+use records::{PendingUsage, StoredResponse};
+pub use records::{StoredResponses, save_background_responses};
+
+/// A call that creates a response.
+#[derive(Debug, Default)]
+pub struct Creation {
+    /// For a background response, the path and the query that created it.
+    background: Option<(String, String)>,
+    is_remembered: bool,
+}
+
+impl Creation {
+    pub fn new(outgoing: &Outgoing) -> Self {
+        let uri = &outgoing.head.uri;
+        let place = || (uri.path().to_owned(), forwarded_query(uri).collect::<Vec<_>>().join("&"));
+        Self { background: outgoing.request.background.then(place), is_remembered: false }
+    }
+
+    /// Lets the owner fetch or cancel a response as soon as its stream has told the id.
+    pub fn watch(&mut self, call: &Call, meter: &Meter) {
+        if !self.is_remembered
+            && let Some(id) = meter.report().response_id
+        {
+            self.is_remembered = true;
+            call.context.proxy.responses.remember(id, StoredResponse::new(call));
+        }
+    }
+
+    pub fn finish(self, call: &Call, report: &Report) -> Option<JoinHandle<()>> {
+        let id = report.response_id.clone()?;
+        let mut record = StoredResponse::new(call);
+        let proxy = &call.context.proxy;
+        let Some((path, query)) = self.background else {
+            proxy.responses.remember(id, record);
+            return None;
+        };
+        if report.estimated {
+            let location = format!("{path}/{id}?{query}").trim_end_matches('?').to_owned();
+            record.open = Some(Box::new(PendingUsage { paid: call.price(report), location }));
+        }
+        proxy.responses.keep(id.clone(), record);
+        Some(proxy.instance.tasks.spawn(records::save(proxy.clone(), id)))
+    }
+}
+
+/// Finds where to send a fetch or a cancel, if the response is the caller's.
+pub fn follow(
+    context: &RequestContext,
+    endpoint: &Endpoint,
+    head: &Parts,
+) -> Result<(Arc<Route>, Billing), Failure> {
+    let id = endpoint.response_id.clone().unwrap_or_default();
+    match find_own(context, &id)? {
+        Some(record) => {
+            let route = directory::only(&record.provider, &record.model);
+            Ok((
+                route,
+                Billing::Repeats(record.open.is_some().then_some(UnchargedResponse { id, record })),
+            ))
+        }
+        None => {
+            let route = context.settings.directory.listing(endpoint.api, head);
+            Ok((route.map_err(|_| not_found(&id))?, Billing::Repeats(None)))
+        }
+    }
+}
+
+/// Keeps other callers from a response's unmetered calls, such as its input items.
+pub fn check_path(context: &RequestContext, path: &str) -> Result<(), Failure> {
+    path.split('/').try_for_each(|segment| find_own(context, segment).map(drop))
+}
+
+/// Keeps a conversation at the provider that has its earlier part.
+pub fn continuing(
+    context: &RequestContext,
+    route: Arc<Route>,
+    request: &Request,
+) -> Result<Arc<Route>, Failure> {
+    let Some(id) = &request.previous_response_id else { return Ok(route) };
+    let Some(record) = find_own(context, id)? else { return Ok(route) };
+    let there: Vec<_> =
+        route.targets().filter(|target| target.provider() == record.provider).cloned().collect();
+    Ok(if there.is_empty() { route } else { Arc::new(Route::ordered(there)) })
+}
+
+/// Fails if the response is known to be another caller's.
+fn find_own(context: &RequestContext, id: &str) -> Result<Option<StoredResponse>, Failure> {
+    match context.proxy.responses.find(context.service(), id) {
+        Some(record) if record.caller.user_path != context.caller.user_path => Err(not_found(id)),
+        record => Ok(record),
+    }
+}
+
+fn not_found(id: &str) -> Failure {
+    let message = format!("no response with the id {id:.100?} is known for this caller");
+    Failure::new(StatusCode::NOT_FOUND, "response_not_found", message)
+}

@@ -1,0 +1,5 @@
+//! What tells who is calling.
+
+pub mod forwarded;
+pub mod keys;
+pub mod tokens;

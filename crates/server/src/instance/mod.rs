@@ -1,0 +1,82 @@
+//! The running process: its config, its listeners, its load, and the work that a stop waits for.
+
+mod listener;
+mod overload;
+mod socket;
+pub mod tasks;
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use futures_util::FutureExt;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use crate::config::Config;
+pub use listener::{accept_all, bind};
+use overload::Overload;
+pub use socket::Socket;
+
+#[derive(Debug)]
+pub struct Instance {
+    config: ArcSwap<Config>,
+    /// Cancelled when the server stops taking requests.
+    pub stopping: CancellationToken,
+    /// Cancelled when the time for finishing has run out.
+    pub aborting: CancellationToken,
+    pub tasks: TaskTracker,
+    pub overload: Overload,
+}
+
+impl Instance {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self {
+            config: ArcSwap::new(config),
+            stopping: CancellationToken::new(),
+            aborting: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            overload: Overload::default(),
+        }
+    }
+
+    /// The config in force, to keep across awaits.
+    pub fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    /// The config in force, for a quick look that shares no reference count with other threads.
+    pub fn peek_config(&self) -> Guard<Arc<Config>> {
+        self.config.load()
+    }
+
+    pub fn set_config(&self, config: Arc<Config>) {
+        self.config.store(config);
+    }
+
+    /// Runs work that a stop must wait for, such as a connection or a WebSocket session. Work that
+    /// outlasts `drain_timeout` is dropped before the service closes, so it can settle in `Drop`.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let aborting = self.aborting.clone();
+        let work = Box::pin(work);
+        self.tasks.spawn(async move { tasks::until(&aborting, work).await });
+    }
+
+    /// Runs work that has no end of its own, and drops it when the server stops taking requests.
+    pub fn spawn_until_stop(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.spawn(self.stopping.clone().run_until_cancelled_owned(work).map(drop));
+    }
+
+    /// Waits for the work in flight, and drops what is left of it after `drain_timeout`.
+    pub async fn drain(&self) {
+        let patience = self.config().server.drain_timeout;
+        info!("stopping; requests in flight have {patience:?} to finish");
+        self.tasks.close();
+        if timeout(patience, self.tasks.wait()).await.is_err() {
+            warn!("drain_timeout has passed; closing {} connections", self.tasks.len());
+            self.aborting.cancel();
+            self.tasks.wait().await;
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Writes the metrics, most of which are read from the service at each scrape. No label names a caller.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+use tokenweir::Dimension::{Cost, InputTokens, OutputTokens};
+use tokenweir::{Health, Rule, RuleStats, SECOND, Status, dollars};
+
+use super::Metrics;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// What is known of one rule.
+struct RuleReading {
+    labels: Vec<LabelPair>,
+    stats: RuleStats,
+    is_shadow: bool,
+    /// Only of a rule with a single counter, as the others would take a walk over every child.
+    status: Option<Status>,
+    estimated_tokens: u64,
+}
+
+/// A name, its help, and a rule's value if the metric applies to it.
+type RuleMetric = (&'static str, &'static str, fn(&RuleReading) -> Option<f64>);
+
+const RULE_METRICS: &[RuleMetric] = &[
+    ("rule_admitted_total", "Requests that matched and were admitted.", |rule| {
+        Some(rule.stats.admitted as f64)
+    }),
+    ("rule_refused_total", "Requests that the rule refused.", |rule| {
+        (!rule.is_shadow).then_some(rule.stats.refused as f64)
+    }),
+    ("rule_shadow_refused_total", "Requests that a shadow rule would have refused.", |rule| {
+        rule.is_shadow.then_some(rule.stats.refused as f64)
+    }),
+    ("rule_waits_total", "Requests that queued for room.", |rule| Some(rule.stats.queued as f64)),
+    ("rule_input_tokens_total", "Input tokens charged.", |rule| {
+        Some(rule.stats.charged[InputTokens] as f64)
+    }),
+    ("rule_output_tokens_total", "Output tokens charged.", |rule| {
+        Some(rule.stats.charged[OutputTokens] as f64)
+    }),
+    ("rule_estimated_tokens_total", "Tokens charged by estimate, for lack of usage.", |rule| {
+        Some(rule.estimated_tokens as f64)
+    }),
+    ("rule_cost_dollars_total", "US dollars charged.", |rule| {
+        Some(dollars(rule.stats.charged[Cost]))
+    }),
+    ("rule_utilization_ratio", "The largest share of a cap used or held, cluster-wide.", |rule| {
+        rule.status.as_ref().map(Status::utilisation)
+    }),
+    ("rule_children", "Children or callers in memory.", |rule| {
+        rule.status.is_none().then_some(rule.stats.tracked as f64)
+    }),
+    ("rule_evictions_total", "Children dropped at max_keys while they had counts.", |rule| {
+        rule.status.is_none().then_some(rule.stats.evicted as f64)
+    }),
+    ("rule_untracked_total", "Requests that passed uncounted at max_keys.", |rule| {
+        rule.status.is_none().then_some(rule.stats.untracked as f64)
+    }),
+];
+
+/// It takes a look at every rule, so keep it off the threads that answer requests.
+pub fn render(metrics: &Metrics) -> prometheus::Result<String> {
+    let (readings, omitted) = read_rules(metrics);
+    let by_rule = RULE_METRICS.iter().map(|(name, help, value)| {
+        let samples = readings.iter().filter_map(|rule| Some((rule.labels.clone(), value(rule)?)));
+        family(name, help, samples)
+    });
+    let families = of_instance(metrics, omitted).into_iter().chain(by_rule);
+    let families: Vec<_> = families.filter(|family| !family.get_metric().is_empty()).collect();
+    TextEncoder.encode_to_string(&families)
+}
+
+fn of_instance(metrics: &Metrics, omitted_rules: usize) -> Vec<MetricFamily> {
+    let service = &metrics.service;
+    let stats = service.stats();
+    let cluster = service.cluster();
+    let one = |name, help, value: u64| family(name, help, [(Vec::new(), value as f64)]);
+    let decisions = [("admitted", stats.admitted), ("refused", stats.refused)]
+        .map(|(outcome, count)| (labels([("outcome", outcome)]), count as f64));
+    let lag = cluster.last_sync.map(|at| service.now().saturating_sub(at) as f64 / SECOND as f64);
+    let peers = cluster.peers.iter().filter(|peer| peer.alive).count();
+    let bad_calls = [&metrics.envoy_errors, &metrics.forward_auth_errors]
+        .map(|front| (labels([("front", front.name)]), front.bad_calls.load(Relaxed) as f64));
+    let version = labels([("version", env!("CARGO_PKG_VERSION"))]);
+    vec![
+        family("build_info", "The version of this instance.", [(version, 1.0)]),
+        family("decisions_total", "Requests decided.", decisions),
+        one("unmatched_total", "Requests that matched no rule.", stats.unmatched),
+        family("front_bad_calls_total", "Calls of a front proxy that made no sense.", bad_calls),
+        one(
+            "shed_total",
+            "Calls turned away in an overload.",
+            metrics.instance.overload.shed_calls.load(Relaxed),
+        ),
+        one("waiting_requests", "Requests waiting for room or the store.", stats.waiting as u64),
+        one("store_waits_total", "Requests that waited for the store.", stats.waited_for_store),
+        one(
+            "estimated_calls_total",
+            "Calls charged by estimate, for lack of usage.",
+            metrics.estimated_calls.load(Relaxed),
+        ),
+        family(
+            "sync_lag_seconds",
+            "The time since the other instances' counts were loaded.",
+            lag.map(|lag| (Vec::new(), lag)),
+        ),
+        one(
+            "degraded",
+            "1 while the store is out of reach.",
+            (cluster.health == Health::Degraded).into(),
+        ),
+        one("store_outages_total", "Times that the store was lost.", cluster.outages),
+        one("instances", "Live instances, this one included.", peers as u64 + 1),
+        one("rules", "Rules in force.", service.rule_count() as u64),
+        one("rules_omitted", "Rules with no series, past metrics_max_rules.", omitted_rules as u64),
+        one(
+            "config_files",
+            "Config files with different rules among the live instances.",
+            service.config_files().len() as u64,
+        ),
+        one("config_reloads_total", "Reloads that succeeded.", metrics.reloads.load(Relaxed)),
+        one(
+            "config_reload_failed",
+            "1 while the last reload has failed.",
+            metrics.has_reload_failed.load(Relaxed).into(),
+        ),
+        one(
+            "usage_log_dropped_total",
+            "Rows that the usage log had no room for.",
+            metrics.usage_log.dropped_rows.load(Relaxed),
+        ),
+    ]
+}
+
+/// The rules that get series, and how many do not. Those that refuse go first, then the busiest.
+fn read_rules(metrics: &Metrics) -> (Vec<RuleReading>, usize) {
+    let service = &metrics.service;
+    let max_rules = metrics.instance.peek_config().server.metrics_max_rules;
+    let with_stats = |rule: Arc<Rule>| Some((service.rule_stats(rule.id())?, rule));
+    let mut rules: Vec<_> = service.rules().into_iter().filter_map(with_stats).collect();
+    let omitted = rules.len().saturating_sub(max_rules);
+    if omitted > 0 {
+        rules.select_nth_unstable_by_key(max_rules, |(stats, rule)| {
+            (stats.refused == 0, Reverse(stats.admitted + stats.refused), rule.id())
+        });
+        rules.truncate(max_rules);
+    }
+    let estimated = |id| metrics.estimated_tokens.lock().get(&id).copied();
+    let read = |(stats, rule): (RuleStats, Arc<Rule>)| RuleReading {
+        labels: labels([
+            ("rule", &rule.id().to_string()),
+            ("scope", rule.scope().as_str()),
+            ("subject", rule.subject()),
+            ("period", &rule.period().map_or("deny".into(), |period| period.to_string())),
+            ("name", rule.spec().name.as_deref().unwrap_or_default()),
+        ]),
+        stats,
+        is_shadow: rule.spec().shadow,
+        status: (!rule.is_keyed()).then(|| service.status(rule.id())).flatten(),
+        estimated_tokens: estimated(rule.id()).unwrap_or(0),
+    };
+    (rules.into_iter().map(read).collect(), omitted)
+}
+
+fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Vec<LabelPair> {
+    let label = |(name, value): (&str, &str)| {
+        let mut label = LabelPair::default();
+        label.set_name(name.to_owned());
+        label.set_value(value.to_owned());
+        label
+    };
+    pairs.into_iter().filter(|(_, value)| !value.is_empty()).map(label).collect()
+}
+
+/// A counter if the name ends in `_total`, and otherwise a gauge.
+fn family(
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = (Vec<LabelPair>, f64)>,
+) -> MetricFamily {
+    let is_counter = name.ends_with("_total");
+    let metric = |(labels, value)| {
+        let mut metric = Metric::from_label(labels);
+        if is_counter {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            metric.set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            metric.set_gauge(gauge);
+        }
+        metric
+    };
+    let mut family = MetricFamily::default();
+    family.set_name(format!("tokenweir_{name}"));
+    family.set_help(help.to_owned());
+    family.set_field_type(if is_counter { MetricType::COUNTER } else { MetricType::GAUGE });
+    family.set_metric(samples.into_iter().map(metric).collect());
+    family
+}
