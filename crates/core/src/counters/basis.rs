@@ -139,6 +139,11 @@ impl Basis {
 }
 
 impl Carryover {
+    /// Whether any counts depend on it.
+    pub fn has_counts(&self) -> bool {
+        self.era() > 0 || !self.transfers.is_empty()
+    }
+
     /// The number of the present era.
     pub(crate) fn era(&self) -> u32 {
         self.eras.last().map_or(0, |era| era.number)

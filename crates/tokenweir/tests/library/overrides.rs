@@ -224,3 +224,12 @@ async fn a_wrong_override_is_refused_with_its_cause_and_changes_nothing() {
     assert_eq!(service.rule_count(), 1);
     assert_eq!(requests_of(&service, path("/t/ann")), (0, Some(5)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_has_outlived_its_template_can_still_be_edited() {
+    let service = service(EACH).await;
+    override_ann(&service, "max_requests: 10").await;
+    service.replace_config_rules([]).await.unwrap();
+    override_ann(&service, "max_requests: 3").await;
+    assert_eq!(passing(&service, path("/t/ann"), 20), 3);
+}

@@ -254,3 +254,17 @@ async fn a_reset_clears_both_counts_for_good() {
     service.close().await.unwrap();
     assert_totals(&store.start().await, &left, 0);
 }
+
+#[tokio::test]
+async fn once_counts_have_moved_the_log_has_a_rule_that_stops_the_old_release() {
+    let store = OldStore::new();
+    let fences = || {
+        let db = rusqlite::Connection::open(store.folder.path().join("old.db")).unwrap();
+        let sql = "SELECT count(*) FROM tokenweir_log WHERE data LIKE '%rule/0000000000000000%'";
+        db.query_one(sql, [], |row| row.get::<_, u32>(0)).unwrap()
+    };
+    assert_eq!(fences(), 0);
+    store.start().await.close().await.unwrap();
+    assert_eq!(fences(), 1);
+    assert_totals(&store.start().await, &SPENT, 0);
+}

@@ -40,15 +40,16 @@ pub fn check_config_rules(specs: impl IntoIterator<Item = RuleSpec>) -> Result<V
             "is only for rules set through the API; a config rule ends when it is removed";
         return Err(Error::Invalid { index, source: InputError::new("expires_at", problem) });
     }
-    check_overrides(&rules, |_| Vec::new())?;
+    check_overrides(&rules, |_| Vec::new(), |_| false)?;
     Ok(rules)
 }
 
 /// Checks that each override has a template: among these rules, or among the `stored` ones that
-/// they do not replace.
+/// they do not replace. One that has outlived its template, as `is_stored` tells, may stay without.
 pub(super) fn check_overrides(
     rules: &[Rule],
     stored: impl Fn(&Rule) -> Vec<Arc<Rule>>,
+    is_stored: impl Fn(&Rule) -> bool,
 ) -> Result<(), Error> {
     let mut overrides =
         rules.iter().enumerate().filter(|(_, rule)| rule.spec().overrides).peekable();
@@ -65,8 +66,11 @@ pub(super) fn check_overrides(
         let mut templates = stored(own);
         templates.retain(|template| !replaced.contains(&template.id()));
         templates.extend(listed.templates_of(own));
-        let template = templates.first().ok_or_else(|| invalid(no_template(own)))?;
-        own.check_as_override_of(template).map_err(invalid)?;
+        match templates.first() {
+            Some(template) => own.check_as_override_of(template).map_err(invalid)?,
+            None if is_stored(own) => {}
+            None => return Err(invalid(no_template(own))),
+        }
     }
     Ok(())
 }

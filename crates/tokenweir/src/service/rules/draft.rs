@@ -7,7 +7,7 @@ use tokenweir_core::{RuleId, Time};
 
 use super::Rules;
 use super::journal::{Changes, Journal};
-use super::record::{RULES, Record};
+use super::record::{FENCE, FENCE_TEXT, RULES, Record};
 use crate::service::{Error, random};
 
 /// The plans that a rule has ever named have an empty document each.
@@ -68,6 +68,9 @@ impl Draft<'_> {
         }
         for plan in plans {
             self.put(format!("{PLANS}{plan}"), Some("".into()));
+        }
+        if !record.fits_format_1() {
+            self.put(FENCE.to_owned(), Some(FENCE_TEXT.into()));
         }
         self.put(Record::key(id), record.into_text());
         Ok(())

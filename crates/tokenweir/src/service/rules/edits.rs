@@ -149,8 +149,9 @@ impl Service {
             rule.map_err(|source| Error::Invalid { index, source })?.ok_or(Error::NotFound)
         };
         let rules: Vec<_> = written.iter().enumerate().map(in_force).collect::<Result<_, _>>()?;
-        check_overrides(&rules, |own| {
-            self.parts.engine.with_ledger(|ledger, _| ledger.templates_of(own))
-        })
+        let templates_of =
+            |own: &Rule| self.parts.engine.with_ledger(|ledger, _| ledger.templates_of(own));
+        let is_stored = |own: &Rule| self.rule(own.id()).is_some_and(|rule| rule.spec().overrides);
+        check_overrides(&rules, templates_of, is_stored)
     }
 }

@@ -205,6 +205,10 @@ impl Change {
             (None, None) => return,
         };
         let spec = rule.spec();
+        let was_per_child = self.before.as_ref().map(|before| before.spec().per_child);
+        if was_per_child == Some(!spec.per_child) {
+            tracing::warn!(id = %rule.id(), "per_child was switched, so the rule's counts start afresh");
+        }
         tracing::info!(
             id = %rule.id(),
             source = spec.source.map(|source| source.as_str()),
