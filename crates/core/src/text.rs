@@ -1,31 +1,11 @@
-//! Looks at short texts several bytes at a time.
+//! Checks the characters of short texts 16 bytes at a time.
 //!
-//! Names and keys are a dozen bytes long. A loop over their bytes, or a call to `memcmp`, would
-//! take longer than all the rest of a lookup.
+//! Every request's path and names are checked, and they are too short for the compiler to vectorise
+//! a loop over their bytes. With such loops, acquire and settle took about 5% longer. That alone
+//! would not keep this module, but it came to 9% together with comparing names by `==`, and
+//! admission as a whole may lose no more than 10% to plainer code.
 
-use compact_str::CompactString;
-use hashbrown::Equivalent;
 use wide::u8x16;
-
-use crate::Sought;
-
-/// A text to look up among [`CompactString`]s.
-#[derive(Clone, Copy, Debug, Hash)]
-pub(crate) struct Text<'a>(pub &'a str);
-
-impl<V> Sought<CompactString, V> for Text<'_> {
-    #[inline(always)]
-    fn is(self, (key, _): &(CompactString, V)) -> bool {
-        self.equivalent(key)
-    }
-}
-
-impl Equivalent<CompactString> for Text<'_> {
-    #[inline(always)]
-    fn equivalent(&self, key: &CompactString) -> bool {
-        self.0 == key.as_str()
-    }
-}
 
 /// Whether the text is printable ASCII with no space.
 #[inline(always)]
@@ -65,7 +45,8 @@ fn all_blocks(mut left: &[u8], mut right: &[u8], test: impl Fn(u128, u128) -> bo
         }
         // The last block overlaps the one before, so that it is whole too.
         let step = (left.len() - 16).min(16);
-        (left, right) = (&left[step..], &right[step..]);
+        left = &left[step..];
+        right = &right[step..];
     }
     left.is_empty() || test(packed(left), packed(&right[..left.len()]))
 }
@@ -92,20 +73,6 @@ pub fn packed(bytes: &[u8]) -> u128 {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn sees_a_difference_at_every_place_of_every_length() {
-        for len in 0..70 {
-            let key = CompactString::from("a".repeat(len));
-            assert!(Text(&key).equivalent(&key));
-            assert!(!Text(&"a".repeat(len + 1)).equivalent(&key));
-            for place in 0..len {
-                let mut other = key.to_string();
-                other.replace_range(place..=place, "b");
-                assert!(!Text(&other).equivalent(&key), "{other}");
-            }
-        }
-    }
 
     #[test]
     fn sees_an_odd_character_at_every_place_of_every_length() {

@@ -27,7 +27,7 @@ use smallvec::SmallVec;
 use crate::rules::matching::{Link, Map, RuleHandle};
 use crate::windows::Tally;
 use crate::{
-    Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Text, Time, Worth,
+    Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Time, Worth,
 };
 use backlog::Backlog;
 pub use backlog::Unsaved;
@@ -236,7 +236,7 @@ impl Counters {
     }
 
     pub fn contains(&mut self, wanted: &CounterRef<'_>) -> bool {
-        self.entries[wanted.rule()].table.get(wanted.id.hash, Text(wanted.key)).is_some()
+        self.entries[wanted.rule()].table.get(wanted.id.hash, wanted.key).is_some()
     }
 
     /// The counter, or else a blank one whose changes are not kept.
@@ -246,7 +246,7 @@ impl Counters {
         let RuleEntry { state, stats, table, incomplete_until, .. } = &mut entries[wanted.rule()];
         state.advance(*now);
         let terms = state.terms(wanted.key);
-        let counter = match table.get(wanted.id.hash, Text(wanted.key)) {
+        let counter = match table.get(wanted.id.hash, wanted.key) {
             Some((_, counter)) => counter,
             None => blank.renew(terms, *now < *incomplete_until),
         };
@@ -281,7 +281,7 @@ impl Counters {
     /// Brings a bucket up to date, before an override changes the pace at which it refills.
     pub fn refill_at_old_pace(&mut self, rule: RuleHandle, key: &str) {
         let wanted = self.locate(rule, key);
-        let found = self.entries[rule].table.get(wanted.id.hash, Text(key));
+        let found = self.entries[rule].table.get(wanted.id.hash, key);
         let is_behind = |tally| matches!(tally, Tally::Bucket { at, .. } if at < self.now);
         // One that is up to date stays untouched, or it would drop what only the override caps.
         if found.is_some_and(|(_, counter)| is_behind(counter.tally)) {

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::rules::{Pattern, Relation};
 use crate::subjects::{check_name, fold, normalize_caller, push_folded};
-use crate::{InputError, Rule, Scope, Subjects, Text, normalize_user_path};
+use crate::{InputError, Rule, Scope, Subjects, normalize_user_path};
 pub use model_name::ModelName;
 use names::Names;
 use paths::PathNode;
@@ -220,7 +220,7 @@ impl RuleIndex {
         if !query.category.is_empty() {
             scratch.clear();
             push_folded(scratch, query.category);
-            if let Some(category) = categories.get(&Text(scratch)) {
+            if let Some(category) = categories.get(scratch.as_str()) {
                 found.extend(
                     category.for_all.iter().map(|listed| Match::new(listed, &query.caller)),
                 );

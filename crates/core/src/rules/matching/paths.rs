@@ -5,7 +5,6 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use super::{Listed, Map, Match, Matches, RuleHandle};
-use crate::Text;
 
 #[derive(Debug, Default)]
 pub(super) struct PathNode {
@@ -109,7 +108,7 @@ impl PathNode {
             if let Some(any) = &node.any {
                 any.walk(path, child_end, key_start.or(Some(start)), found);
             }
-            let Some(child) = node.children.get(&Text(&path[start..child_end])) else { return };
+            let Some(child) = node.children.get(&path[start..child_end]) else { return };
             node = child;
             end = child_end;
         }
