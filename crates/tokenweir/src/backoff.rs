@@ -1,17 +1,27 @@
-//! Waiting for a lock that is held for less time than it takes to wake a thread.
+//! Taking a lock that is held for less time than it takes to hand it to another core.
+//!
+//! Each handover of the service's lock moves the counters to another core's cache, which costs more
+//! than an admission. So a thread that finds the lock taken pauses long enough for the holder to
+//! make several. With `parking_lot`'s own shorter pauses, acquire and settle on two threads took 40%
+//! longer.
 
-/// Pauses, in spins of about 20 ns.
-pub(crate) const SHORT: u32 = 2;
-pub(crate) const LONG: u32 = 128;
+use parking_lot::{Mutex, MutexGuard};
 
-/// About 50 µs in all. A lock that is held for longer has a holder that is not running.
-const TRIES: usize = 24;
+/// One pause, in spins of about 20 ns.
+const PAUSE_SPINS: u32 = 128;
+/// About 60 µs in all. A lock that is held for longer has a holder that is not running.
+const PAUSES_MAX: usize = 24;
 
-/// Tries again after pauses that double from `first` up to [`LONG`].
-pub(crate) fn retry<T>(first: u32, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let pauses = std::iter::successors(Some(first), |pause| Some(LONG.min(2 * pause)));
-    pauses.take(TRIES).find_map(|pause| {
-        (0..pause).for_each(|_| std::hint::spin_loop());
-        attempt()
-    })
+/// Takes a lock that was just found taken.
+#[cold]
+pub(crate) fn lock_after_pauses<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    for _ in 0..PAUSES_MAX {
+        for _ in 0..PAUSE_SPINS {
+            std::hint::spin_loop();
+        }
+        if let Some(guard) = mutex.try_lock() {
+            return guard;
+        }
+    }
+    mutex.lock()
 }

@@ -1,4 +1,7 @@
 //! A caller's key in three words, which are hashed and compared without a branch.
+//!
+//! With a `CompactString` in its place, `CallerLimiter::allow` took 14% longer among 10,000 keys,
+//! 33% longer among a million, and 60% longer with keys of 40 bytes.
 
 use std::hash::{Hash, Hasher};
 use std::num::NonZeroU64;
@@ -14,15 +17,16 @@ pub(crate) enum Key {
     Long(Box<str>),
 }
 
-/// Up to 23 bytes.
+/// A text of 1 to 23 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Short {
     /// The last 16 bytes.
     tail: [u64; 2],
-    /// The seven before those, and the length.
+    /// The first seven bytes if `tail` does not hold them all, and the length.
     head: NonZeroU64,
 }
 
+/// A text to look up that does not fit a [`Short`].
 #[derive(Clone, Copy, Debug, Hash)]
 pub(crate) struct Long<'a>(pub &'a str);
 

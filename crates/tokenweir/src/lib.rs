@@ -30,6 +30,7 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "service")]
 mod backoff;
 mod caller;
 mod clock;

@@ -5,13 +5,10 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use std::time::Duration;
-
 use parking_lot::Mutex;
-use spin::mutex::{SpinMutex, SpinMutexGuard};
 use tokenweir_core::{Hasher, KeyHash, Length, Sought, Table, Time, Worth};
 
-use crate::{Clock, backoff};
+use crate::Clock;
 
 const MAX_SHARDS: usize = 64;
 /// Eviction chooses within one shard, so a small table is not split.
@@ -35,39 +32,21 @@ pub(crate) struct Sharded<K, V> {
     shards: Box<[Shard<K, V>]>,
     max_keys: usize,
     sweep_interval: Length,
+    /// From this time on each call sweeps a little, until every shard has been swept.
     sweep_at: AtomicU64,
-    changing: Padded<Changing>,
+    shared: Padded<Shared>,
 }
 
-/// Nobody is woken when it is unlocked, which saves a fifth of a call.
-#[derive(Debug)]
-struct Shard<K, V>(Padded<SpinMutex<Table<K, V>>>);
-
-impl<K, V> Shard<K, V> {
-    #[inline(always)]
-    fn lock(&self) -> SpinMutexGuard<'_, Table<K, V>> {
-        self.0.0.try_lock().unwrap_or_else(|| self.wait())
-    }
-
-    #[cold]
-    fn wait(&self) -> SpinMutexGuard<'_, Table<K, V>> {
-        loop {
-            match backoff::retry(backoff::SHORT, || self.0.0.try_lock()) {
-                Some(table) => return table,
-                // The holder may need this very core.
-                None => std::thread::sleep(Duration::from_micros(1)),
-            }
-        }
-    }
-}
+type Shard<K, V> = Padded<Mutex<Table<K, V>>>;
 
 /// Keeps what one thread writes off the cache lines that others read.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 struct Padded<T>(T);
 
+/// What any thread may write, whichever shard it holds.
 #[derive(Debug, Default)]
-struct Changing {
+struct Shared {
     len: AtomicUsize,
     shard_being_swept: Mutex<usize>,
 }
@@ -78,13 +57,13 @@ impl<K: Hash, V: Default> Sharded<K, V> {
         let hasher = Hasher::default();
         let shards = 1 << (max_keys / MIN_KEYS_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
         Self {
-            shards: (0..shards).map(|_| Shard(Padded(Table::new(hasher.clone()).into()))).collect(),
+            shards: (0..shards).map(|_| Padded(Table::new(hasher.clone()).into())).collect(),
             clock,
             hasher,
             max_keys: max_keys.max(1),
             sweep_interval: lifetime.clamp(Length::seconds(10), Length::HOUR),
             sweep_at: 0.into(),
-            changing: Padded::default(),
+            shared: Padded::default(),
         }
     }
 
@@ -108,8 +87,9 @@ impl<K: Hash, V: Default> Sharded<K, V> {
         if now.as_nanos() >= self.sweep_at.load(Relaxed) {
             self.sweep_some(now, worth);
         }
-        let mut table =
-            self.shards[(hash >> KeyHash::BITS) as usize & (self.shards.len() - 1)].lock();
+        // The high half of the hash picks the shard, and the low half a place in its table.
+        let shard = &self.shards[(hash >> KeyHash::BITS) as usize & (self.shards.len() - 1)];
+        let mut table = shard.0.lock();
         match table.get(hash as KeyHash, key) {
             Some((_, value)) => change(value, now),
             None => {
@@ -122,14 +102,14 @@ impl<K: Hash, V: Default> Sharded<K, V> {
     pub fn count(&self, worth: impl Fn(&V, Time) -> Worth) -> usize {
         let now = self.clock.time();
         let worth = |value: &V| worth(value, now);
-        let _sweeping = self.changing.0.shard_being_swept.lock();
+        let _sweeping = self.shared.0.shard_being_swept.lock();
         for shard in &self.shards {
             // The first pass may only be the rest of one that was under way.
             for _ in 0..2 {
                 while !self.sweep(shard, &worth) {}
             }
         }
-        self.changing.0.len.load(Relaxed)
+        self.shared.0.len.load(Relaxed)
     }
 
     #[cold]
@@ -143,38 +123,45 @@ impl<K: Hash, V: Default> Sharded<K, V> {
     ) -> R {
         let mut value = V::default();
         let outcome = change(&mut value);
-        let grow = |len: usize| (len < self.max_keys).then_some(len + 1);
-        if worth(&value) != Worth::Idle
-            && (self.changing.0.len.try_update(Relaxed, Relaxed, grow).is_ok()
-                || table.evict(|_, value| worth(value)) != Worth::Kept)
-        {
+        if worth(&value) != Worth::Idle && self.make_room(table, worth) {
             table.insert(hash, key.to_key(), value);
         }
         outcome
     }
 
+    /// Counts one more key or, at `max_keys`, evicts one. Returns false if none can go.
+    fn make_room(&self, table: &mut Table<K, V>, worth: impl Fn(&V) -> Worth) -> bool {
+        let grow = |len: usize| (len < self.max_keys).then_some(len + 1);
+        self.shared.0.len.try_update(Relaxed, Relaxed, grow).is_ok()
+            || table.evict(|_, value| worth(value)) != Worth::Kept
+    }
+
     #[cold]
     fn sweep_some(&self, now: Time, worth: impl Fn(&V) -> Worth) {
-        let Some(mut shard) = self.changing.0.shard_being_swept.try_lock() else { return };
+        let Some(mut shard) = self.shared.0.shard_being_swept.try_lock() else { return };
         while self.sweep(&self.shards[*shard], &worth) {
             *shard = (*shard + 1) % self.shards.len();
             if *shard == 0 {
-                return self.sweep_at.store((now + self.sweep_interval).as_nanos(), Relaxed);
+                self.sweep_at.store((now + self.sweep_interval).as_nanos(), Relaxed);
+                return;
             }
         }
     }
 
+    /// Sweeps a few of the shard's keys, and returns whether that ended a pass over it.
     fn sweep(&self, shard: &Shard<K, V>, worth: &impl Fn(&V) -> Worth) -> bool {
-        let mut table = shard.lock();
+        let mut table = shard.0.lock();
         let before = table.len();
         let is_done = table.sweep(|_, value| worth(value) == Worth::Idle);
-        self.changing.0.len.fetch_sub(before - table.len(), Relaxed);
+        self.shared.0.len.fetch_sub(before - table.len(), Relaxed);
         is_done
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]
@@ -185,9 +172,9 @@ mod tests {
         let touch =
             |key: u32| table.update(&key, worth, |until, now| *until = now + Length::MINUTE);
         (0..10_000).for_each(touch);
-        assert_eq!(table.changing.0.len.load(Relaxed), 10_000);
+        assert_eq!(table.shared.0.len.load(Relaxed), 10_000);
         clock.advance(Duration::from_secs(61));
         (0..1_000).for_each(|_| touch(7));
-        assert_eq!(table.changing.0.len.load(Relaxed), 1);
+        assert_eq!(table.shared.0.len.load(Relaxed), 1);
     }
 }

@@ -13,7 +13,7 @@ use tokio::task::yield_now;
 use super::Options;
 use super::lease::Leases;
 use super::waiting::Waiters;
-use crate::backoff;
+use crate::backoff::lock_after_pauses;
 use crate::events::Subscribers;
 use crate::pricing::Pricer;
 
@@ -93,7 +93,7 @@ impl Engine {
     /// Like [`with_state`](Self::with_state), for a caller that has just read the clock.
     #[inline]
     pub fn with_state_at<R>(&self, now: Time, act: impl FnOnce(&mut State, Time) -> R) -> R {
-        let mut state = self.state.try_lock().unwrap_or_else(|| self.wait_for_state());
+        let mut state = self.state.try_lock().unwrap_or_else(|| lock_after_pauses(&self.state));
         if now >= state.due_at {
             self.handle_timeout(&mut state, now);
         }
@@ -162,13 +162,6 @@ impl Engine {
         while self.with_ledger(Ledger::sweep) {
             yield_now().await;
         }
-    }
-
-    /// Each change of the lock's holder moves the counters to another core's cache, which costs more
-    /// than an admission. So the first pause is long enough for the holder to do several.
-    #[cold]
-    fn wait_for_state(&self) -> MutexGuard<'_, State> {
-        backoff::retry(backoff::LONG, || self.state.try_lock()).unwrap_or_else(|| self.state.lock())
     }
 
     #[inline(never)]

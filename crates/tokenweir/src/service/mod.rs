@@ -10,8 +10,8 @@
 //! | [`Replicator`] | Saving counts, and loading those of other instances |
 
 mod admission;
-mod aside;
 mod batch;
+mod blocking;
 mod charging;
 mod connection;
 mod engine;

@@ -4,8 +4,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokenweir::store::MemoryStore;
+use tokenweir::store::{MemoryStore, SqliteStore};
 use tokenweir::{Options, Period, Rule, RuleSpec, Service};
+use tokio::task::JoinSet;
 
 use crate::support::*;
 
@@ -45,4 +46,23 @@ async fn other_tasks_run_while_rules_are_being_written() {
     });
     writes.await.unwrap().unwrap();
     assert_eq!(*others_ran.lock(), [true; 4]);
+}
+
+#[test]
+fn more_edits_at_once_than_there_are_blocking_threads_all_end() {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).max_blocking_threads(2).enable_all().build().unwrap();
+    let folder = tempfile::TempDir::new().unwrap();
+    let edit_together = async {
+        let store = SqliteStore::open(folder.path().join("rules.db")).await.unwrap();
+        let service = Service::new(Arc::new(store), Options::default()).await.unwrap();
+        let mut edits = JoinSet::new();
+        for rule in tenants(10) {
+            let service = service.clone();
+            edits.spawn(async move { service.upsert_rules([rule]).await.unwrap() });
+        }
+        edits.join_all().await;
+        service.rule_count()
+    };
+    assert_eq!(runtime.block_on(edit_together), 10);
 }

@@ -8,7 +8,7 @@ use tokenweir_core::{InputError, Rule, RuleId, RuleSpec};
 use super::Expected;
 use super::check::{MAX_RULES, bounded, check_overrides, check_rules, too_many};
 use super::draft::Draft;
-use crate::service::aside::aside;
+use crate::service::blocking::run_blocking;
 use crate::service::{Error, Service};
 
 impl Service {
@@ -21,12 +21,12 @@ impl Service {
         &self,
         specs: impl IntoIterator<Item = RuleSpec>,
     ) -> Result<Vec<Arc<Rule>>, Error> {
-        aside(self.clone().upsert(bounded(specs), Expected::Anything)).await
+        run_blocking(self.clone().upsert(bounded(specs), Expected::Anything)).await
     }
 
     /// Like [`upsert_rules`](Self::upsert_rules) for one rule, if the stored one is as expected.
     pub async fn put_rule(&self, spec: RuleSpec, expected: Expected) -> Result<Arc<Rule>, Error> {
-        aside(self.clone().upsert(vec![spec], expected)).await?.pop().ok_or(Error::NotFound)
+        run_blocking(self.clone().upsert(vec![spec], expected)).await?.pop().ok_or(Error::NotFound)
     }
 
     /// Changes the fields that a JSON merge patch names, and removes those that it sets to null.
@@ -39,7 +39,7 @@ impl Service {
         patch: Map<String, Value>,
         expected: Expected,
     ) -> Result<Arc<Rule>, Error> {
-        aside(self.clone().patch(id, patch, expected)).await
+        run_blocking(self.clone().patch(id, patch, expected)).await
     }
 
     /// Deletes the manual rule on top. If it covered another, that applies again on the same counts.
@@ -49,7 +49,7 @@ impl Service {
 
     /// Like [`delete_rule`](Self::delete_rule), if the stored rule is as expected.
     pub async fn delete_rule_if(&self, id: RuleId, expected: Expected) -> Result<(), Error> {
-        aside(self.clone().delete(id, expected)).await
+        run_blocking(self.clone().delete(id, expected)).await
     }
 
     async fn upsert(

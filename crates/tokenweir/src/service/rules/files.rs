@@ -15,7 +15,7 @@ use super::Rules;
 use super::check::{bounded, check_config_rules};
 use super::draft::Draft;
 use super::record::Version;
-use crate::service::aside::aside;
+use crate::service::blocking::run_blocking;
 use crate::service::connection::patiently;
 use crate::service::{Error, Service, wire};
 
@@ -167,7 +167,7 @@ impl Service {
         &self,
         specs: impl IntoIterator<Item = RuleSpec>,
     ) -> Result<Vec<Arc<Rule>>, Error> {
-        aside(self.clone().replace_config(bounded(specs))).await
+        run_blocking(self.clone().replace_config(bounded(specs))).await
     }
 
     async fn replace_config(self, specs: Vec<RuleSpec>) -> Result<Vec<Arc<Rule>>, Error> {
@@ -211,7 +211,8 @@ impl Rules {
         let (register, live) = self.register_now(file.as_deref());
         if register != stored || (file.is_some() && live != *applied) {
             let rules = Arc::clone(self);
-            *applied = aside(async move { rules.apply_files(file.as_deref(), true).await }).await?;
+            *applied =
+                run_blocking(async move { rules.apply_files(file.as_deref(), true).await }).await?;
         }
         Ok(())
     }

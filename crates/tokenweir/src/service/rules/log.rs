@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Rules;
 use super::journal::{Changes, Entry, Journal};
-use crate::service::aside::aside;
+use crate::service::blocking::run_blocking;
 use crate::service::connection::patiently;
 use crate::service::wire::{digest, to_json};
 use crate::service::{Error, lease};
@@ -22,7 +22,7 @@ impl Rules {
             return Ok(());
         }
         let rules = Arc::clone(self);
-        aside(async move {
+        run_blocking(async move {
             let _editing = rules.editing.lock().await;
             Ok(rules.catch_up().await?)
         })

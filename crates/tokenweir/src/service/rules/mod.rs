@@ -20,7 +20,7 @@ use parking_lot::{Mutex, RwLock};
 use tokenweir_core::{Health, Rule, RuleId};
 use tokio::sync::Mutex as AsyncMutex;
 
-use super::aside::aside;
+use super::blocking::run_blocking;
 use super::{Engine, Error, Service, random};
 use crate::store::Store;
 pub use check::{MAX_RULES, check_config_rules, check_rules};
@@ -108,7 +108,7 @@ impl Service {
     /// Reads the rules now. A started service also does so by itself, every second.
     pub async fn refresh(&self) -> Result<(), Error> {
         let rules = Arc::clone(&self.parts.rules);
-        aside(async move { rules.load().await }).await
+        run_blocking(async move { rules.load().await }).await
     }
 
     /// Has `notify` called after each write of rules from now on, resets included, for example to

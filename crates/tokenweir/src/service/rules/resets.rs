@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokenweir_core::{Basis, Length, Rule, RuleId, Time};
 
 use super::Rules;
-use crate::service::aside::aside;
+use crate::service::blocking::run_blocking;
 use crate::service::{Error, Service, random};
 
 /// Resets of one rule, or of some of its children.
@@ -48,7 +48,7 @@ impl Service {
     /// Clears every rule's counts, as [`reset_rule`](Self::reset_rule) does one's.
     pub async fn reset_all(&self) -> Result<(), Error> {
         let service = self.clone();
-        aside(async move {
+        run_blocking(async move {
             let all = service.rules().iter().map(|rule| (rule.id(), None)).collect();
             service.reset(all).await
         })
@@ -105,7 +105,7 @@ impl Rules {
         if !self.rulebook.read().has_unsaved_resets() {
             return Ok(());
         }
-        aside(Arc::clone(self).write_resets()).await
+        run_blocking(Arc::clone(self).write_resets()).await
     }
 
     async fn write_resets(self: Arc<Self>) -> Result<(), Error> {

@@ -6,7 +6,7 @@ use tokenweir_core::Health;
 
 use super::Rules;
 use crate::service::Error;
-use crate::service::aside::aside;
+use crate::service::blocking::run_blocking;
 
 impl Rules {
     /// Runs at the end of a round, when every writer's counts have been loaded.
@@ -20,7 +20,8 @@ impl Rules {
             || self.engine.with_ledger(|ledger, _| ledger.has_handovers_due());
         if is_due {
             let rules = Arc::clone(self);
-            aside(async move { rules.tidy_records().await.and(rules.hand_over().await) }).await?;
+            run_blocking(async move { rules.tidy_records().await.and(rules.hand_over().await) })
+                .await?;
         }
         Ok(())
     }
