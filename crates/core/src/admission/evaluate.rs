@@ -18,8 +18,8 @@ pub(crate) struct Attempt<'a> {
     pub query: &'a Query<'a>,
     pub estimate: &'a Estimate,
     pub need: Need,
-    /// Its place in line, if it has waited.
-    pub turn: Option<Turn>,
+    /// Its place in any line that it meets.
+    pub turn: Turn,
     /// The counters that admitted it for an earlier target, and are not asked again.
     pub charged: &'a [CounterId],
     pub sharing: Sharing<'a>,
@@ -38,8 +38,13 @@ pub(crate) enum Sharing<'a> {
 
 impl<'a> Attempt<'a> {
     #[inline(always)]
-    pub fn new(query: &'a Query<'a>, estimate: &'a Estimate, sharing: Sharing<'a>) -> Self {
-        Self { query, estimate, need: Need::new(estimate), turn: None, charged: &[], sharing }
+    pub fn new(
+        query: &'a Query<'a>,
+        estimate: &'a Estimate,
+        turn: Turn,
+        sharing: Sharing<'a>,
+    ) -> Self {
+        Self { query, estimate, need: Need::new(estimate), turn, charged: &[], sharing }
     }
 }
 

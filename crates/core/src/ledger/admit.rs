@@ -6,7 +6,7 @@ use super::Ledger;
 use crate::admission::{self, Attempt, Evaluation, Sharing};
 use crate::counters::Block;
 use crate::rules::matching::{Purpose, Query};
-use crate::{Estimate, Headers, Hold, Refusal, Request, Subjects, Ticket, Time};
+use crate::{Headers, Hold, Refusal, Request, Subjects, Ticket, Time};
 
 /// How a request is to be admitted.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub enum Manner<'a> {
     InTurn,
     /// In turn, for a request that moves on to another target. The counters of this hold are not
     /// asked again. If the request is admitted, settle the earlier hold with no usage.
-    Beside(&'a Hold),
+    AfterHold(&'a Hold),
 }
 
 impl Ledger {
@@ -34,15 +34,16 @@ impl Ledger {
     ) -> Result<Option<Ticket>, Refusal> {
         self.advance(now);
         let query = Query::new(&request.subjects)?;
-        let mut attempt = Attempt::new(&query, &request.estimate, Sharing::Slack);
+        let turn = self.queue.next_turn(request);
+        let mut attempt = Attempt::new(&query, &request.estimate, turn, Sharing::Slack);
         match manner {
             Manner::AtOnce => attempt.sharing = Sharing::Ignore,
             Manner::InTurn => {}
-            Manner::Beside(earlier) => attempt.charged = &earlier.counters,
+            Manner::AfterHold(earlier) => attempt.charged = &earlier.counters,
         }
         let mut evaluation = Evaluation::default();
         if let Err(refusal) = self.evaluate(&attempt, &mut evaluation) {
-            return Err(self.counted(refusal, &query));
+            return Err(self.count_refusal(refusal, &query));
         }
         if !evaluation.admits() {
             return self.enqueue_or_refuse(request, &attempt, &evaluation).map(Some);
@@ -56,7 +57,9 @@ impl Ledger {
         self.advance(now);
         let query = Query::new(&request.subjects)?;
         let mut evaluation = Evaluation::default();
-        self.evaluate(&Attempt::new(&query, &request.estimate, Sharing::Ignore), &mut evaluation)?;
+        let turn = self.queue.next_turn(request);
+        let attempt = Attempt::new(&query, &request.estimate, turn, Sharing::Ignore);
+        self.evaluate(&attempt, &mut evaluation)?;
         match evaluation.block {
             None => Ok(admission::headers_now(&mut self.counters, &evaluation.matches, query.plan)),
             Some(block) => Err(self.refusal_for(block, &evaluation, &query)),
@@ -66,11 +69,10 @@ impl Ledger {
     /// Whether the provider's and the model's own rules have room for a request.
     pub fn route_available(&mut self, provider: &str, model: &str, now: Time) -> bool {
         self.advance(now);
-        let Ok(query) = Query::new(&Subjects { provider, model, ..Subjects::default() }) else {
-            return false;
-        };
-        let estimate = Estimate::default();
-        let attempt = Attempt::new(&query, &estimate, Sharing::Ignore);
+        let request = Request::new(Subjects { provider, model, ..Subjects::default() });
+        let Ok(query) = Query::new(&request.subjects) else { return false };
+        let turn = self.queue.next_turn(&request);
+        let attempt = Attempt::new(&query, &request.estimate, turn, Sharing::Ignore);
         let mut evaluation = Evaluation::default();
         self.rules.find(&query, Purpose::Browsing, &self.counters, &mut evaluation.matches);
         let checked =
@@ -122,11 +124,11 @@ impl Ledger {
     ) -> Refusal {
         evaluation.matches.iter().for_each(|found| self.counters.adopt_plan(found, query.plan));
         let refusal = self.refusal_for(block, evaluation, query);
-        self.counted(refusal, query)
+        self.count_refusal(refusal, query)
     }
 
     /// Counts a refusal, and hands it back.
-    pub(super) fn counted(&mut self, refusal: Refusal, query: &Query<'_>) -> Refusal {
+    pub(super) fn count_refusal(&mut self, refusal: Refusal, query: &Query<'_>) -> Refusal {
         self.activity.count_refusal(&refusal, query, &mut self.counters);
         refusal
     }

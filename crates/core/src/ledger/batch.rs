@@ -20,7 +20,7 @@ pub struct BatchCharges {
 impl BatchCharges {
     /// How to admit the next part, so that it skips these counters.
     pub fn manner(&self) -> Manner<'_> {
-        Manner::Beside(&self.charged)
+        Manner::AfterHold(&self.charged)
     }
 }
 

@@ -64,7 +64,7 @@ impl Ledger {
         }
         let Some(waiter) = self.queue.arrive(request, attempt.charged, self.counters.now) else {
             let refusal = Refusal::Overloaded("too many requests are waiting on this instance");
-            return Err(self.counted(refusal, attempt.query));
+            return Err(self.count_refusal(refusal, attempt.query));
         };
         let ticket = waiter.turn.ticket;
         self.enqueue(waiter, attempt, evaluation).map(|()| ticket)
@@ -121,14 +121,11 @@ impl Ledger {
         let estimate = waiter.estimate;
         let charged = waiter.charged.clone();
         let query = Query::new(&subjects.get())?;
-        let attempt = Attempt {
-            turn: Some(waiter.turn),
-            charged: &charged,
-            ..Attempt::new(&query, &estimate, sharing)
-        };
+        let attempt =
+            Attempt { charged: &charged, ..Attempt::new(&query, &estimate, waiter.turn, sharing) };
         let mut evaluation = Evaluation::default();
         if let Err(refusal) = self.evaluate(&attempt, &mut evaluation) {
-            return Err(self.counted(refusal, &query));
+            return Err(self.count_refusal(refusal, &query));
         }
         if !evaluation.admits() {
             return self.enqueue(waiter, &attempt, &evaluation).map(|()| None);

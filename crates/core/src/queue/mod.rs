@@ -58,6 +58,12 @@ impl Queue {
         self.waiters.is_empty() && self.decided.is_empty()
     }
 
+    /// The turn that a request has if it arrives now.
+    #[inline(always)]
+    pub fn next_turn(&self, request: &Request<'_>) -> Turn {
+        Turn::new(Ticket(self.last_ticket + 1), request)
+    }
+
     /// Gives a new request its turn, unless too many wait. It has no place until it is put in one.
     pub fn arrive(
         &mut self,
@@ -68,8 +74,9 @@ impl Queue {
         if self.waiters.len() >= MAX_WAITERS {
             return None;
         }
+        let turn = self.next_turn(request);
         self.last_ticket += 1;
-        Some(Waiter::new(Turn { ticket: Ticket(self.last_ticket) }, request, charged, now))
+        Some(Waiter::new(turn, request, charged, now))
     }
 
     /// Takes a request out of wherever it waits. It still knows where that was.
@@ -147,12 +154,12 @@ impl Queue {
     pub fn block_behind(
         &self,
         id: CounterId,
-        turn: Option<Turn>,
+        turn: Turn,
         need: &Need,
         check: &CapCheck<'_>,
     ) -> Option<Block> {
         let line = self.lines.get(&id)?;
-        if turn.is_some() && turn <= line.first() {
+        if Some(turn) <= line.first() {
             return None;
         }
         let Some((ahead, fits_at)) = line.first_block else {
@@ -167,7 +174,7 @@ impl Queue {
         let mut block = check.block_for(ahead.cap, Cause::Queued);
         if ahead.cause == Cause::Held {
             block.cause = Cause::Held;
-        } else if ahead.cause == Cause::Spent && turn.is_none() {
+        } else if ahead.cause == Cause::Spent && line.turns.last() < Some(&turn) {
             let waits = check.caps.iter().map(|cap| {
                 let wanted = line.least[cap.dimension].saturating_add(need.least(cap.dimension));
                 check.tally.wait(wanted, *cap, check.moment)

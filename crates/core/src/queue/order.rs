@@ -1,9 +1,11 @@
-//! The order in which waiting requests are served. Another order needs only another [`Turn`].
+//! The order in which waiting requests are served.
+//!
+//! Every comparison of two requests goes by their [`Turn`]s, also when one has only just come.
 
 use std::collections::BTreeSet;
 
 use crate::counters::Block;
-use crate::{Amounts, Time};
+use crate::{Amounts, Request, Time};
 
 /// Names a waiting request. Tickets are given out in the order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,6 +17,14 @@ pub struct Ticket(pub(super) u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Turn {
     pub ticket: Ticket,
+}
+
+impl Turn {
+    /// The one place that ranks a request.
+    #[inline(always)]
+    pub(super) fn new(ticket: Ticket, _request: &Request<'_>) -> Self {
+        Self { ticket }
+    }
 }
 
 /// The requests that wait for room on one counter.

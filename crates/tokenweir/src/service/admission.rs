@@ -88,22 +88,22 @@ impl Service {
 
     /// Whether any rule caps tokens.
     pub fn has_token_rules(&self) -> bool {
-        self.parts.engine.peek().ledger.has_token_rules()
+        self.parts.engine.lock_without_timers().ledger.has_token_rules()
     }
 
     /// Whether any rule caps cost, so that requests need a price.
     pub fn has_cost_rules(&self) -> bool {
-        self.parts.engine.peek().ledger.has_cost_rules()
+        self.parts.engine.lock_without_timers().ledger.has_cost_rules()
     }
 
     /// Whether any rule is for this category.
     pub fn has_category(&self, name: &str) -> bool {
-        self.parts.engine.peek().ledger.has_category(name)
+        self.parts.engine.lock_without_timers().ledger.has_category(name)
     }
 
     /// Whether any rule names this plan.
     pub fn has_plan(&self, name: &str) -> bool {
-        self.parts.engine.peek().ledger.has_plan(name)
+        self.parts.engine.lock_without_timers().ledger.has_plan(name)
     }
 }
 

@@ -84,7 +84,8 @@ impl Engine {
         self.offset.store(nanos, Relaxed);
     }
 
-    /// Runs `act` under the lock, after what has fallen due, and then passes on what follows from it.
+    /// Runs `act` under the lock, once lapsed leases have ended. Then it answers the waiting requests
+    /// that now fit, and asks for an early sync if one is needed.
     #[inline]
     pub fn with_state<R>(&self, act: impl FnOnce(&mut State, Time) -> R) -> R {
         self.with_state_at(self.now(), act)
@@ -121,7 +122,7 @@ impl Engine {
     }
 
     /// The state as it is, for what neither makes room nor changes a count. It wakes no task.
-    pub fn peek(&self) -> MutexGuard<'_, State> {
+    pub fn lock_without_timers(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 

@@ -22,12 +22,12 @@ pub struct Reservation {
     pub(super) hold: Hold,
     pub(super) quote: Quote,
     /// What its events will tell. It is kept only while somebody listens, and until the end.
-    story: Option<Box<Story>>,
+    event_context: Option<Box<EventContext>>,
     has_ended: bool,
 }
 
 #[derive(Debug)]
-struct Story {
+struct EventContext {
     origin: Origin,
     subjects: OwnedSubjects,
 }
@@ -40,7 +40,7 @@ impl Reservation {
             engine: Arc::clone(engine),
             hold: Hold::default(),
             quote: Quote::default(),
-            story: None,
+            event_context: None,
             has_ended: false,
         }
     }
@@ -50,7 +50,7 @@ impl Reservation {
     pub(super) fn begin(&mut self, source: &'static str, subjects: Subjects<'_>) {
         if self.engine.subscribers.has_any() {
             let origin = self.origin(source, self.engine.now());
-            self.story = Some(Box::new(Story { origin, subjects: subjects.into() }));
+            self.event_context = Some(Box::new(EventContext { origin, subjects: subjects.into() }));
         }
     }
 
@@ -95,11 +95,17 @@ impl Reservation {
 
     /// Releases a call whose usage nobody will tell. Its event has the input estimate.
     pub fn release_unmetered(&mut self) {
-        let story = self.story.take();
+        let event_context = self.event_context.take();
         self.release();
-        if let Some(story) = story {
+        if let Some(event_context) = event_context {
             let bill = self.hold.abandoned().into();
-            self.announce(story.origin, &story, &bill, Ending::Unmetered, story.origin.began_at);
+            self.announce(
+                event_context.origin,
+                &event_context,
+                &bill,
+                Ending::Unmetered,
+                event_context.origin.began_at,
+            );
         }
     }
 
@@ -121,11 +127,11 @@ impl Reservation {
         let bill = used.into();
         let now = self.engine.now();
         let (usage, verdict) = self.with_priced(&bill, now, Ledger::charge_part);
-        if let Some(story) = &self.story
+        if let Some(event_context) = &self.event_context
             && usage != Usage::default()
         {
-            let origin = Origin::unreserved(story.origin.source, now);
-            self.announce(origin, story, &bill.usage(usage), Ending::Partial, now);
+            let origin = Origin::unreserved(event_context.origin.source, now);
+            self.announce(origin, event_context, &bill.usage(usage), Ending::Partial, now);
         }
         verdict
     }
@@ -142,14 +148,14 @@ impl Reservation {
     /// still count its request. Those of the new one alone must admit it, or nothing changes.
     pub async fn switch_to(&mut self, request: &Request<'_>) -> Result<(), Refusal> {
         let mut next = Self::new(&self.engine);
-        let manner = Manner::Beside(&self.hold);
+        let manner = Manner::AfterHold(&self.hold);
         if let Some(waiting) = self.engine.admit(request, manner, &mut next)? {
             next.hold = waiting.decision().await?;
         }
         // It is still one call, which its listeners hear of once, at its last target.
-        next.story = self.story.take();
-        if let Some(story) = &mut next.story {
-            story.subjects = request.subjects.into();
+        next.event_context = self.event_context.take();
+        if let Some(event_context) = &mut next.event_context {
+            event_context.subjects = request.subjects.into();
         }
         // The old reservation must end second, or its room would be free for a moment.
         std::mem::replace(self, next).release();
@@ -159,7 +165,7 @@ impl Reservation {
     /// Passes the duty to settle, and to tell of it, on to a lease.
     pub(super) fn hand_over(&mut self) -> Hold {
         self.has_ended = true;
-        self.story = None;
+        self.event_context = None;
         self.hold.take()
     }
 
@@ -167,20 +173,20 @@ impl Reservation {
     #[inline]
     fn finish(&mut self, bill: &Bill<'_>, ending: Ending) {
         self.has_ended = true;
-        if !self.has_loose_ends() {
+        if !self.needs_finish() {
             return;
         }
         let now = self.engine.now();
         let (usage, ()) = self.with_priced(bill, now, Ledger::settle);
-        if let Some(story) = self.story.take() {
-            self.announce(story.origin, &story, &bill.usage(usage), ending, now);
+        if let Some(event_context) = self.event_context.take() {
+            self.announce(event_context.origin, &event_context, &bill.usage(usage), ending, now);
         }
     }
 
     /// Whether a counter or a listener has yet to hear of the end.
     #[inline]
-    fn has_loose_ends(&self) -> bool {
-        !self.hold.is_empty() || self.story.is_some()
+    fn needs_finish(&self) -> bool {
+        !self.hold.is_empty() || self.event_context.is_some()
     }
 
     /// Prices a bill before it takes the lock, and then has `act` apply that usage to the hold.
@@ -206,8 +212,15 @@ impl Reservation {
     }
 
     #[inline(never)]
-    fn announce(&self, origin: Origin, story: &Story, bill: &Bill<'_>, ending: Ending, now: Time) {
-        let charge = || Charge::new(origin, story.subjects.get(), bill, ending, now);
+    fn announce(
+        &self,
+        origin: Origin,
+        event_context: &EventContext,
+        bill: &Bill<'_>,
+        ending: Ending,
+        now: Time,
+    ) {
+        let charge = || Charge::new(origin, event_context.subjects.get(), bill, ending, now);
         self.engine.subscribers.publish(|| Event::Charged(charge()));
     }
 }
@@ -215,7 +228,7 @@ impl Reservation {
 impl Drop for Reservation {
     #[inline]
     fn drop(&mut self) {
-        if self.has_loose_ends() {
+        if self.needs_finish() {
             self.abandon();
         }
     }

@@ -6,7 +6,7 @@
 use tokenweir_core::{Length, OwnedSubjects, Refusal, Time, Usage};
 use tokio::sync::oneshot;
 
-use super::{AFTERLIFE, Lease, Notice};
+use super::{LATE_SETTLE_WINDOW, Lease, Notice};
 use crate::events::{Charge, Ending, Event, Subscribers};
 use crate::service::connection::BATCH;
 use crate::service::engine::State;
@@ -28,7 +28,7 @@ pub(super) struct Claim {
     at: Time,
     waiter: Option<ClaimWaiter>,
     /// What to tell the service's subscribers, if it has any.
-    story: Option<Box<Charge>>,
+    event: Option<Box<Charge>>,
     is_announced: bool,
 }
 
@@ -62,13 +62,14 @@ impl Claim {
         lease: Lease,
         kind: Kind,
         usage: Usage,
-        story: Option<Box<Charge>>,
+        event: Option<Box<Charge>>,
         now: Time,
     ) -> Self {
-        let expires_at = wire::seconds(lease.first_end.max(now) + AFTERLIFE + Length::MINUTE);
+        let expires_at =
+            wire::seconds(lease.first_end.max(now) + LATE_SETTLE_WINDOW + Length::MINUTE);
         let mark = Mark { id: lease.mark_id(), value: 0, expires_at };
         let Lease { number, abandoned, subjects, .. } = lease;
-        Self { number, abandoned, ..Self::of_key(mark, kind, subjects, usage, story, now) }
+        Self { number, abandoned, ..Self::of_key(mark, kind, subjects, usage, event, now) }
     }
 
     /// The claim of usage that had no lease, under the mark of its idempotency key.
@@ -77,7 +78,7 @@ impl Claim {
         kind: Kind,
         subjects: OwnedSubjects,
         usage: Usage,
-        story: Option<Box<Charge>>,
+        event: Option<Box<Charge>>,
         now: Time,
     ) -> Self {
         Self {
@@ -89,7 +90,7 @@ impl Claim {
             usage,
             at: now,
             waiter: None,
-            story,
+            event,
             is_announced: false,
         }
     }
@@ -99,31 +100,36 @@ impl Claim {
         self.kind = Kind::Once;
         self.mark.id.push_str(":late");
         self.usage = self.usage.beyond(self.abandoned);
-        if let Some(story) = &mut self.story {
-            story.usage = self.usage;
-            story.ending = Ending::SettledLate;
+        if let Some(event) = &mut self.event {
+            event.usage = self.usage;
+            event.ending = Ending::SettledLate;
         }
         self
     }
 
     /// Tells of the charge, unless that has been done.
     pub fn announce(&mut self, subscribers: &Subscribers) {
-        if let Some(story) = self.story.as_deref().filter(|_| !self.is_announced) {
-            subscribers.queue(|| Event::Charged(story.clone()));
+        if let Some(event) = self.event.as_deref().filter(|_| !self.is_announced) {
+            subscribers.queue(|| Event::Charged(event.clone()));
         }
         self.is_announced = true;
     }
 
     /// Takes back what has been told of the charge.
     fn retract(&self, subscribers: &Subscribers) {
-        if let Some(story) = self.story.as_deref().filter(|_| self.is_announced) {
-            subscribers.queue(|| Event::Refunded(story.clone()));
+        if let Some(event) = self.event.as_deref().filter(|_| self.is_announced) {
+            subscribers.queue(|| Event::Refunded(event.clone()));
         }
     }
 
     pub fn is_charged(&self) -> bool {
         matches!(self.kind, Kind::Charged { .. })
     }
+}
+
+/// The lowest bit tells of a lapse. The value stays within 53 bits, which every store holds exactly.
+fn mark_value(number: u64, has_lapsed: bool) -> u64 {
+    number % (1 << 52) * 2 + u64::from(has_lapsed)
 }
 
 pub(super) fn marks_a_lapse(value: u64) -> bool {
@@ -133,7 +139,7 @@ pub(super) fn marks_a_lapse(value: u64) -> bool {
 impl State {
     pub(super) fn push_claim(&mut self, mut claim: Claim, now: Time) {
         let has_lapsed = claim.kind == Kind::Charged { has_lapsed: true };
-        claim.mark.value = self.leases.next_number() % (1 << 52) * 2 + u64::from(has_lapsed);
+        claim.mark.value = mark_value(self.leases.next_number(), has_lapsed);
         let can_ask_peers = self.ledger.cluster(now).can_sync_early();
         self.leases.has_urgent_claims |=
             !claim.is_charged() || self.leases.claims.len() >= BATCH || can_ask_peers;
@@ -157,16 +163,16 @@ impl State {
             return Err(Refusal::StoreOutage);
         }
         self.push_claim(claim, now);
-        Ok(self.listen(now))
+        Ok(self.watch_last_claim(now))
     }
 
-    /// Listens for the outcome of the latest claim, unless the store is out of reach.
-    pub(super) fn listen(&mut self, now: Time) -> Option<oneshot::Receiver<bool>> {
+    /// Waits for the outcome of the latest claim, unless the store is out of reach.
+    pub(super) fn watch_last_claim(&mut self, now: Time) -> Option<oneshot::Receiver<bool>> {
         let claim = self.leases.claims.back_mut().filter(|claim| claim.waiter.is_none())?;
         self.ledger.cluster(now).health().is_connected().then(|| {
-            let (sender, saved) = oneshot::channel();
+            let (sender, receiver) = oneshot::channel();
             claim.waiter = Some(ClaimWaiter { sender: Some(sender), has_counted: true });
-            saved
+            receiver
         })
     }
 
@@ -199,10 +205,10 @@ impl State {
         };
         // Also if it lost: the winner may have died before it could tell the holder.
         if claim.kind == Kind::Settle {
-            self.notify(Notice::Settled { number: claim.number }, now);
+            self.notify(Notice::AlreadyCharged { number: claim.number }, now);
         }
         claim.waiter.iter_mut().for_each(|waiter| waiter.has_counted = has_won);
-        // A repeat will not charge it now, so it must not be lost with this process.
+        // The charge is saved before the caller is answered, since a retry would lose its claim.
         if claim.waiter.is_some() && (has_won || claim.kind != Kind::Settle) {
             let _ = self.ledger.request_sync(&subjects, now);
             self.leases.waiters.extend(claim.waiter);

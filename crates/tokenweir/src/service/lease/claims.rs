@@ -31,7 +31,7 @@ impl Claims {
     pub async fn ask_store(&self) -> Result<(), StoreError> {
         let _claiming = self.claiming.lock().await;
         let claims: Vec<_> = {
-            let leases = &mut self.engine.peek().leases;
+            let leases = &mut self.engine.lock_without_timers().leases;
             leases.has_urgent_claims &= leases.claims.len() > BATCH;
             leases.claims.drain(..leases.claims.len().min(BATCH)).collect()
         };
@@ -47,7 +47,7 @@ impl Claims {
         let winners: BTreeMap<_, _> = match winners {
             Ok(winners) => marks.into_iter().map(|mark| mark.id).zip(winners).collect(),
             Err(error) => {
-                let leases = &mut self.engine.peek().leases;
+                let leases = &mut self.engine.lock_without_timers().leases;
                 for mut claim in claims.into_iter().rev() {
                     // The outage may be long, and these charges count meanwhile.
                     if claim.is_charged() {
@@ -64,7 +64,7 @@ impl Claims {
             self.engine.with_state(|state, now| state.resolve(claim, winner, now));
         }
         self.engine.subscribers.deliver_queued();
-        let leases = &self.engine.peek().leases;
+        let leases = &self.engine.lock_without_timers().leases;
         if leases.has_urgent_claims || !leases.notices.is_empty() || !leases.waiters.is_empty() {
             self.engine.request_early_sync();
         }
@@ -84,16 +84,19 @@ impl Claims {
             timeout(SLOW, self.find_mark(&lease.mark_id())).await.ok().and_then(Result::ok);
         match ending {
             Some(Some(value)) if marks_a_lapse(value) => {
-                let saved = self.engine.with_state(|state, now| {
+                let receiver = self.engine.with_state(|state, now| {
                     let claim = state.claim_of_settle(lease, bill, source, now);
                     state.push_deferred(claim.late(), now)
                 })?;
-                Ok(self.outcome(saved).await)
+                Ok(self.outcome(receiver).await)
             }
             Some(Some(_)) => Ok(false),
             Some(None) | None => {
                 let has_holder = self.engine.with_state(|state, now| {
-                    state.notify(Notice::Settle { number: lease.number, usage: bill.usage }, now);
+                    state.notify(
+                        Notice::PleaseCharge { number: lease.number, usage: bill.usage },
+                        now,
+                    );
                     state.ledger.cluster(now).is_alive(lease.holder)
                 });
                 self.engine.request_early_sync();
@@ -117,7 +120,7 @@ impl Claims {
         }
         let unasked = {
             let _claiming = self.claiming.lock().await;
-            let claims = &self.engine.peek().leases.claims;
+            let claims = &self.engine.lock_without_timers().leases.claims;
             claims.iter().find(|claim| claim.mark.id == id).map(|claim| claim.mark.value)
         };
         if unasked.is_some() { Ok(unasked) } else { self.connection.store.mark(id).await }
@@ -127,8 +130,8 @@ impl Claims {
     /// Returns false if it is known to have lost.
     pub(super) async fn outcome(&self, saved: Option<oneshot::Receiver<bool>>) -> bool {
         self.engine.subscribers.deliver_queued();
-        let Some(saved) = saved else { return true };
+        let Some(receiver) = saved else { return true };
         self.engine.request_early_sync();
-        timeout(SLOW, saved).await != Ok(Ok(false))
+        timeout(SLOW, receiver).await != Ok(Ok(false))
     }
 }

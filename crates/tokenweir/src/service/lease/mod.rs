@@ -26,7 +26,7 @@ pub const MAX_LEASE: Duration = Duration::from_hours(24);
 /// The document that holds the key by which every instance signs leases.
 pub(super) const SECRET: &str = "lease_secret";
 /// How long after a lease's end a settle can still be told from a repeated one.
-const AFTERLIFE: Length = Length::HOUR;
+const LATE_SETTLE_WINDOW: Length = Length::HOUR;
 const TOO_MANY: Refusal = Refusal::Overloaded("too many reservations are open on this instance");
 
 pub(super) fn new_secret() -> Arc<str> {
@@ -48,7 +48,7 @@ impl Service {
             return Ok(None);
         }
         let issued = self.parts.engine.with_state(|state, now| {
-            let ends_at = state.end_of_lease(lasts, now)?;
+            let ends_at = state.expiry_for(lasts, now)?;
             if !reservation.needs_settling() {
                 state.ledger.settle(&mut reservation.hold, &Usage::default(), now);
                 return Ok(None);
@@ -88,7 +88,7 @@ impl Service {
 
     /// Reads a text that some instance on this store gave out, whether or not its lease has ended.
     pub fn find_lease(&self, token: &str) -> Option<Lease> {
-        let signer = Arc::clone(&self.parts.engine.peek().leases.signer);
+        let signer = Arc::clone(&self.parts.engine.lock_without_timers().leases.signer);
         Lease::verify(token, &signer)
     }
 
@@ -102,25 +102,29 @@ impl Service {
         used: impl Into<Bill<'a>>,
     ) -> Result<bool, Refusal> {
         let bill = self.priced(lease.subjects(), used.into());
-        if self.parts.engine.now() >= lease.first_end + AFTERLIFE
-            && !self.parts.engine.peek().leases.is_open(lease.number)
+        if self.parts.engine.now() >= lease.first_end + LATE_SETTLE_WINDOW
+            && !self.parts.engine.lock_without_timers().leases.is_open(lease.number)
         {
             return self.parts.claims.settle_old_lease(lease, &bill, self.source).await;
         }
-        let saved = self.parts.engine.with_state(|state, now| {
+        let receiver = self.parts.engine.with_state(|state, now| {
             state.check_running(now)?;
             if state.end_lease(lease.number, Some(&bill), now) {
-                return Ok(state.leases.has_urgent_claims().then(|| state.listen(now)).flatten());
+                return Ok(state
+                    .leases
+                    .has_urgent_claims()
+                    .then(|| state.watch_last_claim(now))
+                    .flatten());
             }
             state.push_deferred(state.claim_of_settle(lease, &bill, self.source, now), now)
         })?;
-        Ok(self.parts.claims.outcome(saved).await)
+        Ok(self.parts.claims.outcome(receiver).await)
     }
 
     /// Has a lease end this long from now. Returns false if it has ended already.
     pub async fn renew_lease(&self, lease: &Lease, lasts: Duration) -> Result<bool, Refusal> {
         let engine = &self.parts.engine;
-        let until = engine.with_state(|state, now| state.end_of_lease(lasts, now))?;
+        let until = engine.with_state(|state, now| state.expiry_for(lasts, now))?;
         let is_here = engine.with_state(|state, _| {
             engine.set_timeout(state, until);
             state.leases.move_end(lease.number, |_| until)

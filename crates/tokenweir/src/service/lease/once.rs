@@ -25,10 +25,10 @@ impl Service {
         let bill = self.priced(subjects, used.into());
         let usage = bill.usage;
         let id = mark_id(idempotency_key, subjects)?;
-        let saved = self.parts.engine.with_state(|state, now| {
+        let receiver = self.parts.engine.with_state(|state, now| {
             // This charges nothing, and refuses wrong subjects while the caller can be told.
             state.ledger.record(&subjects, &Usage::default(), now, now)?;
-            let story = state.leases.story(|| self.unreserved(subjects, &bill));
+            let event = state.leases.event(|| self.unreserved(subjects, &bill));
             let mark = Mark { id, value: 0, expires_at: wire::seconds(now + KEY_LIFE) };
             // A limit must hold through an outage too, so then the charge goes ahead of the store's word.
             let is_cut_off = state.ledger.cluster(now).health() == Health::Degraded;
@@ -39,10 +39,10 @@ impl Service {
                 state.ledger.record(&subjects, &usage, now, now)?;
             }
             let kind = if goes_ahead { Kind::Charged { has_lapsed: false } } else { Kind::Once };
-            let claim = Claim::of_key(mark, kind, subjects.into(), usage, story, now);
+            let claim = Claim::of_key(mark, kind, subjects.into(), usage, event, now);
             state.push_deferred(claim, now)
         })?;
-        Ok(self.parts.claims.outcome(saved).await)
+        Ok(self.parts.claims.outcome(receiver).await)
     }
 }
 

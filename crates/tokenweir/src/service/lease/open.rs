@@ -23,11 +23,13 @@ const STEP: usize = 16;
 #[serde(rename_all = "snake_case")]
 pub(in crate::service) enum Notice {
     /// The usage has been charged.
-    Settled {
+    #[serde(rename = "settled")]
+    AlreadyCharged {
         number: u64,
     },
     /// The usage is for the holder to charge, since only it can tell whether the lease is open.
-    Settle {
+    #[serde(rename = "settle")]
+    PleaseCharge {
         number: u64,
         usage: Usage,
     },
@@ -121,7 +123,7 @@ impl Leases {
     }
 
     /// What to tell of a claim once it counts, if anybody listens.
-    pub(super) fn story(&self, charge: impl FnOnce() -> Charge) -> Option<Box<Charge>> {
+    pub(super) fn event(&self, charge: impl FnOnce() -> Charge) -> Option<Box<Charge>> {
         self.subscribers.has_any().then(|| Box::new(charge()))
     }
 
@@ -177,13 +179,13 @@ impl State {
 
     pub(in crate::service) fn take_notice(&mut self, notice: Notice, now: Time) {
         match notice {
-            Notice::Settle { number, usage } => {
+            Notice::PleaseCharge { number, usage } => {
                 self.end_lease(number, Some(&usage.into()), now);
             }
             Notice::Renew { number, until } => {
                 self.leases.move_end(number, |end| end.max(until));
             }
-            Notice::Settled { number } => {
+            Notice::AlreadyCharged { number } => {
                 if let Some(mut open) = self.leases.close(number) {
                     self.ledger.settle(&mut open.hold, &Usage::default(), now);
                 }
@@ -200,9 +202,9 @@ impl State {
         let ending = if has_lapsed { Ending::Lapsed } else { Ending::Settled };
         let bill = bill.copied().unwrap_or(lease.abandoned.into());
         self.ledger.settle(&mut hold, &bill.usage, now);
-        let story = self.leases.story(|| Charge::new(origin, lease.subjects(), &bill, ending, now));
+        let event = self.leases.event(|| Charge::new(origin, lease.subjects(), &bill, ending, now));
         let kind = Kind::Charged { has_lapsed };
-        self.push_claim(Claim::of_lease(lease, kind, bill.usage, story, now), now);
+        self.push_claim(Claim::of_lease(lease, kind, bill.usage, event, now), now);
         true
     }
 
@@ -215,9 +217,9 @@ impl State {
         now: Time,
     ) -> Claim {
         let origin = Origin { source, began_at: lease.began_at, requests: 1, max_output_tokens: 0 };
-        let story =
-            self.leases.story(|| Charge::new(origin, lease.subjects(), bill, Ending::Settled, now));
-        Claim::of_lease(lease.clone(), Kind::Settle, bill.usage, story, now)
+        let event =
+            self.leases.event(|| Charge::new(origin, lease.subjects(), bill, Ending::Settled, now));
+        Claim::of_lease(lease.clone(), Kind::Settle, bill.usage, event, now)
     }
 
     /// What a closed service took on would be lost, so the caller must turn to another instance.
@@ -231,7 +233,7 @@ impl State {
 
     /// When a lease that is asked to last so long ends. A renewal through a peer takes a heartbeat
     /// to arrive, so with peers it gets that much longer.
-    pub(super) fn end_of_lease(&mut self, lasts: Duration, now: Time) -> Result<Time, Refusal> {
+    pub(super) fn expiry_for(&mut self, lasts: Duration, now: Time) -> Result<Time, Refusal> {
         self.check_running(now)?;
         if lasts > MAX_LEASE {
             return Err(

@@ -39,7 +39,8 @@ impl Replicator {
             self.engine.early_sync_requested().await;
             let _syncing = self.early_syncs.lock().await;
             // Not through `with_state`, which would wake this task again.
-            let health = self.engine.peek().ledger.cluster(self.engine.now()).health();
+            let health =
+                self.engine.lock_without_timers().ledger.cluster(self.engine.now()).health();
             if health.is_connected()
                 && let Err(error) = self.early_sync().await
             {
@@ -49,7 +50,7 @@ impl Replicator {
     }
 
     pub(super) async fn early_sync(&self) -> Result<(), StoreError> {
-        if self.engine.peek().leases.has_urgent_claims() {
+        if self.engine.lock_without_timers().leases.has_urgent_claims() {
             self.claims.ask_store().await?;
         }
         let EarlySync { exchange, notice_row, outgoing, has_waiters } =
@@ -58,7 +59,7 @@ impl Replicator {
         let outcome = self.exchange(exchange, Vec::from_iter(notice_row)).await;
         let notices = outgoing.finish();
         if outcome.is_err() {
-            self.engine.peek().leases.send_again(notices);
+            self.engine.lock_without_timers().leases.send_again(notices);
         } else if is_only_looking {
             // Requests here stand back for a peer's, whose answer takes it a round trip.
             sleep(Duration::from_millis(1)).await;

@@ -24,7 +24,7 @@ impl Replicator {
     /// Saves the counters that have changed by now. With `rounds`, heartbeats go on meanwhile.
     pub(super) async fn save(&self, mut rounds: Option<&mut Rounds>) -> Result<(), StoreError> {
         // A settle's id goes first, so that a crash between the two cannot make it count twice.
-        let mut left = self.engine.peek().leases.unasked_claims();
+        let mut left = self.engine.lock_without_timers().leases.unasked_claims();
         while left > 0 {
             self.claims.ask_store().await?;
             left = left.saturating_sub(BATCH);

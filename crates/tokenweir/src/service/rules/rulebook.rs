@@ -107,7 +107,7 @@ impl Rules {
             } else if let Some(plan) = key.strip_prefix(PLANS) {
                 self.engine.with_ledger(|ledger, _| ledger.keep_plan(plan));
             } else if let Some(secret) = text.filter(|_| key == lease::SECRET) {
-                self.engine.peek().leases.set_secret(&secret);
+                self.engine.lock_without_timers().leases.set_secret(&secret);
             }
         }
         self.report(&changes);

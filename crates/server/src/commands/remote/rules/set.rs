@@ -74,6 +74,10 @@ async fn create(client: &Client, args: &Args, fields: &Fields) -> anyhow::Result
     let templates = templates_over(client, &identity).await.unwrap_or_default();
     let same_period = || templates.iter().filter(|it| it.period() == identity.period);
     match &written {
+        Ok(new) if same_period().any(|template| is_pool(new, template)) => output::note(
+            "with its filter or per_child, this override is a pool of its own: it starts from \
+             zero, and what it counts is not charged to its template",
+        ),
         Ok(new) if is_override => note_total(client, new).await.unwrap_or_default(),
         Ok(_) => same_period().map(describe).for_each(|template| {
             output::note(format!("this still applies too, unless there is --override: {template}"));
@@ -188,6 +192,11 @@ async fn templates_over(client: &Client, rule: &RuleSpec) -> anyhow::Result<Vec<
         }
     }
     Ok(templates)
+}
+
+fn is_pool(spec: &RuleSpec, template: &Rule) -> bool {
+    let rule = Rule::new(spec.clone());
+    rule.is_ok_and(|rule| template.is_template_of(&rule) && rule.is_pool_beside(template))
 }
 
 /// Tells one who may mean "so much more" that an override's caps are totals.
