@@ -106,6 +106,8 @@ pub struct Exceeded {
     pub retry_after: Option<Duration>,
     /// Why there is no room.
     pub cause: Cause,
+    /// Under a strict rule, the bound on the output that would fit now, if any would.
+    pub fitting_bound: Option<u64>,
     /// What the matching rules have left.
     pub headers: Headers,
 }
@@ -163,6 +165,9 @@ impl fmt::Display for Exceeded {
             Cause::Queued => f.write_str(", and earlier requests are waiting for it"),
             Cause::ShareSpent => f.write_str(", of which this instance has used its share"),
         }?;
+        if let Some(bound) = self.fitting_bound {
+            write!(f, "; it would fit with at most {bound} output tokens")?;
+        }
         let seconds = self.retry_after.map(retry_after_seconds);
         seconds.map_or(Ok(()), |seconds| write!(f, "; retry in {seconds}s"))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Amounts, Subjects, Usage};
+use crate::{Amounts, RATE_HOLD, Subjects, Usage};
 
 /// A request for admission.
 ///
@@ -41,6 +41,8 @@ pub struct Estimate {
     pub max_output_cost: u64,
     /// Says that costs of zero are meant, and not just left out.
     pub is_free: bool,
+    /// Says that the model costs nothing, whatever it uses. Such a request passes a spent cost cap.
+    pub is_priced_at_zero: bool,
 }
 
 impl Default for Estimate {
@@ -52,6 +54,7 @@ impl Default for Estimate {
             input_cost: Some(0),
             max_output_cost: 0,
             is_free: false,
+            is_priced_at_zero: false,
         }
     }
 }
@@ -75,6 +78,12 @@ impl Estimate {
     /// What a request is charged if it never settles: the provider probably saw its input.
     pub fn abandoned(&self) -> Usage {
         Usage::tokens(self.input_tokens, 0).costing(self.input_cost.unwrap_or(0))
+    }
+
+    /// Whether a rate holds less than its bound on the output.
+    #[inline]
+    pub(crate) fn has_large_bound(&self) -> bool {
+        self.max_output_tokens > RATE_HOLD
     }
 
     /// What the request uses for certain.

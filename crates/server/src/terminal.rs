@@ -42,6 +42,7 @@ pub fn caps(rule: &Rule) -> String {
         .chain(cost)
         .chain(rule.is_keyed().then(|| "for each".to_owned()))
         .chain(only)
+        .chain(spec.strict.then(|| "strict".to_owned()))
         .chain(spec.shadow.then(|| "shadow".to_owned()))
         .chain(spec.overrides.then(|| "override".to_owned()));
     Vec::from_iter(details).join(", ")

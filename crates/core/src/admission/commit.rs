@@ -1,7 +1,7 @@
 //! Charges an admitted request to every counter that it matches.
 
 use super::{Attempt, Evaluation, Hold, Sharing};
-use crate::counters::{Counters, Held};
+use crate::counters::{Counters, Held, Need};
 
 /// Counts the request, takes its slots and holds, and notes all that in the empty `hold`.
 #[inline(never)]
@@ -13,7 +13,7 @@ pub(crate) fn commit(
 ) {
     debug_assert!(evaluation.admits(), "only a request that fits is charged");
     debug_assert!(hold.is_empty(), "a hold that is filled twice is settled only once");
-    let Attempt { query, need, .. } = attempt;
+    let Attempt { query, need, estimate, .. } = attempt;
     // What is confirmed during a recovery still comes out of the outage share.
     let published = match attempt.sharing {
         Sharing::Published(published) if !counters.cluster.uses_outage_share() => published,
@@ -29,23 +29,25 @@ pub(crate) fn commit(
             },
         };
         hold.counters.push(counter.id);
+        let mut held = need.held;
+        if counter.rate_hold(estimate).is_some() {
+            held = Need::on(&counter, estimate).held;
+            hold.by_rates.push((counter.id, held));
+        }
         if !is_first_attempt && attempt.charged.contains(&counter.id) {
-            counter.reborrow().replace_hold(Held::NOTHING, need.held);
+            counter.reborrow().replace_hold(Held::NOTHING, held);
             continue;
         }
         counter.follow_plan(query.plan);
         let is_known_to_peers = !is_first_attempt && published.contains(&counter.id);
-        counter.admit(
-            need.requests,
-            need.held,
-            (!is_known_to_peers).then_some(evaluation.slack_fit),
-        );
+        counter.admit(need.requests, held, (!is_known_to_peers).then_some(evaluation.slack_fit));
         if let Some(own) = counter.terms.applied_override() {
             counters.entry_mut(own).stats.admitted += 1;
         }
     }
     hold.held = need.held;
-    hold.abandoned = attempt.estimate.abandoned();
+    hold.admitted_at = counters.now;
+    hold.abandoned = estimate.abandoned();
     hold.headers = evaluation.headers;
     hold.needs_settling = evaluation.needs_settling;
 }

@@ -1,7 +1,7 @@
 //! The retry time of a request that temporary rules have a say in.
 
 use super::{Attempt, Evaluation};
-use crate::counters::{CapCheck, CounterMut, Counters, Held};
+use crate::counters::{CapCheck, CounterMut, Counters, Held, Need};
 use crate::windows::{Moment, Span};
 use crate::{Cause, Length, Rule, Time};
 
@@ -44,6 +44,7 @@ pub(crate) fn allow_for_endings(
 /// The first moment, from `earliest` on, at which a request fits what the counter has used.
 fn first_fit(attempt: &Attempt<'_>, counter: &CounterMut<'_>, earliest: Time) -> Time {
     let plan = attempt.query.plan;
+    let need = Need::on(counter, attempt.estimate);
     let mut rule = &**counter.terms.rule;
     let mut tally = counter.view().tally;
     let mut now = counter.terms.now;
@@ -55,7 +56,7 @@ fn first_fit(attempt: &Attempt<'_>, counter: &CounterMut<'_>, earliest: Time) ->
             held: &Held::NOTHING,
             moment: moment(rule, plan, now, &span),
         };
-        let wait = check.block(&attempt.need).map_or(Length::ZERO, |block| block.wait);
+        let wait = check.block(&need).map_or(Length::ZERO, |block| block.wait);
         let fits_at = earliest.max(now + wait);
         let Some(end) = rule.ends_at().filter(|end| *end <= fits_at) else { return fits_at };
 

@@ -17,6 +17,7 @@ use crate::{Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Unmatc
 pub(crate) struct Attempt<'a> {
     pub query: &'a Query<'a>,
     pub estimate: &'a Estimate,
+    /// What it needs of a counter whose rule has nothing special about it.
     pub need: Need,
     /// Its place in any line that it meets.
     pub turn: Turn,
@@ -57,6 +58,8 @@ pub(crate) struct Evaluation<'a> {
     pub matches: CounterRefs<'a>,
     /// The counter that blocks the request longest.
     pub block: Option<(usize, Block)>,
+    /// The largest bound on the output that the strict rules in its way have room for.
+    pub fitting_bound: Option<u64>,
     /// A counter that cannot admit the request before a sync.
     pub needs_sync: Option<usize>,
     /// How it fits the counter that has the least slack for it.
@@ -104,7 +107,8 @@ pub(crate) fn check_counters(
     evaluation: &mut Evaluation<'_>,
 ) -> Result<(), Refusal> {
     let Attempt { query, need, estimate, charged, .. } = attempt;
-    let is_plain = charged.is_empty() && !counters.cluster.has_peers();
+    let is_plain =
+        charged.is_empty() && !estimate.has_large_bound() && !counters.cluster.has_peers();
     let is_priced = estimate.input_cost.is_some();
     for index in 0..evaluation.matches.len() {
         let found = &mut evaluation.matches[index];
@@ -153,8 +157,9 @@ fn check_in_full(
     queue: &Queue,
     evaluation: &mut Evaluation<'_>,
 ) -> Result<(), Refusal> {
-    let Attempt { query, need, estimate, .. } = attempt;
+    let Attempt { query, estimate, .. } = attempt;
     let counter = counters.get_or_blank(&evaluation.matches[index]);
+    let need = &Need::on(&counter, estimate);
     let rule = counter.terms.rule;
     let view = counter.view();
     let check = CapCheck::new(&counter, &view, query.plan);
@@ -182,6 +187,10 @@ fn check_in_full(
 
     let block = if check.fits(need, &mut evaluation.headers) { None } else { check.block(need) };
     evaluation.note_block(index, block);
+    if rule.is_strict && block.is_some() {
+        let fitting = check.fitting_bound(estimate);
+        evaluation.fitting_bound = Some(evaluation.fitting_bound.unwrap_or(fitting).min(fitting));
+    }
     if counter.has(Flags::QUEUED) {
         evaluation.note_block(index, queue.block_behind(counter.id, attempt.turn, need, &check));
     }
@@ -191,7 +200,7 @@ fn check_in_full(
     if counter.cluster.has_peers() {
         let fit = check.slack_fit(&counter, &view, need);
         evaluation.slack_fit = evaluation.slack_fit.max(fit);
-        if needs_sync(attempt, &counter, &view, &check, fit) {
+        if needs_sync(attempt.sharing, need, &counter, &view, &check, fit) {
             evaluation.needs_sync = Some(index);
         }
     }
@@ -201,16 +210,17 @@ fn check_in_full(
 /// Whether the peers could be taking the same room on this counter.
 #[inline(always)]
 fn needs_sync(
-    attempt: &Attempt<'_>,
+    sharing: Sharing<'_>,
+    need: &Need,
     counter: &CounterMut<'_>,
     view: &View,
     check: &CapCheck<'_>,
     fit: SlackFit,
 ) -> bool {
-    match attempt.sharing {
+    match sharing {
         Sharing::Ignore => false,
         Sharing::Published(counters) if counters.contains(&counter.id) => {
-            check.block_after(&attempt.need, &view.pending).is_some()
+            check.block_after(need, &view.pending).is_some()
         }
         _ => fit == SlackFit::Over,
     }

@@ -1,7 +1,7 @@
 //! What an admitted request keeps until it settles.
 
-use crate::counters::{CounterIds, Held};
-use crate::{Headers, Usage};
+use crate::counters::{CounterId, CounterIds, Held};
+use crate::{Headers, Time, Usage};
 
 /// The slots, tokens and cost that an admitted request holds, until it is given to
 /// [`Ledger::settle`](crate::Ledger::settle).
@@ -9,8 +9,11 @@ use crate::{Headers, Usage};
 #[must_use]
 pub struct Hold {
     pub(crate) counters: CounterIds,
-    /// What it holds on each of those counters.
+    /// What it holds on each of those counters, but for those of `by_rates`.
     pub(crate) held: Held,
+    /// What it holds on the counters of rates, if its bound on the output is large.
+    pub(crate) by_rates: Vec<(CounterId, Held)>,
+    pub(crate) admitted_at: Time,
     pub(crate) abandoned: Usage,
     pub(crate) headers: Headers,
     pub(crate) needs_settling: bool,
@@ -36,7 +39,17 @@ impl Hold {
     /// Moves the duty to settle into a new hold, and leaves this one empty.
     #[inline]
     pub fn take(&mut self) -> Self {
-        Self { counters: std::mem::take(&mut self.counters), ..*self }
+        Self {
+            counters: std::mem::take(&mut self.counters),
+            by_rates: std::mem::take(&mut self.by_rates),
+            ..*self
+        }
+    }
+
+    /// What it holds on a counter, if that is a rate's and holds only a part of its bound.
+    #[inline(always)]
+    pub(crate) fn by_rate(&self, id: CounterId) -> Option<Held> {
+        self.by_rates.iter().find(|(rate, _)| *rate == id).map(|(_, held)| *held)
     }
 
     /// What to settle it with if nobody says what the request used.

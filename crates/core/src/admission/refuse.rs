@@ -6,7 +6,12 @@ use crate::counters::{Block, CapCheck, CounterRefs, Counters, Need, Terms};
 use crate::{Exceeded, Headers, Length, Refusal};
 
 /// The refusal for a block on the counter with these terms.
-pub(crate) fn refusal(block: Block, terms: Terms<'_>, headers: Headers) -> Refusal {
+pub(crate) fn refusal(
+    block: Block,
+    terms: Terms<'_>,
+    headers: Headers,
+    fitting_bound: Option<u64>,
+) -> Refusal {
     Refusal::Exceeded(Box::new(Exceeded {
         rule: Arc::clone(terms.rule),
         child: terms.child(),
@@ -15,6 +20,7 @@ pub(crate) fn refusal(block: Block, terms: Terms<'_>, headers: Headers) -> Refus
         observed: block.observed,
         retry_after: (block.wait != Length::FOREVER).then(|| block.wait.into()),
         cause: block.cause,
+        fitting_bound,
         headers,
     }))
 }

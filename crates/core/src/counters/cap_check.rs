@@ -1,56 +1,13 @@
 //! Whether one request fits the caps of one counter.
 
-use super::{CounterMut, Held, View};
+use super::{CounterMut, Held, Need, View};
 use crate::replication::SlackFit;
 use crate::rules::Cap;
-use crate::windows::{Moment, Tally};
+use crate::windows::{Moment, Tally, scale};
 use crate::{Amounts, Cause, Dimension, Estimate, Headers, Headroom, Length};
 
 /// When to try again for slots and holds, whose end nobody knows.
 const UNKNOWN_WAIT: Length = Length::SECOND;
-
-/// A request's estimate, by dimension.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Need {
-    /// How many requests it counts as.
-    pub requests: u64,
-    /// What it holds while it runs: its slot, its input and its bound on the output.
-    pub held: Held,
-    /// What must be left of a cap for it to pass at all: its input, and 1 at the least.
-    least: Amounts,
-    /// What must be left for it to pass beside other requests: `least`, and its bound on the output.
-    most: Amounts,
-}
-
-impl Need {
-    /// For a look at what is left.
-    pub const NOTHING: Self =
-        Self { requests: 0, held: Held::NOTHING, least: Amounts::ZERO, most: Amounts::ZERO };
-
-    #[inline]
-    pub fn new(estimate: &Estimate) -> Self {
-        let certain = estimate.least();
-        let bound = estimate.bound();
-        let least = certain.zip(certain, |amount, _| amount.max(1));
-        let held = Held::by_one_request(certain + bound);
-        Self { requests: estimate.requests, held, least, most: least + bound }
-    }
-
-    #[inline]
-    pub fn least(&self, dimension: Dimension) -> u64 {
-        if dimension == Dimension::Concurrency { 1 } else { self.least[dimension] }
-    }
-
-    #[inline]
-    fn most(&self, dimension: Dimension) -> u64 {
-        if dimension == Dimension::Concurrency { 1 } else { self.most[dimension] }
-    }
-
-    /// What it takes from a counter's caps, as peers and later requests must reckon with it.
-    pub fn taken_from(&self, counter: &CounterMut<'_>) -> Amounts {
-        counter.taken_by(self.least[Dimension::Requests], self.held)
-    }
-}
 
 /// Why a request does not fit a cap.
 #[derive(Clone, Copy, Debug)]
@@ -149,7 +106,7 @@ impl<'a> CapCheck<'a> {
         let least = need.least(dimension);
         let taken = used.saturating_add(held);
         let block = |cause, observed, wait| Some(Block { cap, observed, wait, cause });
-        if taken.saturating_add(need.most(dimension)) <= capacity {
+        if need.most(dimension) <= capacity.saturating_sub(taken) {
             None
         } else if least > capacity {
             block(Cause::TooLarge, used, Length::FOREVER)
@@ -163,6 +120,19 @@ impl<'a> CapCheck<'a> {
             // A lone request is never refused for its bound on the output.
             None
         }
+    }
+
+    /// The largest bound on its output with which a request would fit beside what is used.
+    pub fn fitting_bound(&self, estimate: &Estimate) -> u64 {
+        let certain = estimate.least();
+        let bound = estimate.bound();
+        let caps = self.caps.iter().filter(|cap| bound[cap.dimension] > 0);
+        let fitting = caps.map(|&Cap { dimension, capacity }| {
+            let used = self.tally.used(dimension, self.moment);
+            let room = capacity.saturating_sub(used.saturating_add(certain[dimension]));
+            scale(room, estimate.max_output_tokens, bound[dimension])
+        });
+        fitting.min().unwrap_or(u64::MAX)
     }
 
     /// A block that the cap's own counts do not explain, such as that of a line.

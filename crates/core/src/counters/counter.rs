@@ -43,6 +43,8 @@ pub(crate) struct Counter {
     pub held: Held,
     /// Absent on an instance that is alone, which then pays nothing for sharing.
     pub peers: Option<Box<Peers>>,
+    /// The output that calls with a large bound have lately had here, if this is a rate's counter.
+    pub(super) recent_output: u32,
     /// Tells this counter from an earlier one with its key.
     pub(super) serial: u32,
     /// The generation of its rule that it has caught up with.

@@ -6,7 +6,7 @@ use super::Ledger;
 use crate::admission::{self, Attempt, Evaluation, Sharing};
 use crate::counters::Block;
 use crate::rules::matching::{Purpose, Query};
-use crate::{Headers, Hold, Refusal, Request, Subjects, Ticket, Time};
+use crate::{Cause, Dimension, Headers, Hold, Refusal, Request, Subjects, Ticket, Time};
 
 /// How a request is to be admitted.
 #[derive(Clone, Copy, Debug)]
@@ -140,6 +140,11 @@ impl Ledger {
         query: &Query<'_>,
     ) -> Refusal {
         let headers = admission::headers_now(&mut self.counters, &evaluation.matches, query.plan);
-        admission::refusal(block, self.counters.terms(&evaluation.matches[index]), headers)
+        let terms = self.counters.terms(&evaluation.matches[index]);
+        // A smaller bound helps only where the output is what does not fit.
+        let is_about_output = matches!(block.cause, Cause::Spent | Cause::TooLarge)
+            && !matches!(block.cap.dimension, Dimension::Requests | Dimension::InputTokens);
+        let fitting_bound = evaluation.fitting_bound.filter(|bound| is_about_output && *bound > 0);
+        admission::refusal(block, terms, headers, fitting_bound)
     }
 }

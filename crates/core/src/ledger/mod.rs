@@ -15,6 +15,7 @@ use crate::rule_set::RuleSet;
 use crate::{Cluster, Hasher, Policy, Replica, Time};
 pub use admit::Manner;
 pub use batch::BatchCharges;
+pub use settle::RefundTo;
 
 /// Rules and their counters.
 ///

@@ -5,7 +5,7 @@ use crate::counters::{CapCheck, CounterMut, CounterRefs, Counters, Held, Need};
 use crate::rules::Cap;
 use crate::rules::matching::{Purpose, Query};
 use crate::{
-    Cause, Dimension, Estimate, Hold, InputError, Refusal, Subjects, Time, Usage, admission,
+    Cause, Dimension, Estimate, Hold, InputError, Refusal, Scope, Subjects, Time, Usage, admission,
 };
 
 /// What a change does with a counter that its table has no room for.
@@ -16,6 +16,16 @@ pub(super) enum IfFull {
     Skip,
 }
 
+/// Which rules give a request back.
+#[derive(Clone, Copy, Debug)]
+pub enum RefundTo {
+    /// All, for a request that was not admitted after all.
+    EveryRule,
+    /// The budgets of its path and its caller, for one that no provider served. Rates keep it, so
+    /// that retries stay limited.
+    CallersBudgets,
+}
+
 impl Ledger {
     /// Frees the slots and holds, and charges the usage in full to the present window. The hold is
     /// left empty, so settling it again does nothing.
@@ -24,19 +34,43 @@ impl Ledger {
         self.change_held_counters(
             hold,
             #[inline(always)]
-            |counter| counter.settle(hold.held, usage, counter.terms.now),
+            |counter| {
+                let by_rate = hold.by_rate(counter.id);
+                counter.settle(by_rate.unwrap_or(hold.held), usage, counter.terms.now);
+                if by_rate.is_some() && usage.output_tokens > 0 {
+                    counter.note_output(usage.output_tokens);
+                }
+            },
         );
         hold.counters.clear();
+        hold.by_rates.clear();
+    }
+
+    /// Takes back the requests that admission has counted for a hold. It must still be settled.
+    pub fn refund_requests(&mut self, hold: &Hold, requests: u64, to: RefundTo, now: Time) {
+        self.advance(now);
+        let usage = Usage { requests, ..Usage::default() };
+        self.change_held_counters(hold, |counter| {
+            let rule = counter.terms.rule;
+            let is_callers = matches!(rule.scope(), Scope::UserPath | Scope::Category);
+            if matches!(to, RefundTo::EveryRule) || (is_callers && rule.is_budget()) {
+                counter.refund(&usage, hold.admitted_at);
+            }
+        });
     }
 
     /// Raises a hold to cover what its request has used so far.
     pub fn grow_hold(&mut self, hold: &mut Hold, so_far: &Usage, now: Time) {
         self.advance(now);
-        let grown = hold.held.raised_to(so_far.amounts(true));
-        if grown != hold.held {
-            self.change_held_counters(hold, |counter| counter.replace_hold(hold.held, grown));
-            hold.held = grown;
-        }
+        let grown = |held: Held| held.raised_to(so_far.amounts(true));
+        self.change_held_counters(hold, |counter| {
+            let held = hold.by_rate(counter.id).unwrap_or(hold.held);
+            if grown(held) != held {
+                counter.replace_hold(held, grown(held));
+            }
+        });
+        hold.held = grown(hold.held);
+        hold.by_rates.iter_mut().for_each(|(_, held)| *held = grown(*held));
     }
 
     /// Charges part of a session's usage while it goes on. Refuses once a token or cost cap is spent.
@@ -52,7 +86,7 @@ impl Ledger {
         self.change_held_counters(hold, |counter| {
             counter.settle(Held::NOTHING, usage, counter.terms.now);
             if let Some(block) = spent_cap(counter) {
-                outcome = Err(admission::refusal(block, counter.terms, hold.headers));
+                outcome = Err(admission::refusal(block, counter.terms, hold.headers, None));
             }
         });
         outcome

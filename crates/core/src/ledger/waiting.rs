@@ -143,16 +143,16 @@ impl Ledger {
         evaluation: &Evaluation<'_>,
     ) -> Result<(), Refusal> {
         let Self { counters, queue, activity, .. } = self;
-        let Attempt { query, need, .. } = attempt;
+        let query = attempt.query;
         let is_waiting = match evaluation.block {
             Some((index, block)) => {
-                queue.wait_for_room(waiter, need, &evaluation.matches[index], block, counters)
+                queue.wait_for_room(waiter, &evaluation.matches[index], block, counters)
             }
             None => {
                 if !waiter.is_pending() {
                     activity.count_wait_for_store();
                 }
-                queue.wait_for_sync(waiter, need, evaluation.to_charge(), counters)
+                queue.wait_for_sync(waiter, evaluation.to_charge(), counters)
             }
         };
         if !is_waiting {

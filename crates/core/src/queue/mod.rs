@@ -1,7 +1,8 @@
 //! The requests that wait: for room here, and for a round trip to the store in [`pending`].
 //!
 //! A request waits in the *line* of the one counter that blocks it, so it delays nobody who does not
-//! need that counter. Later requests for that counter go behind it, however small they are.
+//! need that counter. Later requests for that counter go behind it, however small they are. Only if it
+//! waits for holds, which may take long, do those that fit pass it for a while.
 //!
 //! When its turn comes, another counter may block it, and it moves to that one's line. It keeps its
 //! place at its own child's or caller's counter meanwhile. If it is ever sent back to a line that it
@@ -171,6 +172,9 @@ impl Queue {
         if check.caps.iter().any(is_larger) && check.block_after(need, &line.least).is_none() {
             return None;
         }
+        if ahead.cause == Cause::Held && check.moment.now < line.open_until {
+            return None;
+        }
         let mut block = check.block_for(ahead.cap, Cause::Queued);
         if ahead.cause == Cause::Held {
             block.cause = Cause::Held;
@@ -189,7 +193,6 @@ impl Queue {
     pub fn wait_for_room(
         &mut self,
         mut waiter: Waiter,
-        need: &Need,
         blocking: &CounterRef<'_>,
         block: Block,
         counters: &mut Counters,
@@ -199,6 +202,7 @@ impl Queue {
         let Some(deadline) = waiter.deadline_for(&block, now) else { return false };
         let Some(counter) = counters.get_or_insert(blocking) else { return false };
         let id = counter.id;
+        let need = Need::on(&counter, &waiter.estimate);
         if self.lines.get(&id).map_or(0, |line| line.turns.len()) >= max_queue {
             return false;
         }
@@ -211,6 +215,9 @@ impl Queue {
         }
         let fits_at = now + block.wait.max(Length::NANOSECOND);
         let is_first = self.join_line(waiter.turn, id, least, Some((block, fits_at)), counters);
+        if is_first && let Some(line) = self.lines.get_mut(&id) {
+            line.open_until = waiter.lets_others_pass_until();
+        }
         lines.push(id);
         waiter.state = State::InLine { counters: lines, least };
         self.insert(waiter, if is_first { fits_at.min(deadline) } else { deadline });

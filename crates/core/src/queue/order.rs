@@ -35,6 +35,8 @@ pub(super) struct Line {
     pub least: Amounts,
     /// What the first was last found to wait for here, and until when. `None` if it waits elsewhere.
     pub first_block: Option<(Block, Time)>,
+    /// Until when requests that fit may pass the first, while that waits only for holds.
+    pub open_until: Time,
 }
 
 impl Line {

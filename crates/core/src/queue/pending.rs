@@ -44,7 +44,6 @@ impl Queue {
     pub fn wait_for_sync<'r, 'k: 'r>(
         &mut self,
         mut waiter: Waiter,
-        need: &Need,
         matches: impl Iterator<Item = &'r CounterRef<'k>>,
         counters: &mut Counters,
     ) -> bool {
@@ -66,7 +65,7 @@ impl Queue {
                 continue;
             };
             if !counter.terms.rule.spec().shadow && !waiter.charged.contains(&counter.id) {
-                let amounts = need.taken_from(&counter);
+                let amounts = Need::on(&counter, &waiter.estimate).taken_from(&counter);
                 counter.start_waiting(amounts);
                 wanted.push((counter.id, amounts));
             }
@@ -104,11 +103,11 @@ impl Queue {
 }
 
 fn prospect(waiter: &Waiter, pending: &Pending, counters: &mut Counters) -> Prospect {
-    let need = Need::new(&waiter.estimate);
     let plan = Some(waiter.subjects.get().plan.trim());
     let mut stands_back = false;
     for (id, _) in &pending.wanted {
         let Some(counter) = counters.get_by_id(*id) else { continue };
+        let need = Need::on(&counter, &waiter.estimate);
         let view = counter.view();
         let check = CapCheck::new(&counter, &view, plan);
         if check.block(&need).is_some() {

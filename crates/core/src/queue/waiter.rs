@@ -6,6 +6,9 @@ use super::Turn;
 use crate::counters::{Block, CounterId, CounterIds};
 use crate::{Amounts, Cause, Estimate, Length, OwnedSubjects, Request, Time};
 
+/// The longest that later requests may pass one that waits for holds.
+const LONGEST_PASSING: Length = Length::seconds(15);
+
 #[derive(Debug)]
 pub(crate) struct Waiter {
     pub turn: Turn,
@@ -13,6 +16,7 @@ pub(crate) struct Waiter {
     pub estimate: Estimate,
     /// The counters that admitted it for an earlier target.
     pub charged: CounterIds,
+    arrived_at: Time,
     /// Until when it waits for room.
     pub(super) deadline: Time,
     /// Until when it waits for room that is only held.
@@ -51,6 +55,7 @@ impl Waiter {
             subjects: request.subjects.into(),
             estimate: request.estimate,
             charged: charged.into(),
+            arrived_at: now,
             deadline: now + request.max_wait.into(),
             holds_deadline: now + request.max_wait.max(request.max_wait_for_holds).into(),
             wake_at: now,
@@ -63,6 +68,11 @@ impl Waiter {
     /// Whether it has waited for a sync since it last stood in a line.
     pub fn is_pending(&self) -> bool {
         matches!(self.state, State::Pending(_))
+    }
+
+    /// Half of its wait is kept for the requests that have passed it to end, so it cannot starve.
+    pub(super) fn lets_others_pass_until(&self) -> Time {
+        self.arrived_at.midpoint(self.holds_deadline).min(self.arrived_at + LONGEST_PASSING)
     }
 
     /// When it gives up on this block, or `None` if it should do so now.

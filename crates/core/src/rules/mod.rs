@@ -80,6 +80,7 @@ pub struct Rule {
     plan_names: Vec<String>,
     needs_settling: bool,
     pub(crate) counts_cached: bool,
+    pub(crate) is_strict: bool,
     pub(crate) tolerance: Option<Tolerance>,
     ends_at: Option<Time>,
     /// What applies from `ends_at` on.
@@ -164,6 +165,12 @@ impl Rule {
     /// Whether the period is long enough for its counts to be worth keeping through a mishap.
     pub(crate) fn is_budget(&self) -> bool {
         self.period_length() >= Length::HOUR
+    }
+
+    /// Whether it holds only a part of a large bound on the output.
+    #[inline]
+    pub(crate) fn holds_as_a_rate(&self) -> bool {
+        !self.is_strict && self.period_length() > Length::ZERO && !self.is_budget()
     }
 
     /// A time by which nothing counts any more of what was charged before `at`.

@@ -118,6 +118,7 @@ impl Rule {
             schedule: schedule.clone(),
             needs_settling: self.needs_settling || template.needs_settling,
             counts_cached: self.counts_cached && template.counts_cached,
+            is_strict: self.is_strict || template.is_strict,
             tolerance: self.tolerance.or(template.tolerance),
             ..self.clone()
         };

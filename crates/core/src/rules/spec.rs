@@ -130,6 +130,9 @@ pub struct RuleSpec {
     /// Counts, and reports what it would have refused, but changes no answer.
     #[serde(skip_serializing_if = "Not::not")]
     pub shadow: bool,
+    /// Holds the whole bound on the output, and refuses even a lone call whose bound does not fit.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub strict: bool,
     /// Refuses every request that matches. It takes no period and no cap.
     #[serde(skip_serializing_if = "Not::not")]
     pub deny: bool,

@@ -44,6 +44,7 @@ impl Rule {
             per_child: base.per_child,
             overrides: own.overrides || base.overrides,
             shadow: own.shadow || base.shadow,
+            strict: own.strict || base.strict,
             count_cached: own.count_cached.or(base.count_cached),
             tolerance: own.tolerance.or(base.tolerance),
             ..own

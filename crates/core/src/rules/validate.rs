@@ -84,6 +84,7 @@ impl Rule {
             plan_names: spec.plans.keys().cloned().collect(),
             needs_settling,
             counts_cached: spec.count_cached != Some(false),
+            is_strict: spec.strict,
             tolerance: spec.tolerance,
             ends_at: spec.expires_at.map(Time::from),
             successor: None,

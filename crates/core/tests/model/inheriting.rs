@@ -41,6 +41,7 @@ pub fn raising(temporary: &RuleSpec, lasting: &RuleSpec) -> RuleSpec {
 
 fn filled_in(own: &RuleSpec, base: &RuleSpec) -> RuleSpec {
     let mut rule = with_caps(own.clone(), or(caps(own), caps(base)));
+    rule.strict = own.strict || base.strict;
     rule.count_cached = own.count_cached.or(base.count_cached);
     if own.time_zone.is_none() && matches!(own.window, None | Some(Window::Calendar)) {
         rule.window = own.window.or(base.window);

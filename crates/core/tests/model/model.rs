@@ -137,17 +137,21 @@ impl Model {
         let (used, held) = (counter.used(now), self.held(&meeting.place));
         let (least, bound) = demand(request);
         let block = |d: usize| {
-            let (limit, input) = (capacities[d]?, least[d].max(1));
+            let limit = capacities[d]?;
+            let input = least[d].max(1);
+            let may_be_cached = matches!(d, 1 | 2) && meeting.terms.count_cached == Some(false);
+            let certain = if may_be_cached { 1 } else { input };
+            let needed = certain + if meeting.terms.strict { bound[d] } else { 0 };
             let dimension = Dimension::COUNTED[d];
             let never = Block { rule: meeting.rule, dimension, limit, wait: None, is_held: false };
             let by_holds = Block { wait: Some(SECOND), is_held: true, ..never };
             if counter.is_concurrent() {
                 (held[0] >= limit)
                     .then_some(Block { dimension: Dimension::Concurrency, ..by_holds })
-            } else if input > limit {
+            } else if needed > limit {
                 Some(never)
-            } else if used[d] + input > limit {
-                let fits = |wait| counter.used(now + wait)[d] + input <= limit;
+            } else if used[d] + needed > limit {
+                let fits = |wait| counter.used(now + wait)[d] + needed <= limit;
                 Some(Block { wait: Some(first_that(fits)), ..never })
             } else {
                 let is_crowded = held[d] > 0 && used[d] + held[d] + input + bound[d] > limit;

@@ -60,6 +60,7 @@ pub fn rule(rng: &mut Rng) -> RuleSpec {
     if one_in(rng, 25) {
         return RuleSpec { deny: true, ..rule };
     }
+    rule.strict = one_in(rng, 5);
     rule.count_cached = one_in(rng, 4).then_some(false);
     let period = pick(rng, &[Period::SECOND, Period::Seconds(7), Period::MINUTE, Period::DAY]);
     let long = pick(rng, &[Period::DAY, Period::DAY, Period::Week, Period::Month]);

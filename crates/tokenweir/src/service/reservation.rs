@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokenweir_core::{
-    Headers, Hold, Ledger, Manner, OwnedSubjects, Refusal, Request, Subjects, Time, Usage,
+    Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request, Subjects, Time, Usage,
 };
 
 use super::Engine;
@@ -91,6 +91,19 @@ impl Reservation {
     #[inline]
     pub fn release(&mut self) {
         self.settle(Usage::default());
+    }
+
+    /// Releases a call that no provider has served. Rates still count its request, and the budgets
+    /// of its path and its caller get that back.
+    pub fn release_unserved(&mut self) {
+        self.refund_requests(RefundTo::CallersBudgets);
+        self.release();
+    }
+
+    pub(super) fn refund_requests(&mut self, to: RefundTo) {
+        let requests = self.quote.estimate.requests;
+        self.engine
+            .with_ledger(|ledger, now| ledger.refund_requests(&self.hold, requests, to, now));
     }
 
     /// Releases a call whose usage nobody will tell. Its event has the input estimate.

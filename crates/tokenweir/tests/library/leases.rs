@@ -99,12 +99,12 @@ async fn a_lease_that_was_renewed_for_hours_is_settled_once_after_it_lapses_or_a
             service = service_on(store, options, BUDGET).await;
         }
         pass(0.6).await;
-        for (wait, counts) in [(0.0, true), (0.0, false), (3_000.0, false), (1_000.0, false)] {
-            pass(wait).await;
-            assert_eq!(
-                service.settle_lease(&lease, Usage::tokens(100, 150)).await.unwrap(),
-                counts
-            );
+        // In the end its mark has expired, and a repeat is an error.
+        for (wait, counts) in
+            [(0, Some(true)), (0, Some(false)), (3_000, Some(false)), (1_000, None)]
+        {
+            pass(wait.into()).await;
+            assert_eq!(service.settle_lease(&lease, Usage::tokens(100, 150)).await.ok(), counts);
             assert_eq!(used(&service, Dimension::Tokens), [250]);
         }
     }

@@ -1,6 +1,7 @@
 //! What one instance does, seen through the public API.
 
 mod allocation;
+mod bounds;
 mod caller;
 mod edits;
 mod events;

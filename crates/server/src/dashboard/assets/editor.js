@@ -24,6 +24,7 @@ const FIELD_NAMES = new Map([
   ["window", "Window"],
   ["tolerance", "Tolerance"],
   ["shadow", "Shadow"],
+  ["strict", "Strict"],
   ["override", "Override"],
   ["plans", "Plans"],
 ]);

@@ -49,6 +49,7 @@ export function termsOf(rule) {
     time_zone,
     tolerance: rule.tolerance?.toString(),
     count_cached: rule.count_cached !== false,
+    strict: Boolean(rule.strict),
     override: Boolean(rule.override),
     plans: rule.plans ?? {},
   };
@@ -85,6 +86,7 @@ export function ruleForm(terms, rule) {
         fieldRow(caps.slice(USUAL_CAPS)),
         field("Tolerance", input("tolerance", terms.tolerance)),
         checkbox("Count cache reads as tokens", "count_cached", terms.count_cached !== false),
+        checkbox("Strict", "strict", terms.strict, "Refuse a call whose whole output may not fit."),
         overrideFields(terms, rule),
         plans.element,
       ),
@@ -124,6 +126,7 @@ export function ruleForm(terms, rule) {
       time_zone: answers.text("time_zone"),
       tolerance: answers.text("tolerance"),
       count_cached: answers.isTicked("count_cached"),
+      strict: answers.isTicked("strict"),
       override: answers.isTicked("override") || hasCaller(),
       plans: plans.read(answers),
     };

@@ -161,6 +161,7 @@ function terms(rule, templateRule) {
       `${describeCaps(capsInEffect({ rule, templateRule }, plan))} ${per(rule)}`,
     ]),
     ["Cache reads", rule.count_cached === false && "Not counted"],
+    ["Holds", rule.strict && "Strict"],
     ["Tolerance", rule.tolerance],
     [hasRaise(rule) ? "Raise ends" : "Ends", rule.expires_at && moment(rule.expires_at)],
     ["Changed", moment(rule.updated_at)],

@@ -21,6 +21,7 @@
  * @property {string[]} [only_provider]
  * @property {boolean} [override]
  * @property {boolean} [shadow]
+ * @property {boolean} [strict]
  * @property {string} [tolerance]
  * @property {string} [expires_at]
  */

@@ -55,6 +55,9 @@ struct LimitDetails {
     observed: Amount,
     /// Null if the request can never fit.
     retry_after_seconds: Option<u64>,
+    /// Under a strict rule, the `max_output_tokens` with which the call would fit now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fitting_max_output_tokens: Option<u64>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -175,6 +178,7 @@ impl From<&Exceeded> for LimitDetails {
             limit: amount(exceeded.limit),
             observed: amount(exceeded.observed),
             retry_after_seconds: exceeded.retry_after.map(retry_after_seconds),
+            fitting_max_output_tokens: exceeded.fitting_bound,
         }
     }
 }

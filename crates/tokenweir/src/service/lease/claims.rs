@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokenweir_core::{Health, Refusal};
+use tokenweir_core::{Health, InputError, Refusal};
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::claim::marks_a_lapse;
 use super::{Lease, Notice};
@@ -14,6 +15,9 @@ use crate::service::connection::{BATCH, SLOW};
 use crate::service::engine::State;
 use crate::service::{Connection, Engine};
 use crate::store::StoreError;
+
+/// A holder that is in touch reads a notice and answers it within a few rounds.
+const HOLDER_PATIENCE: Duration = Duration::from_secs(4);
 
 pub(in crate::service) struct Claims {
     engine: Arc<Engine>,
@@ -80,8 +84,8 @@ impl Claims {
         source: &'static str,
     ) -> Result<bool, Refusal> {
         self.engine.with_state(State::check_running)?;
-        let ending =
-            timeout(SLOW, self.find_mark(&lease.mark_id())).await.ok().and_then(Result::ok);
+        let id = lease.mark_id();
+        let ending = timeout(SLOW, self.find_mark(&id)).await.ok().and_then(Result::ok);
         match ending {
             Some(Some(value)) if marks_a_lapse(value) => {
                 let receiver = self.engine.with_state(|state, now| {
@@ -91,18 +95,28 @@ impl Claims {
                 Ok(self.outcome(receiver).await)
             }
             Some(Some(_)) => Ok(false),
-            Some(None) | None => {
-                let has_holder = self.engine.with_state(|state, now| {
-                    state.notify(
-                        Notice::PleaseCharge { number: lease.number, usage: bill.usage },
-                        now,
-                    );
-                    state.ledger.cluster(now).is_alive(lease.holder)
-                });
-                self.engine.request_early_sync();
-                ending.map(|_| has_holder).ok_or(Refusal::StoreOutage)
+            Some(None) => self.ask_holder_to_charge(lease, bill).await.map(|()| true),
+            None => Err(Refusal::StoreOutage),
+        }
+    }
+
+    /// Only its holder can tell whether an old lease is still open. It then marks the lease as ended.
+    async fn ask_holder_to_charge(&self, lease: &Lease, bill: &Bill<'_>) -> Result<(), Refusal> {
+        let has_holder = self.engine.with_state(|state, now| {
+            state.notify(Notice::PleaseCharge { number: lease.number, usage: bill.usage }, now);
+            state.ledger.cluster(now).is_alive(lease.holder)
+        });
+        self.engine.request_early_sync();
+        let deadline = Instant::now() + HOLDER_PATIENCE;
+        while has_holder && Instant::now() < deadline {
+            sleep(SLOW).await;
+            if self.has_ended(lease).await.ok_or(Refusal::StoreOutage)? {
+                return Ok(());
             }
         }
+        let problem = "ended over an hour ago, so nothing was charged now; record what it used \
+                       beyond its input estimate, unless it has been settled";
+        Err(InputError::new("reservation", problem).into())
     }
 
     /// Whether a lease has been settled or has lapsed. `None` if the store does not say in time.
@@ -128,9 +142,9 @@ impl Claims {
 
     /// Lets the caller see its charge, unless the store is slow. The claim goes on in any case.
     /// Returns false if it is known to have lost.
-    pub(super) async fn outcome(&self, saved: Option<oneshot::Receiver<bool>>) -> bool {
+    pub(super) async fn outcome(&self, receiver: Option<oneshot::Receiver<bool>>) -> bool {
         self.engine.subscribers.deliver_queued();
-        let Some(receiver) = saved else { return true };
+        let Some(receiver) = receiver else { return true };
         self.engine.request_early_sync();
         timeout(SLOW, receiver).await != Ok(Ok(false))
     }

@@ -12,7 +12,7 @@ mod token;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenweir_core::{Health, Length, OwnedSubjects, Refusal, Subjects, Usage};
+use tokenweir_core::{Health, Length, OwnedSubjects, RefundTo, Refusal, Subjects, Usage};
 
 use super::{Reservation, Service, random};
 use crate::pricing::Bill;
@@ -77,6 +77,7 @@ impl Service {
                 Ok(None)
             }
             Err(refusal) => {
+                reservation.refund_requests(RefundTo::EveryRule);
                 let mut hold = reservation.hand_over();
                 self.parts
                     .engine
@@ -96,6 +97,7 @@ impl Service {
     /// instances, only the first counts. Returns false if this one is known not to count.
     ///
     /// If the lease has lapsed, what goes beyond its input estimate is added, for up to an hour.
+    /// A later settle is refused.
     pub async fn settle_lease<'a>(
         &self,
         lease: &Lease,

@@ -21,7 +21,7 @@ const IDENTITY: [&str; 12] = [
     "deny",
 ];
 /// The other fields that a mistake in a patch can be blamed on.
-const SETTINGS: [&str; 18] = [
+const SETTINGS: [&str; 19] = [
     "per_child",
     "window",
     "time_zone",
@@ -37,6 +37,7 @@ const SETTINGS: [&str; 18] = [
     "only_provider",
     "override",
     "shadow",
+    "strict",
     "tolerance",
     "expires_at",
     "subject_display",

@@ -24,6 +24,7 @@ const REMOVABLE: &[&str] = &[
     "per_child",
     "override",
     "shadow",
+    "strict",
     "count_cached",
     "expires_at",
 ];
@@ -141,6 +142,9 @@ pub struct Changes {
     /// Only reports what the rule would refuse.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     shadow: Option<bool>,
+    /// Holds each call's whole bound on its output, and refuses one whose bound does not fit.
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    strict: Option<bool>,
     /// False leaves cache reads out of the token caps.
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     count_cached: Option<bool>,
