@@ -65,6 +65,7 @@
 
 mod encoding;
 mod endpoint;
+mod media;
 mod meter;
 #[cfg(feature = "prices")]
 mod prices;

@@ -3,6 +3,7 @@
 mod answers;
 mod forms;
 mod json;
+mod media;
 mod paths;
 mod requests;
 mod rules;
@@ -37,6 +38,11 @@ fn a_request_is_read_as_any_server_would_and_rewritten_in_place() {
 #[test]
 fn a_form_is_read_as_a_lenient_server_would() {
     mutate(forms::EXAMPLES, 10_000, forms::inspection_agrees);
+}
+
+#[test]
+fn damaged_media_gets_a_bounded_estimate_however_it_is_written() {
+    mutate(&media::examples(), 10_000, media::estimate_is_bounded);
 }
 
 #[test]

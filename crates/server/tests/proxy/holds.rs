@@ -3,6 +3,8 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
@@ -105,6 +107,38 @@ async fn parallel_calls_pass_a_cap_by_at_most_one_output_and_their_estimates_err
     println!("{passed} of 200 calls passed, and used {tokens} tokens of {CAP}");
     assert_eq!((requests, tokens), (passed, passed * (INPUT + OUTPUT)));
     assert!((CAP - INPUT..=CAP + OUTPUT).contains(&tokens), "{tokens}");
+}
+
+#[tokio::test]
+async fn parallel_calls_with_a_pdf_each_stay_near_the_cap() {
+    const CAP: u64 = 100_000;
+    const INPUT: u64 = 40_000;
+    // Each of 50 pages takes about 800 tokens, for its picture and its text.
+    let text = "(The quick brown fox jumps over the lazy dog.) Tj ".repeat(48);
+    let pages: String =
+        (4..54).map(|id| format!("{id} 0 obj <</Type/Page/Contents 3 0 R>> endobj\n")).collect();
+    let kids: String = (4..54).map(|id| format!("{id} 0 R ")).collect();
+    let pdf = format!(
+        "%PDF-1.4\n1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj\n\
+         2 0 obj <</Type/Pages/Count 50/Kids[{kids}]>> endobj\n\
+         3 0 obj <</Length {}>> stream\nBT {text}ET\nendstream endobj\n{pages}%%EOF",
+        text.len() + 5
+    );
+    let file =
+        json!({"file_data": format!("data:application/pdf;base64,{}", STANDARD.encode(pdf))});
+    let message = json!({"role": "user", "content": [{"type": "file", "file": file}]});
+    let request = json!({"max_tokens": 100, "messages": [message]});
+
+    let gateway = Gateway::start(&format!(
+        "rules:\n  - {{ user_path: /team, period: $LONG, max_tokens: {CAP} }}"
+    ));
+    let answer = Script::json(200, &vendor::chat(&json!("gpt-4o"), INPUT, 100));
+    gateway.provider.always(answer.after(Step::Sleep(Duration::from_millis(200))));
+    let answers = join_all((0..20).map(|_| gateway.ask(CHAT, request.clone()))).await;
+
+    assert!(answers.iter().all(|answer| [200, 429].contains(&answer.status)));
+    let (_, tokens) = gateway.used("all").await;
+    assert!((CAP - INPUT..=CAP + INPUT).contains(&tokens), "{tokens}");
 }
 
 /// A provider's own limit: so much a second, with a second's worth at once.

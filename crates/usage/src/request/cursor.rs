@@ -11,19 +11,26 @@ pub(super) type Result<T = ()> = std::result::Result<T, RequestError>;
 
 /// A string as it is written, quotes and escapes included.
 #[derive(Clone, Copy)]
-pub(super) struct Quoted<'a>(&'a str);
+pub(super) struct Quoted<'a> {
+    text: &'a str,
+    has_escapes: bool,
+}
 
 impl<'a> Quoted<'a> {
     pub fn raw(self) -> &'a [u8] {
-        &self.0.as_bytes()[1..self.0.len() - 1]
+        &self.text.as_bytes()[1..self.text.len() - 1]
+    }
+
+    pub fn has_escapes(self) -> bool {
+        self.has_escapes
     }
 
     /// The text, unless it holds half a surrogate pair.
     pub fn decode(self) -> Option<Cow<'a, str>> {
-        if self.raw().contains(&b'\\') {
-            serde_json::from_str(self.0).ok().map(Cow::Owned)
+        if self.has_escapes {
+            serde_json::from_str(self.text).ok().map(Cow::Owned)
         } else {
-            Some(Cow::Borrowed(&self.0[1..self.0.len() - 1]))
+            Some(Cow::Borrowed(&self.text[1..self.text.len() - 1]))
         }
     }
 }
@@ -91,6 +98,7 @@ impl<'a> Cursor<'a> {
     pub fn string(&mut self) -> Result<Quoted<'a>> {
         self.require(b'"', "a string")?;
         let start = self.at - 1;
+        let mut has_escapes = false;
         loop {
             let rest = &self.text.as_bytes()[self.at..];
             let stop = string_stop(rest).unwrap_or(rest.len());
@@ -113,9 +121,10 @@ impl<'a> Cursor<'a> {
                     );
                 }
             }
+            has_escapes = true;
         }
         self.at += 1;
-        Ok(Quoted(&self.text[start..self.at]))
+        Ok(Quoted { text: &self.text[start..self.at], has_escapes })
     }
 
     /// Reads a number, `true`, `false` or `null`, as it is written.

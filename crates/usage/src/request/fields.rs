@@ -32,6 +32,10 @@ pub(super) enum Field {
     /// An output format.
     Schema,
     Thinking,
+    /// How closely Gemini looks at media.
+    Resolution,
+    /// The images that are to be edited.
+    Images,
     /// Base64 audio that a Realtime client appends.
     Audio,
     /// An object, or a list of objects, with more of these fields.
@@ -58,6 +62,7 @@ pub(super) const BODY: Fields = &[
     (&["instructions"], Field::Content),
     (&["prompt"], Field::Prompts),
     (&["suffix"], Field::Content),
+    (&["images"], Field::Images),
     (&["functions"], Field::Tools),
     (&["response_format"], Field::Schema),
     (&["text"], Field::Schema),
@@ -133,6 +138,7 @@ const INNER_REQUEST: Fields = &[(&["model"], Field::Model), (&["content"], Field
 const GENERATION_CONFIG: Fields = &[
     (&["maxOutputTokens", "max_output_tokens"], Field::Bound),
     (&["candidateCount", "candidate_count"], Field::Choices),
+    (&["mediaResolution", "media_resolution"], Field::Resolution),
     (&["responseSchema", "response_schema"], Field::Schema),
     (&["responseJsonSchema", "response_json_schema"], Field::Schema),
 ];

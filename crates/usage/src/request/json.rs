@@ -6,6 +6,7 @@ use super::cursor::{Cursor, Result};
 use super::fields::{self, Field, Fields, Seen};
 use super::prompt::Prompt;
 use super::{ModelSyntax, Request, RequestError, checked_model, other_models, template};
+use crate::media::Detail;
 use crate::text::TOKEN;
 use crate::{Api, Operation};
 
@@ -40,7 +41,7 @@ pub(super) fn inspect(
     };
     reading.object(&mut cursor, fields)?;
     cursor.end()?;
-    Ok(reading.finish(path_model))
+    Ok(reading.finish(api, path_model))
 }
 
 struct Reading {
@@ -54,15 +55,16 @@ struct Reading {
 }
 
 impl Reading {
-    fn finish(self, path_model: Option<&str>) -> Request {
+    fn finish(self, api: Api, path_model: Option<&str>) -> Request {
         let mut request = self.request;
         let choices = self.choices.saturating_mul(self.prompts);
         let bound = self.bound.filter(|_| !self.unbounded);
         request.output_bound = bound
             .map(|bound| bound.max(request.other_models.fallback_bound).saturating_mul(choices));
-        request.input_weight = self.prompt.text;
         let model = path_model.or(request.model.as_deref()).unwrap_or_default();
-        request.input_estimate = template::estimate(&self.prompt, self.operation, model);
+        let media = self.prompt.media_tokens(api, model);
+        request.input_estimate = template::estimate(&self.prompt, self.operation, model) + media;
+        request.input_weight = self.prompt.text + self.prompt.sealed_reasoning() + media * TOKEN;
         if !(request.stream && matches!(self.operation, Operation::Chat | Operation::Completions)) {
             request.usage_edit = None;
         }
@@ -119,6 +121,11 @@ impl Reading {
             }
             Field::Prompts if first == Some(b'[') => self.prompts(cursor)?,
             Field::Content | Field::Prompts => self.prompt.add_content(cursor)?,
+            Field::Images => self.prompt.add_images(cursor)?,
+            Field::Resolution if first == Some(b'"') => {
+                self.prompt.detail = Detail::named(cursor.string()?.raw())
+            }
+            Field::Resolution => cursor.skip()?,
             Field::Schema => self.prompt.add_schema(cursor)?,
             Field::Tools => self.prompt.add_tools(cursor)?,
             Field::Fallbacks => self.request.other_models.read_fallbacks(cursor)?,

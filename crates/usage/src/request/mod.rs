@@ -5,6 +5,7 @@ mod fields;
 mod json;
 mod multipart;
 mod other_models;
+mod part;
 mod prompt;
 mod rewrite;
 mod template;
@@ -36,7 +37,7 @@ pub struct Request {
     pub service_tier: Option<String>,
     /// The stored response that this one continues.
     pub previous_response_id: Option<String>,
-    /// A guess at the input tokens. It counts text, and a flat amount for each image or file.
+    /// A guess at the input tokens. It counts text, replayed reasoning, and media by its size.
     pub input_estimate: u64,
     /// The most output that the request allows, over all its choices, if it sets a bound.
     pub output_bound: Option<u64>,
@@ -125,7 +126,7 @@ impl Request {
             }
             Realtime | ResponsesSocket => Self::default(),
             Transcription | Images if multipart::is_form(content_type) => {
-                multipart::inspect(content_type, body)?
+                multipart::inspect(endpoint, content_type, body)?
             }
             _ => json::inspect(endpoint.api, operation, endpoint.model.as_deref(), body)?,
         };

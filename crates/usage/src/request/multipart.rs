@@ -8,6 +8,8 @@ use super::RequestError::{self, Multipart};
 use super::cursor::Result;
 use super::fields::{self, Field, Seen};
 use super::{ModelSyntax, Request, checked_model, other_models};
+use crate::Endpoint;
+use crate::media::{Allowance, File, Kind, Media, Tariff};
 use crate::text::{tokens, weigh};
 
 const PARTS_MAX: usize = 1000;
@@ -20,7 +22,7 @@ pub(super) fn is_form(content_type: &str) -> bool {
         .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("multipart/form-data"))
 }
 
-pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
+pub(super) fn inspect(endpoint: &Endpoint, content_type: &str, body: &[u8]) -> Result<Request> {
     let boundary = parameter(content_type, "boundary")
         .ok_or(Multipart("its content type needs one plain boundary"))?;
     // Starlette, and so vLLM, decodes the fields' names by it.
@@ -32,6 +34,8 @@ pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
     }
     let mut request = Request { model_syntax: ModelSyntax::FormField, ..Request::default() };
     let mut seen = Seen::new(fields::FORM);
+    let allowance = Allowance::default();
+    let mut uploads = Vec::new();
     for part in parts(body, boundary)? {
         let head_length = memmem::find(&body[part.clone()], b"\r\n\r\n")
             .ok_or(Multipart("a part has no blank line after its headers"))?;
@@ -41,7 +45,8 @@ pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
         let text = |field| {
             str::from_utf8(value).map_err(|_| RequestError::WrongType { field, expected: "text" })
         };
-        match seen.admit(name(&head)?)? {
+        let name = name(&head)?;
+        match seen.admit(name)? {
             Some((field, Field::Model)) => {
                 request.model = Some(checked_model(text(field)?.to_owned())?);
                 request.model_spans.push(span);
@@ -51,10 +56,23 @@ pub(super) fn inspect(content_type: &str, body: &[u8]) -> Result<Request> {
             }
             Some((_, Field::Stream)) => request.stream = value.eq_ignore_ascii_case(b"true"),
             Some(_) => request.input_estimate = tokens(weigh(value)),
-            None => {}
+            None => uploads.extend(upload(name, &File::raw(value, &allowance))),
         }
     }
+    let model = endpoint.model.as_deref().or(request.model.as_deref()).unwrap_or_default();
+    let tariff = Tariff::of(endpoint.api, model);
+    request.input_estimate += uploads.iter().map(|&media| tariff.tokens(media, None)).sum::<u64>();
     Ok(request)
+}
+
+/// What a field holds, if it is audio to transcribe or an image to edit.
+fn upload(name: &str, file: &File) -> Option<Media> {
+    let kind = match name.split('[').next()? {
+        "file" => Kind::Audio,
+        "image" => Kind::Image,
+        _ => return None,
+    };
+    Media::measure(file, Some(kind))
 }
 
 /// The span of each part. Servers differ in what they take for a delimiter, so the boundary may

@@ -3,6 +3,7 @@
 mod answers;
 mod compression;
 mod endpoints;
+mod media;
 mod prices;
 mod recordings;
 mod requests;

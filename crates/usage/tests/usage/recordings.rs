@@ -1,6 +1,7 @@
 //! Exchanges with real providers, from the folder that `TOKENWEIR_TEST_DATA` names.
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokenweir_usage::Endpoint;
 
@@ -16,14 +17,24 @@ struct Recording {
     output_tokens: u64,
 }
 
+#[derive(Deserialize)]
+struct MediaRequest {
+    path: String,
+    request: Value,
+    input_tokens: u64,
+}
+
 fn recordings() -> Option<Vec<Recording>> {
+    read("recordings.jsonl")
+}
+
+fn read<T: DeserializeOwned>(name: &str) -> Option<Vec<T>> {
     let Some(folder) = std::env::var_os("TOKENWEIR_TEST_DATA") else {
         assert!(std::env::var_os("CI").is_none(), "TOKENWEIR_TEST_DATA is not set");
         eprintln!("SKIPPED: recordings: TOKENWEIR_TEST_DATA is not set");
         return None;
     };
-    let lines =
-        std::fs::read_to_string(std::path::Path::new(&folder).join("recordings.jsonl")).unwrap();
+    let lines = std::fs::read_to_string(std::path::Path::new(&folder).join(name)).unwrap();
     assert!(!lines.is_empty());
     Some(lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
 }
@@ -66,4 +77,25 @@ fn the_median_estimate_of_text_is_within_a_fifth() {
     let (median, p95) = (errors[errors.len() / 2], errors[errors.len() * 95 / 100]);
     println!("{} text-only requests: median error {median}%, 95th percentile {p95}%", errors.len());
     assert!(median < 20);
+}
+
+#[test]
+fn estimates_of_media_are_close_and_seldom_low() {
+    let Some(requests) = read::<MediaRequest>("media-requests.jsonl") else { return };
+    let mut errors = Vec::new();
+    let mut low = 0;
+    for recorded in &requests {
+        let estimate =
+            inspect(&recorded.path, recorded.request.to_string()).unwrap().input_estimate;
+        errors.push(estimate.abs_diff(recorded.input_tokens) * 100 / recorded.input_tokens);
+        low += usize::from(estimate * 5 < recorded.input_tokens * 4);
+    }
+    errors.sort_unstable();
+    let median = errors[errors.len() / 2];
+    println!(
+        "{} requests with media: median error {median}%, {low} over 20% too low",
+        errors.len()
+    );
+    assert!(median < 40);
+    assert!(low * 100 <= requests.len() * 15);
 }

@@ -107,9 +107,9 @@ fn the_estimate_counts_text_and_not_base64() {
     for part in [
         json!({"image_url": {"url": url}}),
         json!({"source": {"data": base64}}),
-        json!({"signature": base64}),
+        json!({"encrypted_index": base64}),
     ] {
-        assert!(estimate(json!([part])) < 300);
+        assert!(estimate(json!([part])) < 1000);
     }
     assert!(estimate(json!(base64)) > 200_000, "pasted into the text, it is text");
 }
