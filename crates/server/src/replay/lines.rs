@@ -8,18 +8,18 @@ use tokenweir::{
     retry_after_seconds,
 };
 
-use super::simulation::{Answer, Answers};
+use super::simulation::{Answers, RowAnswer};
 
 pub struct Lines<W> {
     out: W,
     written: u64,
     /// The answers from the next line's on, which may be decided in any order.
-    early: VecDeque<Option<Answer>>,
+    early: VecDeque<Option<RowAnswer>>,
     rules_as_json: BTreeMap<RuleId, String>,
 }
 
 impl<W: Write> Answers for Lines<W> {
-    fn take(&mut self, answer: Answer, _: &Usage) -> io::Result<()> {
+    fn take(&mut self, answer: RowAnswer, _: &Usage) -> io::Result<()> {
         let place = (answer.number - self.written) as usize;
         if place >= self.early.len() {
             self.early.resize_with(place + 1, || None);
@@ -43,7 +43,7 @@ impl<W: Write> Lines<W> {
         self.out.flush()
     }
 
-    fn write(&mut self, answer: &Answer) -> io::Result<()> {
+    fn write(&mut self, answer: &RowAnswer) -> io::Result<()> {
         self.out.write_all(br#"{"allowed": "#)?;
         serde_json::to_writer(&mut self.out, &answer.refusal.is_none())?;
         if let Some(refusal) = &answer.refusal {

@@ -3,6 +3,7 @@
 //! One thread reads the [`trace`] into batches of rows. Another puts them in the [`order`] of their
 //! times, and runs the [`simulation`].
 
+mod agenda;
 mod columns;
 mod config;
 mod csv;
@@ -14,7 +15,6 @@ mod order;
 mod properties;
 mod records;
 mod row;
-mod schedule;
 mod simulation;
 mod summary;
 mod time;
@@ -30,8 +30,8 @@ use field::Field;
 use lines::Lines;
 use order::Sorter;
 use simulation::{Answers, Simulation};
-use summary::Totals;
-use trace::{Survey, Trace};
+use summary::SummaryTotals;
+use trace::{Trace, TraceSurvey};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ struct Replay<'a> {
 impl<'a> Replay<'a> {
     /// Bets on the rows being nearly in order, and reads them a second time if they are not.
     fn summarise(&self, mut out: impl Write) -> anyhow::Result<()> {
-        let mut bet = Some((Sorter::default(), self.simulation(Totals::default())));
+        let mut bet = Some((Sorter::default(), self.simulation(SummaryTotals::default())));
         let survey = self.trace.read(true, |batch| {
             bet.take_if(|(sorter, _)| sorter.is_too_late(&batch));
             let Some((sorter, simulation)) = &mut bet else { return Ok(()) };
@@ -103,7 +103,7 @@ impl<'a> Replay<'a> {
                 sorter.release(u64::MAX, |row, text| simulation.request(row, text))?;
                 simulation
             }
-            None => self.run_surveyed(&survey, true, Totals::default())?,
+            None => self.run_surveyed(&survey, true, SummaryTotals::default())?,
         };
         simulation.finish()?;
         summary::write(&mut out, &simulation, &self.config.rules, &survey)?;
@@ -112,7 +112,7 @@ impl<'a> Replay<'a> {
 
     /// A line cannot be taken back, so every row is checked before the first is printed.
     fn list(&self, out: impl Write) -> anyhow::Result<()> {
-        let mut checker = self.simulation(Totals::default());
+        let mut checker = self.simulation(SummaryTotals::default());
         let survey = self.trace.read(true, |batch| {
             batch.rows.iter().try_for_each(|row| checker.check(row, &batch.text))
         })?;
@@ -125,7 +125,7 @@ impl<'a> Replay<'a> {
 
     fn run_surveyed<A: Answers>(
         &self,
-        survey: &Survey,
+        survey: &TraceSurvey,
         show_progress: bool,
         answers: A,
     ) -> anyhow::Result<Simulation<'a, A>> {
@@ -148,7 +148,7 @@ impl<'a> Replay<'a> {
         Simulation::new(self.config, !self.args.no_holds, answers)
     }
 
-    fn warn(&self, survey: &Survey) {
+    fn warn(&self, survey: &TraceSurvey) {
         let warnings = match survey.rows {
             0 => vec!["the log has no requests".to_owned()],
             _ => survey.columns.warnings(&self.config.rules),

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokenweir::pricing::{Bill, Pricer, Quote};
 use tokenweir::{Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage};
-use tokenweir_core::{Hold, Ledger, Length, Manner, Ticket, Time};
+use tokenweir_core::{Hold, LeaseEnd, Ledger, Length, Manner, Ticket, Time};
 use tokenweir_usage::Report;
 
+use super::agenda::Agenda;
 use super::field::Field;
 use super::row::{BadRow, Row};
-use super::schedule::Schedule;
 use crate::call;
 use crate::config::Config;
 
@@ -21,7 +21,7 @@ const SWEEP_EVERY: u64 = 1024;
 
 /// What became of one row.
 #[derive(Debug)]
-pub struct Answer {
+pub struct RowAnswer {
     /// The row's place in the log.
     pub number: u64,
     pub refusal: Option<Refusal>,
@@ -30,7 +30,7 @@ pub struct Answer {
 
 /// Takes the answers in the order in which they are decided, each with what its request used.
 pub trait Answers {
-    fn take(&mut self, answer: Answer, usage: &Usage) -> io::Result<()>;
+    fn take(&mut self, answer: RowAnswer, usage: &Usage) -> io::Result<()>;
 }
 
 pub struct Simulation<'a, A> {
@@ -42,12 +42,12 @@ pub struct Simulation<'a, A> {
     holds: bool,
     config: &'a Config,
     requests: u64,
-    waiting: BTreeMap<Ticket, Call>,
-    endings: Schedule<Ending>,
+    waiting: BTreeMap<Ticket, RowCall>,
+    endings: Agenda<DueCharge>,
 }
 
 /// What a request will do if it is admitted.
-struct Call {
+struct RowCall {
     number: u64,
     arrived: Time,
     duration: Length,
@@ -56,10 +56,12 @@ struct Call {
     overrun: Option<Box<(Length, OwnedSubjects)>>,
 }
 
-enum Ending {
+/// A charge that is due at a later time of the log.
+enum DueCharge {
+    /// It frees the hold.
     Settle(Hold, Usage),
-    /// A settle after the lease has ended, with what that left uncharged.
-    Late(OwnedSubjects, Usage),
+    /// The hold has been freed already.
+    Record(OwnedSubjects, Usage),
 }
 
 impl<'a, A: Answers> Simulation<'a, A> {
@@ -80,7 +82,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
             config,
             requests: 0,
             waiting: BTreeMap::new(),
-            endings: Schedule::default(),
+            endings: Agenda::default(),
         }
     }
 
@@ -105,7 +107,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
         let request = Request { estimate, max_wait, ..Request::new(subjects) };
         let overrun = (row.duration > row.lease)
             .then(|| Box::new((Length::from_nanos(row.lease), subjects.into())));
-        let call = Call {
+        let call = RowCall {
             number: row.number,
             arrived: now,
             duration: Length::from_nanos(row.duration),
@@ -150,7 +152,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
         let bill = report.as_ref().map_or(usage.into(), Bill::from);
         match self.pricer.price(&subjects, &bill, now) {
             Some(usage) => (estimate, usage),
-            // Its settle would be refused under a cost rule, so the row is.
+            // The API would refuse its settle under a cost rule, so the row is.
             None => (Estimate { input_cost: None, ..estimate }, usage),
         }
     }
@@ -167,8 +169,10 @@ impl<'a, A: Answers> Simulation<'a, A> {
             }
             while let Some(ending) = &mut self.endings.take_due(now) {
                 match ending {
-                    Ending::Settle(hold, usage) => self.ledger.settle(hold, usage, now),
-                    Ending::Late(who, usage) => self.ledger.record(&who.get(), usage, now, now)?,
+                    DueCharge::Settle(hold, usage) => self.ledger.settle(hold, usage, now),
+                    DueCharge::Record(who, usage) => {
+                        self.ledger.record(&who.get(), usage, now, now)?
+                    }
                 }
             }
             self.answer_waiters(now)?;
@@ -190,31 +194,35 @@ impl<'a, A: Answers> Simulation<'a, A> {
     #[inline]
     fn decide(
         &mut self,
-        call: Call,
+        call: RowCall,
         decision: Result<&mut Hold, Refusal>,
         now: Time,
     ) -> io::Result<()> {
-        let Call { number, usage, arrived, .. } = call;
+        let RowCall { number, usage, arrived, .. } = call;
         let waited = now.since(arrived).as_nanos();
         let refusal = decision.map(|hold| self.start(call, hold, now)).err();
-        self.answers.take(Answer { number, refusal, waited }, &usage)
+        self.answers.take(RowAnswer { number, refusal, waited }, &usage)
     }
 
     #[inline]
-    fn start(&mut self, call: Call, hold: &mut Hold, now: Time) {
-        let Call { duration, usage, overrun, .. } = call;
+    fn start(&mut self, call: RowCall, hold: &mut Hold, now: Time) {
+        let RowCall { duration, usage, overrun, .. } = call;
         if duration == Length::ZERO || !hold.needs_settling() {
-            return self.ledger.settle(hold, &usage, now);
+            self.ledger.settle(hold, &usage, now);
+            return;
         }
-        match overrun.map(|overrun| *overrun) {
-            None => self.endings.add(now + duration, Ending::Settle(hold.take(), usage)),
-            Some((lease, subjects)) => {
-                let abandoned = hold.abandoned();
-                self.endings.add(now + lease, Ending::Settle(hold.take(), abandoned));
-                self.endings.add(now + duration, Ending::Late(subjects, usage.beyond(abandoned)));
-                self.outlasted_leases += 1;
-            }
-        }
+        let abandoned = hold.abandoned();
+        let Some(overrun) = overrun else {
+            let charge = LeaseEnd::Settled(usage).charge(abandoned);
+            self.endings.add(now + duration, DueCharge::Settle(hold.take(), charge));
+            return;
+        };
+        let (lease, subjects) = *overrun;
+        let lapse = LeaseEnd::Lapsed.charge(abandoned);
+        let late = LeaseEnd::SettledLate(usage).charge(abandoned);
+        self.endings.add(now + lease, DueCharge::Settle(hold.take(), lapse));
+        self.endings.add(now + duration, DueCharge::Record(subjects, late));
+        self.outlasted_leases += 1;
     }
 }
 

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use tokenweir::{Dimension, Nanos, Refusal, Rule, RuleStats, SECOND, Usage, to_timestamp};
 
 use super::field::Field;
-use super::simulation::{Answer, Answers, Simulation};
-use super::trace::Survey;
+use super::simulation::{Answers, RowAnswer, Simulation};
+use super::trace::TraceSurvey;
 use crate::terminal::{count, counted, describe, money, printable};
 
 #[derive(Default)]
-pub struct Totals {
-    allowed: Share,
-    refused: Share,
+pub struct SummaryTotals {
+    allowed: Portion,
+    refused: Portion,
     too_large: u64,
     unpriced: u64,
     waited: u64,
@@ -20,15 +20,15 @@ pub struct Totals {
 }
 
 #[derive(Default)]
-struct Share {
+struct Portion {
     requests: u64,
     tokens: u64,
     cost: u64,
 }
 
-impl Answers for Totals {
+impl Answers for SummaryTotals {
     #[inline]
-    fn take(&mut self, answer: Answer, usage: &Usage) -> io::Result<()> {
+    fn take(&mut self, answer: RowAnswer, usage: &Usage) -> io::Result<()> {
         let share = if answer.refusal.is_none() { &mut self.allowed } else { &mut self.refused };
         share.requests += 1;
         share.tokens = share.tokens.saturating_add(usage.input_tokens + usage.output_tokens);
@@ -46,9 +46,9 @@ impl Answers for Totals {
 
 pub fn write(
     out: &mut impl Write,
-    simulation: &Simulation<Totals>,
+    simulation: &Simulation<SummaryTotals>,
     rules: &[Rule],
-    survey: &Survey,
+    survey: &TraceSurvey,
 ) -> io::Result<()> {
     let Simulation { ledger, answers: totals, .. } = simulation;
     write!(out, "{}", counted(survey.rows, "request"))?;
@@ -60,7 +60,7 @@ pub fn write(
     let has_cost = is_priced || ledger.has_cost_rules() || survey.columns.has(Field::Cost);
     let cost = |nanos| if has_cost { money(nanos) } else { String::new() };
     let cost_heading = if has_cost { "Cost" } else { "" };
-    let total = |name: &str, share: &Share| {
+    let total = |name: &str, share: &Portion| {
         let percent = percent(share.requests, survey.rows);
         [count(share.requests), percent, count(share.tokens), cost(share.cost), name.to_owned()]
     };
@@ -98,7 +98,7 @@ pub fn write(
     Ok(())
 }
 
-fn notes(simulation: &Simulation<Totals>, stats: &[RuleStats]) -> Vec<String> {
+fn notes(simulation: &Simulation<SummaryTotals>, stats: &[RuleStats]) -> Vec<String> {
     let totals = &simulation.answers;
     let waits =
         format!("waited, for {:.1} s at the most", totals.longest_wait as f64 / SECOND as f64);

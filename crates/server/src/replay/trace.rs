@@ -53,7 +53,7 @@ pub struct Trace<'a> {
 }
 
 /// What one reading found out.
-pub struct Survey<'a> {
+pub struct TraceSurvey<'a> {
     pub rows: u64,
     /// The earliest time of each batch.
     pub earliest: Vec<Nanos>,
@@ -63,7 +63,7 @@ pub struct Survey<'a> {
     pub doubts: Vec<String>,
 }
 
-impl Survey<'_> {
+impl TraceSurvey<'_> {
     /// Looks for dates that passed for seconds since 1970.
     fn check_times(&mut self, is_finer_than_ms: bool) -> anyhow::Result<()> {
         let earliest = self.earliest.iter().min().unwrap_or(&0);
@@ -115,7 +115,7 @@ impl<'a> Trace<'a> {
         &self,
         show_progress: bool,
         take: impl FnMut(Batch) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Survey<'a>> {
+    ) -> anyhow::Result<TraceSurvey<'a>> {
         let progress = match show_progress && self.len > LONG_BYTES {
             true => ProgressBar::new(self.len).with_finish(ProgressFinish::AndClear),
             false => ProgressBar::hidden(),
@@ -153,7 +153,7 @@ impl<'a> Trace<'a> {
         &self,
         progress: &ProgressBar,
         sender: &SyncSender<Batch>,
-    ) -> anyhow::Result<Survey<'a>> {
+    ) -> anyhow::Result<TraceSurvey<'a>> {
         let mut head = Vec::new();
         self.text(&ProgressBar::hidden())?.take(HEAD_BYTES).read_to_end(&mut head)?;
         let text = self.text(progress)?;
@@ -170,9 +170,9 @@ impl<'a> Trace<'a> {
         mut rows: impl Rows,
         columns: Columns<'a>,
         sender: &SyncSender<Batch>,
-    ) -> anyhow::Result<Survey<'a>> {
+    ) -> anyhow::Result<TraceSurvey<'a>> {
         let mut survey =
-            Survey { rows: 0, earliest: Vec::new(), latest: 0, columns, doubts: Vec::new() };
+            TraceSurvey { rows: 0, earliest: Vec::new(), latest: 0, columns, doubts: Vec::new() };
         let mut is_finer_than_ms = false;
         let mut is_decomposed = false;
         loop {

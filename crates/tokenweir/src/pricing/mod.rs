@@ -84,7 +84,7 @@ impl Pricer {
         }
         let key = TariffKey::of_bill(subjects.provider, subjects.model, bill);
         let cost = self.tariff(key, now)?.cost(bill, now)?;
-        Some(bill.usage.costing(cost))
+        Some(bill.usage.costing(cost.as_nanos()))
     }
 
     /// Prices tokens that have no price, that a cost rule counts, and that have been spent.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokenweir_core::{Estimate, Request, Time, Usage};
+use tokenweir_core::{Estimate, Money, Request, Time, Usage};
 
 use super::tariff::{Tariff, TariffKey};
 use super::{Bill, Pricer};
@@ -32,7 +32,9 @@ impl Quote {
                 && estimate.input_tokens == 0
                 && estimate.max_output_tokens == 0;
             match tariff.as_ref().and_then(|tariff| costs(tariff, &estimate, now)) {
-                Some([input, output]) => estimate = estimate.costing(input, output),
+                Some([input, output]) => {
+                    estimate = estimate.costing(input.as_nanos(), output.as_nanos())
+                }
                 None if is_blank => {}
                 None => estimate.input_cost = None,
             }
@@ -52,19 +54,18 @@ impl Quote {
             self.cost_as_served(pricer, bill, now)
         };
         let cost = cost.or_else(|| self.cost_in_proportion(&bill.usage))?;
-        Some(bill.usage.costing(cost))
+        Some(bill.usage.costing(cost.as_nanos()))
     }
 
     /// For a bill that may name another model or a tier, and so have another tariff.
-    fn cost_as_served(&self, pricer: &Pricer, bill: &Bill<'_>, now: Time) -> Option<u64> {
+    fn cost_as_served(&self, pricer: &Pricer, bill: &Bill<'_>, now: Time) -> Option<Money> {
         let asked = self.tariff.as_ref().map(|tariff| tariff.key()).unwrap_or_default();
         let key = TariffKey::of_bill(asked.provider, asked.model, bill);
         pricer.tariff(key, now)?.cost(bill, now)
     }
 
     /// Prices tokens at the rates that the estimate's cost implies.
-    #[inline]
-    fn cost_in_proportion(&self, usage: &Usage) -> Option<u64> {
+    fn cost_in_proportion(&self, usage: &Usage) -> Option<Money> {
         if !self.estimate.states_cost() {
             return None;
         }
@@ -73,23 +74,24 @@ impl Quote {
         let whole_cost = input_cost.saturating_add(max_output_cost);
         if input_tokens == 0 || max_output_tokens == 0 || input_cost == 0 || max_output_cost == 0 {
             // One side has no rate of its own, so all tokens take the average.
-            return Some(match input_tokens.saturating_add(max_output_tokens) {
+            return Some(Money::from_nanos(match input_tokens.saturating_add(max_output_tokens) {
                 0 => whole_cost,
                 estimated => share(whole_cost, usage.total_tokens(), estimated),
-            });
+            }));
         }
         let input = share(input_cost, usage.input_tokens, input_tokens);
         let output = share(max_output_cost, usage.output_tokens, max_output_tokens);
-        Some(input.saturating_add(output))
+        Some(Money::from_nanos(input.saturating_add(output)))
     }
 }
 
 /// What an estimate's input costs, and the most that its output can add to that.
 #[inline(always)]
-fn costs(tariff: &Tariff, estimate: &Estimate, now: Time) -> Option<[u64; 2]> {
-    let input = tariff.cost_of_tokens(estimate.input_tokens, 0, 0, now)?;
-    let most = tariff.cost_of_tokens(estimate.input_tokens, 0, estimate.max_output_tokens, now)?;
-    Some([input, most.saturating_sub(input)])
+fn costs(tariff: &Tariff, estimate: &Estimate, now: Time) -> Option<[Money; 2]> {
+    let input = tariff.cost_of_tokens(&Usage::tokens(estimate.input_tokens, 0), now)?;
+    let most = tariff
+        .cost_of_tokens(&Usage::tokens(estimate.input_tokens, estimate.max_output_tokens), now)?;
+    Some([input, Money::from_nanos(most.as_nanos().saturating_sub(input.as_nanos()))])
 }
 
 /// What `used` tokens cost if `estimated` ones cost `cost`, rounded up.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokenweir_core::{Length, ModelName, Span, Time};
+use tokenweir_core::{Length, ModelName, Money, Span, Time, Usage};
 use tokenweir_usage::{FlatPrice, Prices, Provider, Report};
 
 use super::Bill;
@@ -78,45 +78,51 @@ impl Tariff {
         TariffKey { provider, model, served, tier }
     }
 
-    /// Nano-dollars for a bill that has this tariff's key.
+    /// The cost of a bill that has this tariff's key.
     #[inline(always)]
-    pub fn cost(&self, bill: &Bill<'_>, now: Time) -> Option<u64> {
+    pub fn cost(&self, bill: &Bill<'_>, now: Time) -> Option<Money> {
         match bill.report {
             Some(report) => self.cost_of_report(report, now),
-            None => {
-                let usage = &bill.usage;
-                self.cost_of_tokens(
-                    usage.input_tokens,
-                    usage.cached_tokens,
-                    usage.output_tokens,
-                    now,
-                )
-            }
+            None => self.cost_of_tokens(&bill.usage, now),
         }
     }
 
     #[inline(always)]
-    pub fn cost_of_tokens(&self, input: u64, cached: u64, output: u64, now: Time) -> Option<u64> {
-        let counts = || tokenweir_usage::Usage {
-            cache_read_tokens: cached,
-            ..tokenweir_usage::Usage::new(input, output)
-        };
-        match self.flat.as_ref().and_then(|flat| flat.cost(&counts())) {
-            None if self.prices.is_some() => self.look_up(&counts().into(), now),
-            cost => cost,
+    pub fn cost_of_tokens(&self, usage: &Usage, now: Time) -> Option<Money> {
+        let Usage { input_tokens, cached_tokens, output_tokens, .. } = *usage;
+        let flat = self.flat.as_ref();
+        match flat.and_then(|flat| flat.cost(&counts(input_tokens, cached_tokens, output_tokens))) {
+            Some(nanos) => Some(Money::from_nanos(nanos)),
+            None if self.prices.is_none() => None,
+            None => self.look_up_tokens(input_tokens, cached_tokens, output_tokens, now),
         }
     }
 
-    fn cost_of_report(&self, report: &Report, now: Time) -> Option<u64> {
+    fn cost_of_report(&self, report: &Report, now: Time) -> Option<Money> {
         let is_usual = report.delegated.is_empty() && report.speed.as_deref() != Some("fast");
         let flat = self.flat.as_ref().filter(|_| is_usual);
-        flat.and_then(|flat| flat.cost(&report.usage)).or_else(|| self.look_up(report, now))
+        let nanos = flat.and_then(|flat| flat.cost(&report.usage));
+        nanos.map(Money::from_nanos).or_else(|| self.look_up(report, now))
     }
 
     #[cold]
-    fn look_up(&self, report: &Report, now: Time) -> Option<u64> {
+    #[inline(never)]
+    fn look_up_tokens(&self, input: u64, cached: u64, output: u64, now: Time) -> Option<Money> {
+        self.look_up(&counts(input, cached, output).into(), now)
+    }
+
+    fn look_up(&self, report: &Report, now: Time) -> Option<Money> {
         let (provider, model) = self.key().target();
-        self.prices.as_ref()?.cost(provider, model, report, system_time(now)).ok()
+        let nanos = self.prices.as_ref()?.cost(provider, model, report, system_time(now)).ok()?;
+        Some(Money::from_nanos(nanos))
+    }
+}
+
+#[inline(always)]
+fn counts(input: u64, cached: u64, output: u64) -> tokenweir_usage::Usage {
+    tokenweir_usage::Usage {
+        cache_read_tokens: cached,
+        ..tokenweir_usage::Usage::new(input, output)
     }
 }
 

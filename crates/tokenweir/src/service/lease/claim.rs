@@ -3,7 +3,7 @@
 //! Each claim offers the store a mark under the id of its lease or idempotency key. The store keeps
 //! the first, and the claim whose mark that is has won.
 
-use tokenweir_core::{Length, OwnedSubjects, Refusal, Time, Usage};
+use tokenweir_core::{LeaseEnd, Length, OwnedSubjects, Refusal, Time, Usage};
 use tokio::sync::oneshot;
 
 use super::{LATE_SETTLE_WINDOW, Lease, Notice};
@@ -99,7 +99,7 @@ impl Claim {
     pub fn late(mut self) -> Self {
         self.kind = Kind::Once;
         self.mark.id.push_str(":late");
-        self.usage = self.usage.beyond(self.abandoned);
+        self.usage = LeaseEnd::SettledLate(self.usage).charge(self.abandoned);
         if let Some(event) = &mut self.event {
             event.usage = self.usage;
             event.ending = Ending::SettledLate;

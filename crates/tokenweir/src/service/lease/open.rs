@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokenweir_core::{HEARTBEAT, Health, Hold, InputError, Length, Refusal, Time, Usage};
+use tokenweir_core::{HEARTBEAT, Health, Hold, InputError, LeaseEnd, Length, Refusal, Time, Usage};
 
 use super::claim::{Claim, ClaimWaiter, Kind};
 use super::token::{Signer, signer};
@@ -200,7 +200,8 @@ impl State {
         let OpenLease { mut hold, lease, origin, .. } = *open;
         let has_lapsed = bill.is_none();
         let ending = if has_lapsed { Ending::Lapsed } else { Ending::Settled };
-        let bill = bill.copied().unwrap_or(lease.abandoned.into());
+        let end = bill.map_or(LeaseEnd::Lapsed, |bill| LeaseEnd::Settled(bill.usage));
+        let bill = bill.copied().unwrap_or_default().usage(end.charge(lease.abandoned));
         self.ledger.settle(&mut hold, &bill.usage, now);
         let event = self.leases.event(|| Charge::new(origin, lease.subjects(), &bill, ending, now));
         let kind = Kind::Charged { has_lapsed };

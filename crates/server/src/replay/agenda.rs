@@ -6,19 +6,19 @@ use std::collections::BinaryHeap;
 use slab::Slab;
 use tokenweir_core::Time;
 
-pub struct Schedule<T> {
+pub struct Agenda<T> {
     items: Slab<T>,
     /// A time above a place in `items`, as one number that compares without a branch.
     due: BinaryHeap<Reverse<u128>>,
 }
 
-impl<T> Default for Schedule<T> {
+impl<T> Default for Agenda<T> {
     fn default() -> Self {
         Self { items: Slab::new(), due: BinaryHeap::new() }
     }
 }
 
-impl<T> Schedule<T> {
+impl<T> Agenda<T> {
     #[inline]
     pub fn add(&mut self, at: Time, item: T) {
         self.due.push(Reverse(u128::from(at.as_nanos()) << 64 | self.items.insert(item) as u128));
