@@ -38,6 +38,10 @@ pub struct Carryover {
     /// The epoch of the template, if that has also counted what the override's own rows hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) beside_epoch: Option<u64>,
+    /// Whether the override went from there to the template's counter. Requests from before may
+    /// still be charged to its own, and the template has those already.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_beside: bool,
     /// Whether an override's own rows are from format 1, and have yet to be looked at.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_from_format_1: bool,

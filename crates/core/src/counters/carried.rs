@@ -1,9 +1,10 @@
 //! Counts that were made in other windows, or on another rule's counter, and still count.
 
 use super::basis::EraTally;
+use super::eras::EraSum;
 use super::{Counter, Terms};
-use crate::Cluster;
 use crate::windows::Tally;
+use crate::{Amounts, Cluster};
 
 /// The part of a counter that its present era did not count itself.
 #[derive(Debug, Default)]
@@ -12,6 +13,8 @@ pub(crate) struct Carried {
     pub own: Vec<EraTally>,
     /// Those, every peer's, and the transfers, in the present era's windows.
     pub total: Tally,
+    /// The same for a bucket, with no refill taken off.
+    pub brought: Amounts,
 }
 
 impl Counter {
@@ -21,7 +24,7 @@ impl Counter {
         let mut own = EraTally::new(ended, counts, terms.rule.forgets(terms.now));
         // Alone, it need not keep the old counts for a peer that has yet to hear of the edit.
         if self.peers.is_none() && !cluster.has_peers() {
-            self.tally = terms.sum_over_eras([own].into_iter(), self.plan);
+            self.tally = terms.sum_over_eras([own].into_iter(), self.plan).tally;
             return;
         }
         let run = self.peers(terms).begin_era(ended, terms.era());
@@ -35,42 +38,43 @@ impl Counter {
         self.carry(terms);
     }
 
-    /// Like [`carry`](Self::carry), for a bucket that follows its peers step by step. What they
-    /// report of earlier eras comes on top of what has been used since.
-    pub fn carry_news(&mut self, terms: Terms<'_>) {
-        let moment = terms.moment(self.plan);
-        let carried_total = |counter: &mut Self| {
-            let mut total = Tally::new(moment);
-            if let Some(carried) = &counter.peers(terms).carried {
-                total.add(carried.total, moment);
-            }
-            total
-        };
-        let mut bucket = self.tally;
-        let before = carried_total(self);
-        self.carry(terms);
-        if let Tally::Bucket { .. } = bucket {
-            bucket.add(carried_total(self).without(before), moment);
-            self.tally.merge(bucket, moment);
+    /// Works out what is carried again, for a counter that has not followed its peers step by step.
+    pub fn carry(&mut self, terms: Terms<'_>) {
+        let total = self.sum_carried(terms).tally;
+        // A window adds what is carried when it is read, and a bucket holds all of it itself.
+        if let Tally::Bucket { .. } = total {
+            self.tally.merge(total, terms.moment(self.plan));
+            self.estimate_bucket(terms);
         }
     }
 
-    /// Works out what is carried again, after anything that it is made of has changed.
-    pub(super) fn carry(&mut self, terms: Terms<'_>) {
+    /// Works out what is carried again, for a counter that has. What a bucket is newly brought comes
+    /// on top of what it holds.
+    pub fn carry_news(&mut self, terms: Terms<'_>) {
+        let moment = terms.moment(self.plan);
+        let before = self.peers(terms).brought();
+        let sum = self.sum_carried(terms);
+        // What was brought long ago has been refilled since.
+        let news = (sum.brought - before).zip(sum.tally.all_used(moment), u64::min);
+        self.tally.charge(news, moment.now, moment);
+    }
+
+    /// Sets a bucket by its peers' rows.
+    pub fn estimate_bucket(&mut self, terms: Terms<'_>) {
+        if let Some(peers) = &self.peers {
+            peers.estimate_bucket(&mut self.tally, terms, self.plan);
+        }
+    }
+
+    fn sum_carried(&mut self, terms: Terms<'_>) -> EraSum {
         let plan = self.plan;
-        let moment = terms.moment(plan);
         let peers = self.peers(terms);
         let own = peers.carried.take().map(|carried| carried.own).unwrap_or_default();
         let of_peers = peers.valid_rows().flat_map(|data| data.tallies_before(terms.era()));
-        let parts = own.iter().chain(terms.transfers()).copied().chain(of_peers);
-        let total = terms.sum_over_eras(parts, plan);
-        if total.empty_at(moment) <= terms.now {
-            return;
+        let sum = terms.sum_over_eras(own.iter().copied().chain(of_peers), plan);
+        if sum.tally.empty_at(terms.moment(plan)) > terms.now {
+            peers.carried = Some(Box::new(Carried { own, total: sum.tally, brought: sum.brought }));
         }
-        peers.carried = Some(Box::new(Carried { own, total }));
-        // A window adds what is carried when it is read, and a bucket holds all of it itself.
-        if let Tally::Bucket { .. } = total {
-            self.tally.merge(total, moment);
-        }
+        sum
     }
 }

@@ -167,7 +167,6 @@ impl Counter {
         self.tally = Tally::new(terms.moment(self.plan));
         if let Some(peers) = &mut self.peers {
             peers.begin_epoch(terms.epoch());
-            peers.estimate_bucket(&mut self.tally, terms, self.plan);
         }
         if self.peers.is_some() || !terms.transfers().is_empty() {
             self.carry(terms);

@@ -6,7 +6,7 @@ use super::{BLANK, Counter, CounterId, Flags, Held, Outbox, Terms, View};
 use crate::replication::{Peers, SlackFit};
 use crate::rules::Limits;
 use crate::windows::{Moment, Tally};
-use crate::{Amounts, Cluster, Dimension, RuleStats, Status, Time, Usage};
+use crate::{Amounts, Cluster, Dimension, Health, RuleStats, Status, Time, Usage};
 
 /// A counter that has been brought up to date, with all that a change to it concerns.
 #[derive(Debug)]
@@ -162,7 +162,16 @@ impl<'a> CounterMut<'a> {
 
     /// Works out again what it carries from earlier eras and other counters.
     pub fn carry(&mut self) {
-        self.counter.carry(self.terms);
+        if self.is_in_step() {
+            self.counter.carry_news(self.terms);
+        } else {
+            self.counter.carry(self.terms);
+        }
+    }
+
+    /// Whether it takes in its peers' use as they report it.
+    pub fn is_in_step(&self) -> bool {
+        self.cluster.health() == Health::Healthy && !self.has(Flags::NEEDS_LOAD)
     }
 
     /// What a request takes from this counter's caps: its hold, with its slot if slots are capped,

@@ -10,6 +10,7 @@ mod cap_check;
 mod carried;
 mod counter;
 mod counter_mut;
+mod eras;
 mod held;
 mod need;
 mod overrides;

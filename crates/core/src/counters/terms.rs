@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::basis::{Basis, EraTally};
 use super::overrides::Overrides;
 use crate::rules::matching::RuleHandle;
-use crate::windows::{Moment, Schedule, Span, Tally};
-use crate::{Amounts, Length, Rule, Time};
+use crate::windows::{Moment, Schedule, Span};
+use crate::{Length, Rule, Time};
 
 /// A bucket that misses more edits than this takes the oldest kept pace for those before it.
 const KEPT_EDITS: usize = 16;
@@ -49,7 +49,7 @@ pub(crate) struct RuleState {
     /// The eras that have ended here, each with its last generation.
     ended_eras: Vec<(u32, u16)>,
     /// The windows of each of the basis's eras.
-    schedules: Vec<Schedule>,
+    pub(super) schedules: Vec<Schedule>,
 }
 
 /// What an edit does to a rule's counts.
@@ -207,47 +207,4 @@ impl<'a> Terms<'a> {
     pub(super) fn transfers(self) -> &'a [EraTally] {
         self.state.basis.carryover.transfers.get(self.key).map_or(&[], Vec::as_slice)
     }
-
-    /// What these counts come to now. At the end of each era, all that it then counted moves into
-    /// the next one's present window.
-    pub(super) fn sum_over_eras(
-        self,
-        parts: impl Iterator<Item = EraTally> + Clone,
-        plan: u8,
-    ) -> Tally {
-        let present = self.moment(plan);
-        let of_era = |era: u32| parts.clone().filter(move |part| part.era == era);
-        let mut carried = None;
-        for (eras, schedules) in self.basis.carryover.eras.windows(2).zip(self.schedules.windows(2))
-        {
-            let now = eras[1].since.min(present.now);
-            let last_span = schedules[0].span_at(now);
-            let next_span = schedules[1].span_at(now);
-            let ending = Moment { now, schedule: &schedules[0], span: &last_span, ..present };
-            let beginning = Moment { now, schedule: &schedules[1], span: &next_span, ..present };
-            let total = sum_in_era(carried, of_era(eras[0].number), ending);
-            carried = Some(total.moved(ending, beginning));
-        }
-        sum_in_era(carried, of_era(self.era()), present)
-    }
-}
-
-/// What was carried into an era, with the parts that were counted in it.
-fn sum_in_era(
-    carried: Option<Tally>,
-    parts: impl Iterator<Item = EraTally> + Clone,
-    moment: Moment<'_>,
-) -> Tally {
-    let mut total = carried.unwrap_or_else(|| Tally::new(moment));
-    total.advance(moment);
-    parts.clone().for_each(|part| total.merge(part.counts, moment));
-
-    // The latest view of a shared bucket still lacks what its peers used in their last seconds.
-    let views = parts.filter_map(|part| Some((part.counts, part.run?)));
-    let all_used = views.clone().fold(Amounts::ZERO, |sum, (_, run)| sum + run.total);
-    if let Some((mut latest, run)) = views.max_by_key(|(counts, _)| counts.stands_at()) {
-        latest.charge(all_used - run.known, moment.now, moment);
-        total.merge(latest, moment);
-    }
-    total
 }

@@ -43,20 +43,20 @@ impl CounterMut<'_> {
 
     /// What was charged to this counter itself, unless it has no counts.
     pub fn own_spend(&self) -> Option<Snapshot> {
-        let transfers = self.terms.transfers().iter().copied();
-        let transferred = self.terms.sum_over_eras(transfers, self.counter.plan);
+        let transferred = self.terms.sum_over_eras(std::iter::empty(), self.counter.plan).tally;
         self.has_counts().then(|| self.snapshot(self.view().tally.without(transferred)))
     }
 
     /// What to transfer to this counter so that it counts `total` at the least, if it counts `had`.
     pub fn transfer_to_reach(&self, total: Tally, had: Tally) -> Option<EraTally> {
         let moment = self.moment();
-        let missing = total.without(had);
-        if missing.empty_at(moment) <= moment.now {
-            return None;
+        let mut missing = total.without(had);
+        if let Tally::Bucket { .. } = total {
+            // Whole units only, since two buckets' refills differ by fractions that nobody has used.
+            missing = Tally::new(moment);
+            missing.charge(total.all_used(moment) - had.all_used(moment), moment.now, moment);
         }
-        // Parts of a window add up, whereas each view of a bucket is the whole of it.
-        let counts = if matches!(total, Tally::Bucket { .. }) { total } else { missing };
-        Some(EraTally::new(self.terms.era(), counts, counts.empty_at(moment)))
+        let until = missing.empty_at(moment);
+        (until > moment.now).then(|| EraTally::new(self.terms.era(), missing, until))
     }
 }

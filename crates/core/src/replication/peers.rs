@@ -156,7 +156,12 @@ impl Peers {
     /// The sum of every running total, as far as this instance has taken it into its bucket.
     pub(super) fn known_total(&self) -> Amounts {
         let totals = self.current_rows().filter_map(|data| Some(data.run.as_ref()?.total));
-        totals.fold(self.run.total, |sum, total| sum + total)
+        totals.fold(self.run.total + self.brought(), |sum, total| sum + total)
+    }
+
+    /// What a bucket has from earlier eras and other counters.
+    pub fn brought(&self) -> Amounts {
+        self.carried.as_ref().map_or(Amounts::ZERO, |carried| carried.brought)
     }
 
     /// Sets a bucket that has not followed its peers step by step: to the latest of their views,

@@ -4,9 +4,9 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::peers::PeerRow;
-use crate::counters::{Counter, CounterMut, Epoch, EraTally, Flags, Held, RunTotals, Terms};
+use crate::counters::{CounterMut, Epoch, EraTally, Flags, Held, RunTotals, Terms};
 use crate::windows::{Moment, Schedule, Tally};
-use crate::{Amounts, Health, Length, RuleId, Time};
+use crate::{Amounts, Length, RuleId, Time};
 
 /// Long enough for every peer that is in touch to read a row, or to hear of an epoch.
 pub(super) const GRACE: Length = Length::seconds(30);
@@ -256,7 +256,7 @@ impl CounterMut<'_> {
             data.held = Held::NOTHING;
             data.pending = Amounts::ZERO;
         }
-        let is_in_step = self.cluster.health() == Health::Healthy && !self.has(Flags::NEEDS_LOAD);
+        let is_in_step = self.is_in_step();
         let peers = self.peers();
         let known = peers.rows.iter().position(|row| row.writer == writer);
         if known.is_some_and(|known| peers.rows[known].seq > seq) {
@@ -277,9 +277,7 @@ impl CounterMut<'_> {
         }
 
         self.counter.plan = plan;
-        if is_carried && is_in_step {
-            self.counter.carry_news(terms);
-        } else if is_carried {
+        if is_carried {
             self.carry();
         }
         match &mut self.counter.tally {
@@ -287,7 +285,7 @@ impl CounterMut<'_> {
             bucket @ Tally::Bucket { .. } if is_in_step => {
                 bucket.charge(growth, terms.now, terms.moment(plan));
             }
-            _ => self.estimate_bucket(),
+            _ => self.counter.estimate_bucket(terms),
         }
     }
 
@@ -324,7 +322,7 @@ impl CounterMut<'_> {
         peers.run.reported_at = data.saved_at;
         peers.run.total = std::mem::take(&mut old_run.total);
         peers.rows.push(PeerRow { writer, seq, read_at: terms.now, data });
-        self.estimate_bucket();
+        self.counter.estimate_bucket(terms);
     }
 
     /// Moves a row that was saved by another clock to this one's time. Returns whether it has
@@ -355,11 +353,5 @@ impl CounterMut<'_> {
             data.saved_at = now;
         }
         jumped_to.is_some()
-    }
-
-    fn estimate_bucket(&mut self) {
-        if let Counter { peers: Some(peers), tally, plan, .. } = self.counter {
-            peers.estimate_bucket(tally, self.terms, *plan);
-        }
     }
 }

@@ -179,10 +179,12 @@ impl RuleSet {
         let carryover = &counters.entry(handle).state.basis.carryover;
         if opens_beside
             || plan.beside_epoch != carryover.beside_epoch
+            || plan.was_beside != carryover.was_beside
             || (plan.is_from_format_1 && !must_wait)
         {
             let carryover = &mut proposal.basis_of(handle, counters).carryover;
             carryover.beside_epoch = plan.beside_epoch;
+            carryover.was_beside = plan.was_beside;
             carryover.opened_at = (opens_beside && plan.lifts).then_some(now);
             carryover.is_from_format_1 &= must_wait;
         }
@@ -197,6 +199,7 @@ struct Plan {
     is_from_format_1: bool,
     /// The template's epoch, if the override is to count beside it.
     beside_epoch: Option<u64>,
+    was_beside: bool,
     /// Whether the override's own counts are ones that the template lacks and should have.
     returns: bool,
     /// Whether its own counter must take the template's count.
@@ -217,9 +220,10 @@ impl Plan {
             Relation::Beside => carryover.beside_epoch,
             _ => None,
         };
-        let is_outdated = beside_epoch.is_some() && beside_epoch != carryover.beside_epoch;
+        let is_outdated = beside_epoch != carryover.beside_epoch;
+        let has_been_beside = carryover.is_beside() || carryover.was_beside;
         let counts_by_itself = own.is_in_force && relation != Relation::Shared;
-        let was_counted_by_both = carryover.is_beside()
+        let was_counted_by_both = has_been_beside
             || (carryover.is_from_format_1 && !template.written.gave_way_in_format_1());
         let is_recent = |at: &Time| counts_by_itself && now < *at + LATE_NEWS;
         Self {
@@ -227,6 +231,7 @@ impl Plan {
             lifts,
             is_from_format_1: carryover.is_from_format_1,
             beside_epoch,
+            was_beside: has_been_beside && beside_epoch.is_none() && relation != Relation::Pool,
             returns: lifts && relation != Relation::Pool && !was_counted_by_both,
             opens: counts_by_itself && (was_idle || is_outdated),
             is_outdated,

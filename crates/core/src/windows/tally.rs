@@ -163,6 +163,11 @@ impl Tally {
         }
     }
 
+    /// What counts against each cap now.
+    pub fn all_used(&self, moment: Moment<'_>) -> Amounts {
+        Amounts::from_fn(|dimension| self.used(dimension, moment))
+    }
+
     /// What this tally has more than another of the same moment.
     pub fn without(mut self, other: Self) -> Self {
         match (&mut self, other) {
@@ -184,7 +189,7 @@ impl Tally {
             return self;
         }
         let mut moved = Self::new(to);
-        moved.charge(Amounts::from_fn(|dimension| self.used(dimension, from)), to.now, to);
+        moved.charge(self.all_used(from), to.now, to);
         if let (Self::Window(old), Self::Window(new)) = (self, &mut moved)
             && !(from.slides() || to.slides())
         {

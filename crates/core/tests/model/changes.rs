@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokenweir_core::{Nanos, Period, Rule, RuleSpec, SECOND, Time, Window, to_timestamp};
 
-use crate::inheriting::raising;
+use crate::inheriting::{raising, schedule};
 use crate::matching::{Kind, Rules, in_force, templates_of};
 use crate::model::Model;
 use crate::{Run, Written, random};
@@ -118,14 +118,15 @@ impl Run<'_> {
         let mut later = self.model.clone();
         later.set_rule(index, rule.cloned(), self.now);
         later.lasting.extend(self.rules.get(index).map(|written| (index, written.spec.clone())));
-        if joining(&self.model, &later).any(|own| self.model.has_counted(own)) {
+        let joins_with_counts = joining(&self.model, &later).any(|own| self.model.has_counted(own));
+        if joins_with_counts || is_estimated(&self.model, &later) {
             return false;
         }
         while is_plain(&later.rules) {
             let Some((end, _)) = later.next_end() else { return true };
             let before = later.clone();
             later.end_temporary_rules(end);
-            if joining(&before, &later).next().is_some() {
+            if joining(&before, &later).next().is_some() || is_estimated(&before, &later) {
                 return false;
             }
         }
@@ -141,8 +142,24 @@ fn joining(before: &Model, after: &Model) -> impl Iterator<Item = usize> {
     (0..after.rules.len()).filter(move |own| is_counted(after, *own) && !is_counted(before, *own))
 }
 
-/// Every override has a window, at most one template, and no rival for a child. None with a `*` lies
-/// on a bucket, whose pace it would change only from a child's last request on.
+/// Whether the engine only estimates an override's count after this change: when its own bucket
+/// ends, or when it gets a counter of its own because its template moves to other windows.
+fn is_estimated(before: &Model, after: &Model) -> bool {
+    let is_moved = |index: usize| {
+        before.rules[index].as_ref().map(schedule) != after.rules[index].as_ref().map(schedule)
+    };
+    (0..before.rules.len()).any(|own| {
+        let ends_its_bucket = before.is_overrides_bucket(own) && !after.is_overrides_bucket(own);
+        let is_left_behind = match (before.standing(own), after.standing(own)) {
+            (Some((template, Kind::OnTheTemplate)), Some((_, Kind::Beside))) => is_moved(template),
+            _ => false,
+        };
+        after.rules[own].is_some() && (ends_its_bucket || is_left_behind)
+    })
+}
+
+/// Every override has a window, at most one template, and no rival for a child. None on a bucket has
+/// a `*` or a plan of its own, with which an edit can change the pace since a child's last request.
 fn is_plain(rules: &Rules) -> bool {
     in_force(rules).all(|(index, own)| match templates_of(rules, own)[..] {
         [] => !own.overrides || own.window.is_some() || own.period == Some(Period::Concurrent),
@@ -151,8 +168,10 @@ fn is_plain(rules: &Rules) -> bool {
                 let is_sibling = templates_of(rules, rule).iter().any(|(of, _)| *of == parent);
                 other != index && is_sibling && has_star(rule)
             };
-            let has_star_on_a_bucket = has_star(own) && template.window == Some(Window::Bucket);
-            !template.overrides && !has_star_on_a_bucket && !in_force(rules).any(is_rival)
+            let has_own_plan = own.plans.keys().any(|plan| !template.plans.contains_key(plan));
+            let is_paced_loosely =
+                template.window == Some(Window::Bucket) && (has_star(own) || has_own_plan);
+            !template.overrides && !is_paced_loosely && !in_force(rules).any(is_rival)
         }
         _ => false,
     })

@@ -72,6 +72,16 @@ impl Counter {
         }
     }
 
+    /// Takes over what another counter has used. From windows like its own it takes those whole.
+    pub fn start_from(&mut self, other: &Self, now: Nanos) {
+        let windows = schedule(&self.terms.rule);
+        if windows == schedule(&other.terms.rule) && windows.0 != Window::Bucket {
+            self.events.clone_from(&other.events);
+        } else {
+            self.charge(other.used(now), now);
+        }
+    }
+
     pub fn used(&self, now: Nanos) -> Counts {
         let period = self.period();
         let between = |from: Nanos, to: Nanos| {

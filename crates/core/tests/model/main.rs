@@ -222,7 +222,7 @@ impl<'a> Run<'a> {
         let longest = blocks.iter().map(length).max().unwrap();
         if self.model.next_end().is_none_or(|(end, _)| end - self.now > longest) {
             assert_eq!((wait, length(named)), (named.wait, longest), "{blocks:?}");
-        } else if !named.is_held {
+        } else if !named.is_held && self.model.endings_keep_their_windows() {
             assert_eq!(wait, self.model.time_to_fit(request, self.now), "{blocks:?}");
             self.count("past an end");
         }

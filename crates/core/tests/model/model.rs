@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokenweir_core::{
-    Dimension, Nanos, Request, RuleSpec, SECOND, Subjects, Usage, from_timestamp,
+    Dimension, Nanos, Request, RuleSpec, SECOND, Subjects, Usage, Window, from_timestamp,
 };
 
 use crate::counter::{Counter, Counts, Terms, sum};
@@ -19,8 +19,8 @@ pub struct Model {
     pub rules: Vec<Option<RuleSpec>>,
     /// What applies again when a temporary rule ends.
     pub lasting: BTreeMap<usize, RuleSpec>,
-    /// The overrides whose requests have lately been counted by their template alone.
-    idle: BTreeSet<usize>,
+    /// The overrides whose requests were last counted by their template, and not by a pool.
+    on_a_template: BTreeSet<usize>,
     counters: BTreeMap<Place, Counter>,
     flights: Vec<Flight>,
 }
@@ -178,12 +178,17 @@ impl Model {
             match self.standing(own) {
                 Some((_, Kind::OnTheTemplate)) => {
                     self.reset(own);
-                    self.idle.insert(own);
+                    self.on_a_template.insert(own);
                 }
-                Some((template, kind)) => {
-                    let is_new = kind == Kind::Beside && before.standing(own) != self.standing(own);
-                    if self.idle.remove(&own) || is_new {
-                        self.start_from_the_template(own, template, now);
+                Some((template, Kind::Beside)) => {
+                    if before.standing(own) != self.standing(own) {
+                        self.start_from_the_template(own, template, &before, now);
+                    }
+                    self.on_a_template.insert(own);
+                }
+                Some((template, Kind::Pool)) => {
+                    if self.on_a_template.remove(&own) {
+                        self.start_from_the_template(own, template, &before, now);
                     }
                 }
                 None => {}
@@ -203,6 +208,15 @@ impl Model {
         let end =
             |(index, rule): (usize, &RuleSpec)| Some((from_timestamp(rule.expires_at?), index));
         in_force(&self.rules).filter_map(end).min()
+    }
+
+    /// Whether no temporary rule counts in other windows than the rule under it. Across the end of
+    /// one that does, a retry time is only an estimate.
+    pub fn endings_keep_their_windows(&self) -> bool {
+        self.lasting.iter().all(|(index, lasting)| {
+            let raise = self.rules[*index].as_ref().unwrap();
+            (raise.window, &raise.time_zone) == (lasting.window, &lasting.time_zone)
+        })
     }
 
     pub fn reset(&mut self, rule: usize) {
@@ -235,17 +249,26 @@ impl Model {
         Some((index, kind(own, template)))
     }
 
+    /// Whether this is an override with a bucket for a counter of its own.
+    pub fn is_overrides_bucket(&self, own: usize) -> bool {
+        let is_bucket =
+            |terms: Terms| terms.rule.overrides && terms.rule.window == Some(Window::Bucket);
+        let has_own_counter = !matches!(self.standing(own), Some((_, Kind::OnTheTemplate)));
+        has_own_counter && self.terms_of(&(own, String::new())).is_some_and(is_bucket)
+    }
+
     pub fn has_counted(&self, rule: usize) -> bool {
         self.counters.iter().any(|(place, counter)| place.0 == rule && !counter.is_untouched())
     }
 
-    fn start_from_the_template(&mut self, own: usize, template: usize, now: Nanos) {
+    fn start_from_the_template(&mut self, own: usize, template: usize, before: &Self, now: Nanos) {
+        self.reset(own);
         let rule = self.rules[own].clone().unwrap();
-        for ((index, child), mut counter) in self.counters.clone() {
+        for ((index, child), counter) in before.counters.clone() {
             if index == template && is_for(&rule, &child) && !rule.per_child {
                 let place = (own, child);
-                counter.set_terms(self.terms_of(&place).unwrap(), now);
-                self.counters.insert(place, counter);
+                let new = Counter::new(self.terms_of(&place).unwrap());
+                self.counters.entry(place).or_insert(new).start_from(&counter, now);
             }
         }
     }

@@ -60,15 +60,24 @@ impl Run {
     pub async fn stop(&mut self) {
         let ending = self.pick(&Ending::BOTH);
         self.end_one(ending).await;
-        self.follow_the_files();
-        let seconds = if ending == Ending::Crash { UNTIL_MISSED } else { UNTIL_IN_STEP };
-        self.bring_into_step(seconds).await;
+        self.wait_until_missed(ending).await;
     }
 
     pub async fn restart(&mut self) {
         let ending = self.pick(&Ending::BOTH);
         let file = self.end_one(ending).await;
-        self.start(file).await;
+        // What such a raise keeps would depend on whether the others notice the gap.
+        if self.versions.raises_left_alone_by(&self.cluster.live_files()).is_empty() {
+            self.start(file).await;
+        } else {
+            self.wait_until_missed(ending).await;
+        }
+    }
+
+    async fn wait_until_missed(&mut self, ending: Ending) {
+        self.follow_the_files();
+        let seconds = if ending == Ending::Crash { UNTIL_MISSED } else { UNTIL_IN_STEP };
+        self.bring_into_step(seconds).await;
     }
 
     fn follow_the_files(&mut self) {

@@ -25,8 +25,7 @@ pub struct Run {
     pub random: Rng,
     pub world: World,
     pub faults: Faults,
-    /// When a bucket becomes a window, only the fullest instance's view of it is kept. So a run with
-    /// buckets lets no spending that peers have yet to see meet the end of one.
+    /// Refunds stay clear of buckets, so some runs have none.
     pub has_buckets: bool,
     pub cluster: Cluster,
     pub versions: Versions,
@@ -131,9 +130,7 @@ impl Run {
             budgets(before) == budgets(now)
                 && before.stands_alone(spender) == now.stands_alone(spender)
         };
-        !self.may_have_fallen
-            && Budget::with_spenders().all(is_alike)
-            && before.buckets().iter().all(|bucket| now.buckets().contains(bucket))
+        !self.may_have_fallen && Budget::with_spenders().all(is_alike)
     }
 
     pub async fn bring_into_step(&mut self, seconds: u64) {

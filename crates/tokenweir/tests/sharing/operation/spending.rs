@@ -24,9 +24,6 @@ impl Run {
                 self.charge(&instance, spender, model).await;
             }
         }
-        if self.has_buckets {
-            self.bring_into_step(UNTIL_IN_STEP).await;
-        }
     }
 
     async fn charge(&mut self, instance: &Instance, spender: Spender, model: &'static str) {

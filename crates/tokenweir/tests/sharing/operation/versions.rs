@@ -68,10 +68,26 @@ impl Versions {
     }
 
     pub fn set_live_files(&mut self, mut live: Vec<usize>) {
-        if !live.is_empty() {
-            live.sort_unstable();
-            self.config = live.iter().flat_map(|file| self.files[*file].clone()).collect();
+        if live.is_empty() {
+            return;
         }
+        live.sort_unstable();
+        let config: File = live.iter().flat_map(|file| self.files[*file].clone()).collect();
+        // A raise keeps what it took from a config rule that goes.
+        for name in self.raises_left_alone_by(&live) {
+            self.temporary.insert(name, self.in_force(name).unwrap());
+        }
+        self.config = config;
+    }
+
+    /// The raises that lie over a config rule which none of these files has.
+    pub fn raises_left_alone_by(&self, live: &[usize]) -> Vec<Name> {
+        let is_left_alone = |name: &Name| {
+            self.config.contains_key(name)
+                && !self.lasting.contains_key(name)
+                && live.iter().all(|file| !self.files[*file].contains_key(name))
+        };
+        self.temporary.keys().copied().filter(is_left_alone).collect()
     }
 
     pub fn put(&mut self, name: Name, rule: RuleSpec) {

@@ -97,8 +97,10 @@ impl Judged<'_> {
                 }
                 _ => (self.scenario.limit, sure().count() as u64),
             };
+            // Until an instance has heard of such an edit, it admits on the child's other counter.
+            let moves = if path == "/each/0" { self.scenario.moves_of_the_override() } else { 0 };
             assert!(
-                spent <= self.bound(limit) + self.untracked(),
+                spent <= self.bound(limit) + moves * limit + self.untracked(),
                 "{path} gave {spent} of {limit}"
             );
             if path == "/tokens" {

@@ -112,8 +112,21 @@ impl Scenario {
         if self.weather == Weather::Crowded { 12 } else { 2 }
     }
 
+    /// How many edits give the override a counter of its own, or take that away.
+    pub fn moves_of_the_override(&self) -> u64 {
+        let has_own_counter = |edits: usize| {
+            let rules = self.rules(edits as u64);
+            let template = rules.iter().find(|rule| rule.per_child).unwrap();
+            let has_other_zone =
+                |rule: &RuleSpec| rule.time_zone.is_some() && rule.time_zone != template.time_zone;
+            rules.iter().filter(|rule| rule.overrides).any(has_other_zone)
+        };
+        let edits = self.events.iter().filter(|(_, event)| matches!(event, Event::Edit)).count();
+        (0..edits).filter(|edit| has_own_counter(*edit) != has_own_counter(edit + 1)).count() as u64
+    }
+
     /// The rules after so many edits. None of those changes which requests are counted, or how
-    /// many fit, so every count and bound must hold right through them.
+    /// many fit, so every count must hold right through them.
     pub fn rules(&self, edits: u64) -> Vec<RuleSpec> {
         let mut random = Rng::with_seed(self.seed << 8 | edits);
         let out_of_reach = 1_000_000 + edits;

@@ -1,0 +1,74 @@
+//! Adds up what was counted in a rule's eras, and what other counters handed over.
+
+use super::Terms;
+use super::basis::EraTally;
+use crate::Amounts;
+use crate::windows::{Moment, Tally};
+
+/// What counts at one moment of an era.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct EraSum {
+    pub tally: Tally,
+    /// What a bucket was brought by the era before and by transfers, with no refill taken off. It is
+    /// like the running total of one more writer.
+    pub brought: Amounts,
+}
+
+impl Terms<'_> {
+    /// What these writers' counts and the transfers come to now. At the end of each era, all that it
+    /// then counted moves into the next one's present window.
+    pub(super) fn sum_over_eras(
+        self,
+        parts: impl Iterator<Item = EraTally> + Clone,
+        plan: u8,
+    ) -> EraSum {
+        let present = self.moment(plan);
+        let sum_in = |era: u32, start: Tally, moment: Moment<'_>| {
+            let is_of_era = move |part: &EraTally| part.era == era;
+            let mut sum = EraSum { tally: Tally::new(moment), brought: Amounts::ZERO };
+            sum.bring(start, moment);
+            for transfer in self.transfers().iter().copied().filter(is_of_era) {
+                sum.bring(transfer.counts, moment);
+            }
+            sum.add_writers(parts.clone().filter(is_of_era), moment);
+            sum
+        };
+        // An earlier bucket may have capped what the rule no longer does. That use is kept, too.
+        let pace = Amounts::from_fn(|dimension| present.per_period[dimension].max(1));
+        let past = Moment { per_period: &pace, ..present };
+        let mut start = Tally::Nothing;
+        for (eras, schedules) in self.basis.carryover.eras.windows(2).zip(self.schedules.windows(2))
+        {
+            let now = eras[1].since.min(present.now);
+            let last_span = schedules[0].span_at(now);
+            let next_span = schedules[1].span_at(now);
+            let ending = Moment { now, schedule: &schedules[0], span: &last_span, ..past };
+            let beginning = Moment { now, schedule: &schedules[1], span: &next_span, ..past };
+            start = sum_in(eras[0].number, start, ending).tally.moved(ending, beginning);
+        }
+        sum_in(self.era(), start, present)
+    }
+}
+
+impl EraSum {
+    fn bring(&mut self, counts: Tally, moment: Moment<'_>) {
+        if let Tally::Bucket { .. } = counts {
+            self.brought += counts.all_used(moment);
+        }
+        self.tally.add(counts, moment);
+    }
+
+    fn add_writers(&mut self, parts: impl Iterator<Item = EraTally> + Clone, moment: Moment<'_>) {
+        parts.clone().for_each(|part| self.tally.merge(part.counts, moment));
+
+        // The latest view of a bucket still lacks what its writer had not heard of.
+        let views = parts.filter(|part| matches!(part.counts, Tally::Bucket { .. }));
+        let runs = views.clone().filter_map(|view| view.run);
+        let all_used = runs.fold(self.brought, |sum, run| sum + run.total);
+        if let Some(mut latest) = views.max_by_key(|view| view.counts.stands_at()) {
+            let known = latest.run.unwrap_or_default().known;
+            latest.counts.charge(all_used - known, moment.now, moment);
+            self.tally.merge(latest.counts, moment);
+        }
+    }
+}
