@@ -38,10 +38,13 @@ pub struct Carryover {
     /// The epoch of the template, if that has also counted what the override's own rows hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) beside_epoch: Option<u64>,
-    /// Whether the override went from there to the template's counter. Requests from before may
-    /// still be charged to its own, and the template has those already.
+    /// Whether the override has left such a counter, or a plain rule's, for the template's. Requests
+    /// from before may still be charged to its own, and the template has those already.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) was_beside: bool,
+    pub(crate) was_counted_by_both: bool,
+    /// Whether the rule was an override when it was made, or at its last handover.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_override: bool,
     /// Whether an override's own rows are from format 1, and have yet to be looked at.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_from_format_1: bool,
@@ -91,11 +94,18 @@ impl EraTally {
 }
 
 impl Basis {
+    /// That of a rule which has counted nothing yet.
+    pub fn new(rule: &Rule) -> Self {
+        let carryover = Carryover { is_override: rule.spec().overrides, ..Carryover::default() };
+        Self { carryover, ..Self::default() }
+    }
+
     /// Clears every counter.
     pub fn reset(&mut self, epoch: u64) {
         self.epoch = epoch;
         self.child_resets.clear();
         self.carryover.transfers.clear();
+        self.carryover.opened_at = None;
     }
 
     /// Clears one counter, unless it has had the reset of that time or a later one.

@@ -13,7 +13,7 @@ impl Ledger {
         let old = self.stored(rule.id());
         let is_switch = |old: &StoredRule| old.rule.spec().per_child != rule.spec().per_child;
         let switches_per_child = old.as_ref().is_some_and(is_switch);
-        let mut basis = old.map_or_else(Basis::default, |old| old.basis);
+        let mut basis = old.map_or_else(|| Basis::new(&rule), |old| old.basis);
         if basis.epoch != epoch || switches_per_child {
             basis.reset(epoch);
         }

@@ -4,6 +4,9 @@
 //! was stored in format 1, and those are *returned* to the template once the two share a counter. In
 //! the other direction, an override that gets a counter of its own *opens* it with the template's count.
 //!
+//! A plain rule on a child counts requests that the template counts too. So when it gains or loses
+//! `override`, nothing is added: the counter that goes on is raised to the other's count.
+//!
 //! Each move must happen once in the whole cluster. So the ledger only proposes new bases, and acts
 //! on them when they come back from the store.
 
@@ -11,11 +14,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::RuleSet;
+use super::pairs::pairs;
 use crate::counters::{CounterRef, Counters, RuleEntry};
 use crate::rules::Relation;
 use crate::rules::matching::RuleHandle;
 use crate::windows::Tally;
-use crate::{Basis, Cursor, Length, RuleId, Time};
+use crate::{Basis, Length, RuleId, Time};
 
 /// For this long after an override has opened its counter, it is given what peers had yet to report.
 const LATE_NEWS: Length = Length::seconds(5);
@@ -58,7 +62,7 @@ impl Handovers {
         self.with_new_era.remove(&own);
     }
 
-    fn mark_due(&mut self, own: RuleHandle) {
+    pub fn mark_due(&mut self, own: RuleHandle) {
         self.last_news += 1;
         self.due.insert(own, self.last_news);
     }
@@ -71,14 +75,6 @@ pub struct Proposal {
     pub bases: BTreeMap<RuleId, Basis>,
     /// The overrides that were looked at, each with the news that this finishes, if it does.
     looked_at: Vec<(RuleHandle, Option<u64>)>,
-}
-
-/// One child's counters under an override and under its template.
-struct Pair {
-    own: RuleHandle,
-    own_key: String,
-    template: RuleHandle,
-    template_key: String,
 }
 
 impl RuleSet {
@@ -118,11 +114,12 @@ impl RuleSet {
         counters: &mut Counters,
     ) -> Vec<(RuleId, Option<String>)> {
         let mut others = Vec::new();
+        let rule = Arc::clone(counters.written(handle));
         let mut links = counters.entry(handle).links.clone();
         links.retain(|link| link.lifts && link.relation != Relation::Pool);
         for link in links {
             let template_id = counters.written(link.template).id();
-            let pairs = pairs(handle, &[link.template], true, counters).into_iter();
+            let pairs = pairs(handle, &rule, &[link.template], true, counters).into_iter();
             let pairs = pairs.filter(|pair| key.is_none_or(|key| key == pair.own_key));
             others.extend(pairs.map(|pair| (template_id, Some(pair.template_key))));
         }
@@ -152,11 +149,16 @@ impl RuleSet {
             proposal.basis_of(handle, counters);
         }
         let entry = counters.entry(handle);
-        let templates = self.index.templates_of(&entry.written);
+        let rule = Arc::clone(&entry.written);
+        if !rule.spec().overrides {
+            return self.propose_for_plain_rule(handle, counters, proposal);
+        }
+        let templates = self.index.templates_of(&rule);
         let Some(first) = templates.first() else { return true };
         let plan =
             Plan::new(entry, counters.entry(*first), self.handovers.opening.contains(&handle), now);
-        let pairs = pairs(handle, &templates, plan.opens || plan.awaits_news.is_some(), counters);
+        let pairs =
+            pairs(handle, &rule, &templates, plan.opens || plan.awaits_news.is_some(), counters);
         // An instance of release 0.1.0 still counts on the override's own counter.
         let must_wait = plan.is_from_format_1 && counters.cluster.has_older_peers();
         if must_wait && pairs.iter().any(|pair| pair.has_own_counts(counters)) {
@@ -164,7 +166,13 @@ impl RuleSet {
         }
 
         for pair in &pairs {
-            let returned = if plan.returns { pair.return_counts(counters, proposal) } else { None };
+            let returned = if !plan.returns {
+                None
+            } else if plan.was_plain {
+                Some(pair.raise_template(counters, proposal))
+            } else {
+                pair.return_counts(counters, proposal)
+            };
             if plan.opens && (plan.is_outdated || pair.has_missed_a_reset(counters)) {
                 pair.open_afresh(returned, counters, proposal);
             } else if plan.opens
@@ -178,17 +186,57 @@ impl RuleSet {
         let opens_beside = plan.opens && plan.beside_epoch.is_some();
         let carryover = &counters.entry(handle).state.basis.carryover;
         if opens_beside
+            || plan.was_plain
             || plan.beside_epoch != carryover.beside_epoch
-            || plan.was_beside != carryover.was_beside
+            || plan.was_counted_by_both != carryover.was_counted_by_both
             || (plan.is_from_format_1 && !must_wait)
         {
             let carryover = &mut proposal.basis_of(handle, counters).carryover;
             carryover.beside_epoch = plan.beside_epoch;
-            carryover.was_beside = plan.was_beside;
+            carryover.is_override = true;
+            carryover.was_counted_by_both = plan.was_counted_by_both;
             carryover.opened_at = (opens_beside && plan.lifts).then_some(now);
             carryover.is_from_format_1 &= must_wait;
         }
         !(opens_beside || must_wait || plan.awaits_news.is_some())
+    }
+
+    /// Gives a rule that has lost `override` its child's count. Returns whether it needs no further look.
+    fn propose_for_plain_rule(
+        &self,
+        handle: RuleHandle,
+        counters: &mut Counters,
+        proposal: &mut Proposal,
+    ) -> bool {
+        let now = counters.now;
+        let entry = counters.entry(handle);
+        let carryover = &entry.state.basis.carryover;
+        let was_override = carryover.is_override;
+        let opened_at = carryover.opened_at.filter(|at| now < *at + LATE_NEWS);
+        if !entry.is_in_force || !(was_override || opened_at.is_some()) {
+            return true;
+        }
+        let rule = entry.written.as_override();
+        let mut templates = self.index.templates_of(&rule);
+        templates.retain(|template| {
+            *template != handle && rule.relation_to(counters.written(*template)) != Relation::Pool
+        });
+        // One that was beside its template has its count already.
+        let opens = was_override && !carryover.is_beside();
+        for pair in pairs(handle, &rule, &templates, true, counters) {
+            if opens || opened_at.is_some_and(|since| pair.is_comparable(since, counters)) {
+                pair.raise_to_template(counters, proposal);
+            }
+        }
+        if was_override {
+            let carryover = &mut proposal.basis_of(handle, counters).carryover;
+            carryover.is_override = false;
+            carryover.is_from_format_1 = false;
+            carryover.was_counted_by_both = false;
+            carryover.beside_epoch = None;
+            carryover.opened_at = if opens { Some(now) } else { opened_at };
+        }
+        false
     }
 }
 
@@ -199,7 +247,10 @@ struct Plan {
     is_from_format_1: bool,
     /// The template's epoch, if the override is to count beside it.
     beside_epoch: Option<u64>,
-    was_beside: bool,
+    /// Whether its own counts were made by a plain rule.
+    was_plain: bool,
+    /// Whether the template has all that may yet be charged to the counter that it leaves.
+    was_counted_by_both: bool,
     /// Whether the override's own counts are ones that the template lacks and should have.
     returns: bool,
     /// Whether its own counter must take the template's count.
@@ -221,9 +272,10 @@ impl Plan {
             _ => None,
         };
         let is_outdated = beside_epoch != carryover.beside_epoch;
-        let has_been_beside = carryover.is_beside() || carryover.was_beside;
+        let was_plain = !carryover.is_override;
+        let has_been_beside = carryover.is_beside() || carryover.was_counted_by_both;
         let counts_by_itself = own.is_in_force && relation != Relation::Shared;
-        let was_counted_by_both = has_been_beside
+        let template_has_all = has_been_beside
             || (carryover.is_from_format_1 && !template.written.gave_way_in_format_1());
         let is_recent = |at: &Time| counts_by_itself && now < *at + LATE_NEWS;
         Self {
@@ -231,8 +283,9 @@ impl Plan {
             lifts,
             is_from_format_1: carryover.is_from_format_1,
             beside_epoch,
-            was_beside: has_been_beside && beside_epoch.is_none() && relation != Relation::Pool,
-            returns: lifts && relation != Relation::Pool && !was_counted_by_both,
+            was_plain,
+            was_counted_by_both: (has_been_beside || was_plain) && relation == Relation::Shared,
+            returns: lifts && relation != Relation::Pool && !template_has_all,
             opens: counts_by_itself && (was_idle || is_outdated),
             is_outdated,
             awaits_news: carryover.opened_at.filter(is_recent).filter(|_| beside_epoch.is_some()),
@@ -241,13 +294,13 @@ impl Plan {
 }
 
 impl Proposal {
-    fn basis_of(&mut self, rule: RuleHandle, counters: &Counters) -> &mut Basis {
+    pub(super) fn basis_of(&mut self, rule: RuleHandle, counters: &Counters) -> &mut Basis {
         let state = &counters.entry(rule).state;
         self.bases.entry(state.rule.id()).or_insert_with(|| state.basis.clone())
     }
 
     /// Adds what it takes for a counter that counts `had` to count `total`.
-    fn raise(
+    pub(super) fn raise(
         &mut self,
         counter: &CounterRef<'_>,
         had: Tally,
@@ -259,108 +312,4 @@ impl Proposal {
             transfers.entry(counter.key.to_owned()).or_default().push(transfer);
         }
     }
-}
-
-impl Pair {
-    fn locate(&self, counters: &Counters) -> [CounterRef<'_>; 2] {
-        [
-            counters.locate(self.own, &self.own_key),
-            counters.locate(self.template, &self.template_key),
-        ]
-    }
-
-    fn has_own_counts(&self, counters: &mut Counters) -> bool {
-        let [own, _] = self.locate(counters);
-        counters.get_or_blank(&own).has_counts()
-    }
-
-    /// When the child was last reset under the override, and under the template.
-    fn reset_times(&self, counters: &Counters) -> [Time; 2] {
-        self.locate(counters).map(|counter| counters.terms(&counter).epoch().child_reset_at)
-    }
-
-    fn has_missed_a_reset(&self, counters: &Counters) -> bool {
-        let [own, template] = self.reset_times(counters);
-        own < template
-    }
-
-    /// Whether the two counts still stand for the same time, since neither window has moved on.
-    fn is_comparable(&self, since: Time, counters: &mut Counters) -> bool {
-        let both = self.locate(counters);
-        both.iter().all(|counter| counters.get_or_blank(counter).has_stood_still_since(since))
-    }
-
-    fn reset_own(&self, counters: &Counters, proposal: &mut Proposal) {
-        let [own, template] = self.reset_times(counters);
-        let at = counters.now.max(template).max(own + Length::NANOSECOND);
-        proposal.basis_of(self.own, counters).reset_child(&self.own_key, at);
-    }
-
-    /// Adds what only the override has counted to the template's counter, and returns that total.
-    fn return_counts(&self, counters: &mut Counters, proposal: &mut Proposal) -> Option<Tally> {
-        let [own, template] = self.locate(counters);
-        let spent = counters.get_or_blank(&own).own_spend()?;
-        let counter = counters.get_or_blank(&template);
-        let had = counter.view().tally;
-        let mut total = had;
-        total.add(spent.moved_to(counter.moment()), counter.moment());
-        proposal.raise(&template, had, total, counters);
-        Some(total)
-    }
-
-    /// Has the override's own counter count what the template's does, and nothing else.
-    fn open_afresh(
-        &self,
-        template_total: Option<Tally>,
-        counters: &mut Counters,
-        proposal: &mut Proposal,
-    ) {
-        let [own, _] = self.locate(counters);
-        let total = self.template_count(template_total, counters);
-        self.reset_own(counters, proposal);
-        proposal.raise(&own, Tally::Nothing, total, counters);
-    }
-
-    fn raise_to_template(&self, counters: &mut Counters, proposal: &mut Proposal) {
-        let [own, _] = self.locate(counters);
-        let total = self.template_count(None, counters);
-        let had = counters.get_or_blank(&own).view().tally;
-        proposal.raise(&own, had, total, counters);
-    }
-
-    /// The template's count in the override's windows. It is `total`, if that is about to be stored.
-    fn template_count(&self, total: Option<Tally>, counters: &mut Counters) -> Tally {
-        let [own, template] = self.locate(counters);
-        let counter = counters.get_or_blank(&template);
-        let count = counter.snapshot(total.unwrap_or(counter.view().tally));
-        count.moved_to(counters.get_or_blank(&own).moment())
-    }
-}
-
-/// The children that an override names. Of one with a `*`, those are the ones that it has counters
-/// for, and with `or_template` those that a template has.
-fn pairs(
-    own: RuleHandle,
-    templates: &[RuleHandle],
-    or_template: bool,
-    counters: &mut Counters,
-) -> Vec<Pair> {
-    let rule = Arc::clone(counters.written(own));
-    let mut children: BTreeSet<_> = rule.only_child().map(str::to_owned).into_iter().collect();
-    if rule.is_keyed() {
-        for walked in templates.iter().filter(|_| or_template).chain([&own]) {
-            let mut cursor = Cursor::default();
-            while counters.walk(&mut cursor, Some(*walked), |it| children.extend(it.terms.child()))
-            {
-            }
-        }
-    }
-    let pair = |child: &String| {
-        let own_key = rule.key_if_child(child)?;
-        templates.iter().find_map(|&template| {
-            let template_key = counters.written(template).key_if_child(child)?.to_owned();
-            Some(Pair { own, own_key: own_key.to_owned(), template, template_key })
-        })
-    };
-    children.iter().filter_map(pair).collect()
 }

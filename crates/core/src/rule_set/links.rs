@@ -59,6 +59,8 @@ impl RuleSet {
             let relation = first.map(|template| written.relation_to(&template.state.rule));
             let has_new_era = basis.carryover.eras != stored_eras;
             self.handovers.note_link(handle, relation.filter(|_| is_in_force), has_new_era);
+        } else if basis.carryover.is_override || basis.carryover.opened_at.is_some() {
+            self.handovers.mark_due(handle);
         }
         counters.edit_rule(handle, rule, basis);
         if is_in_force {

@@ -3,6 +3,7 @@
 mod census;
 mod handover;
 mod links;
+mod pairs;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

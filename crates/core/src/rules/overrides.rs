@@ -65,6 +65,13 @@ impl Rule {
         self.spec.per_child || (has_filter && !has_same_filter)
     }
 
+    /// This rule with `override`, to find the templates that it would then have.
+    pub(crate) fn as_override(&self) -> Self {
+        let mut rule = self.clone();
+        rule.spec.overrides = true;
+        rule
+    }
+
     pub(crate) fn relation_to(&self, template: &Self) -> Relation {
         let has_same_window = self.schedule_under(template) == template.schedule;
         if self.is_pool_beside(template) {

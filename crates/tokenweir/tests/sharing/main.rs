@@ -3,6 +3,7 @@
 mod backups;
 mod bounds;
 mod clocks;
+mod flips;
 mod leases;
 mod link;
 mod membership;

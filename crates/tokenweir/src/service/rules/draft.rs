@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tokenweir_core::{RuleId, Time};
+use tokenweir_core::{Basis, RuleId, Time};
 
 use super::Rules;
 use super::journal::{Changes, Journal};
@@ -58,6 +58,7 @@ impl Draft<'_> {
         if let Some(rule) = record.in_force_or_lasting() {
             if before.is_none() {
                 record.created_at = now;
+                record.basis = Basis::new(&rule);
             }
             if before.is_none_or(|before| before.spec().per_child != rule.spec().per_child) {
                 record.begin_counts(&rule, random());

@@ -238,6 +238,9 @@ impl Record {
         {
             self.shape = rule.shape();
             self.basis.follow(&rule, Time::EPOCH);
+            // The template counted beside any plain version, so those counts must not be added to it.
+            let is_override = self.versions().all(|version| version.rule.spec().overrides);
+            self.basis.carryover.is_override = is_override;
             self.basis.carryover.is_from_format_1 = rule.spec().overrides;
         }
         for version in

@@ -1,9 +1,9 @@
 //! Steps that write, delete or reset a rule through the API.
 
-use tokenweir::{Error, Expected, Nanos, to_timestamp};
+use tokenweir::{Dimension, Error, Expected, Nanos, to_timestamp};
 use tokio::time::sleep;
 
-use super::budgets::{Budget, Name};
+use super::budgets::{Budget, MODELS, Name};
 use super::run::{LONGEST_STEP, Run, UNTIL_IN_STEP};
 use super::versions::Edit;
 use crate::world::{Instance, ms};
@@ -44,6 +44,33 @@ impl Run {
         }
     }
 
+    /// Makes a child's override a plain rule and then an override again, while the child spends.
+    pub async fn flip_an_override(&mut self) {
+        let budget = self.pick(&[Budget::Members, Budget::Bots]);
+        let spender = self.pick(&budget.spenders());
+        let name = Name::Override(budget, spender);
+        if self.versions.binding(budget, spender) != Some(name) || self.versions.is_raised(name) {
+            return;
+        }
+        // A plain rule has a window in any case.
+        let window = self.some_window();
+        let (process, instance) = self.some_instance();
+        self.note(format!("process {process} turns to {name:?}"));
+        self.apply(&instance, name, window).await;
+        for overrides in [false, true] {
+            self.apply(&instance, name, Edit::Override(overrides)).await;
+            for _ in 0..self.random.u8(..4) {
+                let (process, instance) = self.some_instance();
+                self.note(format!("process {process} charges {spender}"));
+                self.charge(&instance, spender, MODELS[0]).await;
+            }
+            self.bring_into_step(UNTIL_IN_STEP).await;
+            let shown = instance.status(name.id()).unwrap().used[Dimension::Requests];
+            let spent = self.account.count(&self.versions, budget, spender);
+            assert_eq!(shown, spent, "the own rule of {spender} of {budget:?}");
+        }
+    }
+
     async fn put(&mut self, instance: &Instance, name: Name) {
         let mut rule = self.some_rule(name);
         if let Some(in_force) = self.versions.in_force(name) {
@@ -66,6 +93,10 @@ impl Run {
         } else {
             self.some_edit(name)
         };
+        self.apply(instance, name, edit).await;
+    }
+
+    async fn apply(&mut self, instance: &Instance, name: Name, edit: Edit) {
         self.note(format!("patch {}", edit.as_patch()));
         let patch = serde_json::from_value(edit.as_patch()).unwrap();
         instance.patch_rule(name.id(), patch, Expected::Anything).await.unwrap();

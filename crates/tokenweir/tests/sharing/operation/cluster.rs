@@ -54,20 +54,19 @@ impl Cluster {
 
     /// What must hold at any moment, also while news is on its way.
     pub fn assert_no_count_fell_or_doubled(&mut self, versions: &Versions, account: &Account) {
-        for node in &mut self.nodes {
-            for (budget, spender) in Budget::with_spenders() {
+        let is_bound =
+            |&(budget, spender): &(Budget, Spender)| versions.binding(budget, spender).is_some();
+        for (budget, spender) in Budget::with_spenders().filter(is_bound) {
+            let spent = account.count(versions, budget, spender);
+            for node in &mut self.nodes {
                 let status = counter(&node.instance, self.budget_ids[&budget], spender);
-                let Some(status) = status.filter(|_| versions.binding(budget, spender).is_some())
-                else {
-                    continue;
-                };
+                let Some(status) = status else { continue };
                 let shown = status.used[Dimension::Requests];
                 let mut highest = node.highest.insert((budget, spender), shown).unwrap_or(0);
                 // A new counter of an override's own is given unreported spending a round later.
                 if status.template.is_some() && status.rule.spec().window.is_some() {
                     highest = self.agreed.get(&(budget, spender)).copied().unwrap_or(0);
                 }
-                let spent = account.count(versions, budget, spender);
                 assert!(
                     (highest..=spent).contains(&shown),
                     "process {} shows {shown} for {spender} of {budget:?}, who spent {spent}, \

@@ -22,7 +22,7 @@ impl Run {
         Edit::Cap(self.random.u64(1_000..2_000))
     }
 
-    fn some_window(&mut self) -> Edit {
+    pub fn some_window(&mut self) -> Edit {
         match self.random.u8(..4) {
             0 => Edit::Window(Window::Sliding),
             1 if self.has_buckets => Edit::Window(Window::Bucket),

@@ -79,7 +79,8 @@ impl Run {
             15..20 => self.stop().await,
             20..28 => self.reload().await,
             28..33 => self.refund().await,
-            33..70 => self.change_by_hand().await,
+            33..40 => self.flip_an_override().await,
+            40..75 => self.change_by_hand().await,
             _ => self.spend().await,
         }
     }

@@ -26,7 +26,7 @@ impl Run {
         }
     }
 
-    async fn charge(&mut self, instance: &Instance, spender: Spender, model: &'static str) {
+    pub async fn charge(&mut self, instance: &Instance, spender: Spender, model: &'static str) {
         drop(instance.acquire(&subjects(spender, model).into()).await.unwrap());
         for budget in budgets_of(&self.versions, spender, model) {
             self.account.charge(budget, spender);

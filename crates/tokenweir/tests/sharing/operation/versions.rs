@@ -18,6 +18,7 @@ pub enum Edit {
     Window(Window),
     Filter(Vec<String>),
     PerChild(bool),
+    Override(bool),
 }
 
 impl Edit {
@@ -34,6 +35,7 @@ impl Edit {
             }
             Self::Filter(models) => rule.only_model.clone_from(models),
             Self::PerChild(per_child) => rule.per_child = *per_child,
+            Self::Override(overrides) => rule.overrides = *overrides,
         }
     }
 
@@ -45,6 +47,7 @@ impl Edit {
             Self::Filter(models) if models.is_empty() => json!({ "only_model": null }),
             Self::Filter(models) => json!({ "only_model": models }),
             Self::PerChild(per_child) => json!({ "per_child": per_child }),
+            Self::Override(overrides) => json!({ "override": overrides }),
         }
     }
 }
@@ -175,7 +178,7 @@ impl Versions {
     pub fn binding(&self, budget: Budget, spender: Spender) -> Option<Name> {
         let own = Name::Override(budget, spender);
         let name = match self.in_force(own) {
-            Some(_) if self.is_template(budget) => own,
+            Some(rule) if rule.overrides && self.is_template(budget) => own,
             _ => Name::Budget(budget),
         };
         self.in_force(name).map(|_| name)

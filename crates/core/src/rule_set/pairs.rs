@@ -1,0 +1,134 @@
+//! A child's counter under its own rule, the one under its template, and the moves between them.
+
+use std::collections::BTreeSet;
+
+use super::Proposal;
+use crate::counters::{CounterRef, Counters};
+use crate::rules::matching::RuleHandle;
+use crate::windows::Tally;
+use crate::{Cursor, Length, Rule, Time};
+
+/// One child's counters under an override and under its template.
+pub(super) struct Pair {
+    own: RuleHandle,
+    pub own_key: String,
+    template: RuleHandle,
+    pub template_key: String,
+}
+
+impl Pair {
+    fn locate(&self, counters: &Counters) -> [CounterRef<'_>; 2] {
+        [
+            counters.locate(self.own, &self.own_key),
+            counters.locate(self.template, &self.template_key),
+        ]
+    }
+
+    pub fn has_own_counts(&self, counters: &mut Counters) -> bool {
+        let [own, _] = self.locate(counters);
+        counters.get_or_blank(&own).has_counts()
+    }
+
+    /// When the child was last reset under the override, and under the template.
+    fn reset_times(&self, counters: &Counters) -> [Time; 2] {
+        self.locate(counters).map(|counter| counters.terms(&counter).epoch().child_reset_at)
+    }
+
+    pub fn has_missed_a_reset(&self, counters: &Counters) -> bool {
+        let [own, template] = self.reset_times(counters);
+        own < template
+    }
+
+    /// Whether the two counts still stand for the same time, since neither window has moved on.
+    pub fn is_comparable(&self, since: Time, counters: &mut Counters) -> bool {
+        let both = self.locate(counters);
+        both.iter().all(|counter| counters.get_or_blank(counter).has_stood_still_since(since))
+    }
+
+    pub fn reset_own(&self, counters: &Counters, proposal: &mut Proposal) {
+        let [own, template] = self.reset_times(counters);
+        let at = counters.now.max(template).max(own + Length::NANOSECOND);
+        proposal.basis_of(self.own, counters).reset_child(&self.own_key, at);
+    }
+
+    /// Adds what only the override has counted to the template's counter, and returns that total.
+    pub fn return_counts(&self, counters: &mut Counters, proposal: &mut Proposal) -> Option<Tally> {
+        let [own, template] = self.locate(counters);
+        let spent = counters.get_or_blank(&own).own_spend()?;
+        let counter = counters.get_or_blank(&template);
+        let had = counter.view().tally;
+        let mut total = had;
+        total.add(spent.moved_to(counter.moment()), counter.moment());
+        proposal.raise(&template, had, total, counters);
+        Some(total)
+    }
+
+    /// Raises the template's counter to a count of the same requests, and returns its total.
+    pub fn raise_template(&self, counters: &mut Counters, proposal: &mut Proposal) -> Tally {
+        let [own, template] = self.locate(counters);
+        let counter = counters.get_or_blank(&own);
+        let count = counter.snapshot(counter.view().tally);
+        let counter = counters.get_or_blank(&template);
+        let had = counter.view().tally;
+        let mut total = had;
+        total.add(count.moved_to(counter.moment()).without(had), counter.moment());
+        proposal.raise(&template, had, total, counters);
+        total
+    }
+
+    /// Has the override's own counter count what the template's does, and nothing else.
+    pub fn open_afresh(
+        &self,
+        template_total: Option<Tally>,
+        counters: &mut Counters,
+        proposal: &mut Proposal,
+    ) {
+        let [own, _] = self.locate(counters);
+        let total = self.template_count(template_total, counters);
+        self.reset_own(counters, proposal);
+        proposal.raise(&own, Tally::Nothing, total, counters);
+    }
+
+    pub fn raise_to_template(&self, counters: &mut Counters, proposal: &mut Proposal) {
+        let [own, _] = self.locate(counters);
+        let total = self.template_count(None, counters);
+        let had = counters.get_or_blank(&own).view().tally;
+        proposal.raise(&own, had, total, counters);
+    }
+
+    /// The template's count in the override's windows. It is `total`, if that is about to be stored.
+    fn template_count(&self, total: Option<Tally>, counters: &mut Counters) -> Tally {
+        let [own, template] = self.locate(counters);
+        let counter = counters.get_or_blank(&template);
+        let count = counter.snapshot(total.unwrap_or(counter.view().tally));
+        count.moved_to(counters.get_or_blank(&own).moment())
+    }
+}
+
+/// The children that an override names. Of one with a `*`, those are the ones that it has counters
+/// for, and with `or_template` those that a template has.
+pub(super) fn pairs(
+    own: RuleHandle,
+    rule: &Rule,
+    templates: &[RuleHandle],
+    or_template: bool,
+    counters: &mut Counters,
+) -> Vec<Pair> {
+    let mut children: BTreeSet<_> = rule.only_child().map(str::to_owned).into_iter().collect();
+    if rule.is_keyed() {
+        for walked in templates.iter().filter(|_| or_template).chain([&own]) {
+            let mut cursor = Cursor::default();
+            while counters.walk(&mut cursor, Some(*walked), |it| children.extend(it.terms.child()))
+            {
+            }
+        }
+    }
+    let pair = |child: &String| {
+        let own_key = rule.key_if_child(child)?;
+        templates.iter().find_map(|&template| {
+            let template_key = counters.written(template).key_if_child(child)?.to_owned();
+            Some(Pair { own, own_key: own_key.to_owned(), template, template_key })
+        })
+    };
+    children.iter().filter_map(pair).collect()
+}
