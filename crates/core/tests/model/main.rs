@@ -163,6 +163,7 @@ impl<'a> Run<'a> {
         let wait = self.acquire(&request).filter(is_spent).and_then(|refused| refused.retry_after);
         // Some waits are of years, and would leave nothing of the other counters.
         let wait = wait.map(nanos).filter(|wait| *wait < 1 << 52);
+        let wait = wait.filter(|_| self.model.endings_keep_their_windows());
         if let Some(wait) = wait.filter(|_| self.rng.u8(..6) == 0) {
             self.pass(wait - 1);
             assert!(self.acquire(&request).is_some(), "passed a nanosecond early");

@@ -186,12 +186,11 @@ impl Model {
                     }
                     self.on_a_template.insert(own);
                 }
-                Some((template, Kind::Pool)) => {
-                    if self.on_a_template.remove(&own) {
-                        self.start_from_the_template(own, template, &before, now);
-                    }
+                Some((template, Kind::Pool)) if before.on_a_template.contains(&own) => {
+                    self.start_from_the_template(own, template, &before, now);
+                    self.on_a_template.remove(&own);
                 }
-                None => {}
+                _ => {}
             }
         }
     }
