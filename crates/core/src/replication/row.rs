@@ -128,7 +128,8 @@ impl RowData {
 /// so a total that they do not know is one that began at zero.
 pub(crate) fn run_life(terms: Terms<'_>, plan: u8) -> Length {
     let Schedule::Bucket(_) = terms.rule.schedule else { return Length::ZERO };
-    let to_fill = terms.rule.limits(plan).caps.iter().map(|cap| {
+    let limits = terms.rule.limits(plan);
+    let to_fill = limits.caps.iter().chain(&limits.lifted).map(|cap| {
         let refill = terms.moment(plan).refill(cap.dimension);
         refill.time_for(refill.ticks(cap.capacity))
     });
