@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokenweir_core::{Nanos, Period, Rule, RuleSpec, SECOND, Time, Window, to_timestamp};
 
 use crate::inheriting::{raising, schedule};
-use crate::matching::{Kind, Rules, in_force, templates_of};
+use crate::matching::{Kind, Rules, in_force, lies_within, templates_of};
 use crate::model::Model;
 use crate::{Run, Written, random};
 
@@ -171,7 +171,10 @@ fn is_plain(rules: &Rules) -> bool {
             let has_own_plan = own.plans.keys().any(|plan| !template.plans.contains_key(plan));
             let is_paced_loosely =
                 template.window == Some(Window::Bucket) && (has_star(own) || has_own_plan);
-            !template.overrides && !is_paced_loosely && !in_force(rules).any(is_rival)
+            !template.overrides
+                && lies_within(own, template)
+                && !is_paced_loosely
+                && !in_force(rules).any(is_rival)
         }
         _ => false,
     })

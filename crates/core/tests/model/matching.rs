@@ -87,7 +87,13 @@ fn is_template_of(template: &RuleSpec, own: &RuleSpec) -> bool {
     };
     let is_template = template.per_child || (parent.contains('*') && !template.overrides);
     let (pattern, path) = (pattern(template), segments(path));
-    is_template && pattern.len() == path.len() && fits(&pattern, &path)
+    let agree = |(one, other): (&&str, &&str)| one == other || *one == "*" || *other == "*";
+    is_template && pattern.len() == path.len() && pattern.iter().zip(&path).all(agree)
+}
+
+/// Whether every path that an override names is a child of this template.
+pub fn lies_within(own: &RuleSpec, template: &RuleSpec) -> bool {
+    fits(&pattern(template), &segments(own.user_path.as_deref().unwrap_or_default()))
 }
 
 /// Whether an override is for this child of its template.
