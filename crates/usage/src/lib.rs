@@ -78,6 +78,8 @@ pub use encoding::{DecodeError, decompress};
 pub use endpoint::{Api, Endpoint, OddPath, Operation};
 pub use meter::{Meter, SessionMeter};
 #[cfg(feature = "prices")]
-pub use prices::{FlatPrice, NANOS_PER_DOLLAR, NoPrice, Price, PriceError, Prices, Provider};
+pub use prices::{
+    FlatPrice, Guess, NANOS_PER_DOLLAR, NoPrice, Price, PriceError, PriceTable, Prices, Provider,
+};
 pub use request::{OtherModels, Request, RequestError, Rewrite};
 pub use usage::{Report, Usage};

@@ -77,6 +77,10 @@ pub struct Report {
     pub service_tier: Option<String>,
     /// Anthropic's speed, such as `fast`.
     pub speed: Option<String>,
+    /// Where Anthropic ran the call, such as `us` or `global`.
+    pub inference_geo: Option<String>,
+    /// What the provider says that the whole call cost, in nano-dollars, if that can be believed.
+    pub stated_cost: Option<u64>,
     /// The answer's id.
     pub response_id: Option<String>,
     /// The answer's status, such as `queued` or `completed`.

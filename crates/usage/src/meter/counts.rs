@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::stated_cost;
 use crate::Usage;
 
 #[derive(Clone, Copy)]
@@ -30,6 +31,18 @@ enum Count {
 }
 
 use Count::*;
+
+impl Count {
+    /// Far more than any one call uses. Such a count is a server's fault, and would spend every
+    /// budget that it met.
+    fn absurd(self) -> f64 {
+        match self {
+            WebSearches => 1e4,
+            Seconds => 1e6,
+            _ => 1e9,
+        }
+    }
+}
 
 /// The count that a member of a usage object gives; `group` is the key of its parent.
 fn count_named(group: &str, key: &str) -> Option<Count> {
@@ -91,6 +104,11 @@ pub(super) struct Counts {
     pub fallback_model: Option<String>,
     pub service_tier: Option<String>,
     pub speed: Option<String>,
+    pub inference_geo: Option<String>,
+    /// In nano-dollars.
+    pub stated_cost: Option<u64>,
+    /// The input or the output had a count that cannot be true.
+    has_false_count: bool,
 }
 
 impl Counts {
@@ -101,8 +119,17 @@ impl Counts {
 
     pub fn from_value(usage: &Value) -> Self {
         let text = |value: &Value| value.as_str().map(str::to_owned);
-        let mut counts = Self { speed: text(&usage["speed"]), ..Self::default() };
+        let mut counts = Self {
+            speed: text(&usage["speed"]),
+            inference_geo: text(&usage["inference_geo"]),
+            stated_cost: stated_cost::read(usage),
+            ..Self::default()
+        };
         counts.read_group("", usage);
+        if counts.has_false_count {
+            // The total is a sum with that count in it.
+            counts.values[Total as usize] = None;
+        }
         // OpenAI-style gateways copy Anthropic's cache counts beside a prompt count that has them.
         if usage["prompt_tokens"].is_number() {
             for (extra, within) in [(ExtraCacheRead, CacheRead), (ExtraCacheWrite, CacheWrite)] {
@@ -157,9 +184,11 @@ impl Counts {
     }
 
     fn read(&mut self, group: &str, key: &str, value: &Value) {
-        if let Some(count) = count_named(group, key)
-            && let Some(number) = value.as_f64().filter(|&number| number >= 0.0)
-        {
+        let Some(count) = count_named(group, key) else { return };
+        let Some(number) = value.as_f64() else { return };
+        if !(0.0..count.absurd()).contains(&number) {
+            self.has_false_count |= matches!(count, Input | Output);
+        } else {
             // Of two names for one count, a server may fill only one and leave a zero in the other.
             let slot = &mut self.values[count as usize];
             *slot = (*slot).max(Some(number.ceil() as u64));
@@ -167,15 +196,19 @@ impl Counts {
     }
 
     pub fn update(&mut self, newer: Self) {
+        let before = self.values;
         for (value, newer) in self.values.iter_mut().zip(newer.values) {
             *value = newer.or(*value);
         }
+        // A cost covers only the counts that it came with.
+        self.stated_cost = newer.stated_cost.or(self.stated_cost.filter(|_| self.values == before));
         if !newer.side_calls.is_empty() {
             self.side_calls = newer.side_calls;
         }
         self.fallback_model = newer.fallback_model.or(self.fallback_model.take());
         self.service_tier = newer.service_tier.or(self.service_tier.take());
         self.speed = newer.speed.or(self.speed.take());
+        self.inference_geo = newer.inference_geo.or(self.inference_geo.take());
     }
 
     pub fn is_empty(&self) -> bool {

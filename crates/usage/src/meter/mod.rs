@@ -11,6 +11,7 @@ mod hosted;
 mod layout;
 mod scanner;
 mod session;
+mod stated_cost;
 mod strip;
 mod tally;
 
@@ -33,6 +34,7 @@ const DECODED_BYTES_MAX: usize = 1 << 30;
 pub struct Meter {
     operation: Operation,
     input_estimate: u64,
+    input_characters: u64,
     decoder: Decoder<Body>,
     undecodable: bool,
     stripper: Option<Stripper>,
@@ -43,7 +45,20 @@ impl Meter {
     /// charged only if the answer does not tell its input.
     pub fn new(operation: Operation, input_estimate: u64, content_type: &str) -> Self {
         let decoder = Decoder::identity(Body::new(operation, content_type));
-        Self { operation, input_estimate, decoder, undecodable: false, stripper: None }
+        Self {
+            operation,
+            input_estimate,
+            input_characters: 0,
+            decoder,
+            undecodable: false,
+            stripper: None,
+        }
+    }
+
+    /// Takes [`Request::input_characters`](crate::Request::input_characters) into the usage, since
+    /// no answer tells the length of the text that it speaks.
+    pub fn set_input_characters(&mut self, characters: u64) {
+        self.input_characters = characters;
     }
 
     /// Reads the answer through its `Content-Encoding`. Call it before the first bytes.
@@ -95,12 +110,15 @@ impl Meter {
     /// The counts so far: what was reported, and an estimate of the rest. Cheap enough to ask after
     /// every chunk.
     pub fn usage(&self) -> Usage {
-        self.decoder.sink().scanner.usage(self.operation, self.input_estimate).0
+        let (usage, _) = self.decoder.sink().scanner.usage(self.operation, self.input_estimate);
+        Usage { input_characters: self.input_characters, ..usage }
     }
 
     /// What to charge if the answer ends here.
     pub fn report(&self) -> Report {
-        self.decoder.sink().scanner.report(self.operation, self.input_estimate)
+        let mut report = self.decoder.sink().scanner.report(self.operation, self.input_estimate);
+        report.usage.input_characters = self.input_characters;
+        report
     }
 }
 

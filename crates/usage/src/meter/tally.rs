@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::counts::Counts;
 use super::hosted::Hosted;
 use super::layout::{Label, Part, Role};
+use super::stated_cost;
 use crate::text::{TOKEN, tokens};
 use crate::usage::is_running;
 use crate::{Operation, Report, Usage};
@@ -14,7 +15,6 @@ const LABEL_BYTES_MAX: usize = 512;
 const IMAGE_TOKENS: u64 = 1056;
 /// Output audio takes a token for each 50 ms: 2,400 bytes of PCM, whose base64 weighs this much.
 const AUDIO_WEIGHT_PER_TOKEN: u64 = 3200 * 23;
-const CHARACTERS_PER_TOKEN: u64 = 4;
 const SPOKEN_TOKENS_PER_SECOND: u64 = 3;
 
 /// What one JSON document has shown: an event, or an answer that is not streamed.
@@ -208,7 +208,7 @@ impl Tally {
             }
             _ => Counts::parse(value),
         };
-        document.has_usage |= !counts.is_empty();
+        document.has_usage |= !counts.is_empty() || counts.stated_cost.is_some();
         document.counts_output |= counts.has_output();
         document.opens_stream = role == Role::OpeningUsage;
         self.counts.update(counts);
@@ -292,9 +292,6 @@ impl Tally {
         usage.web_searches = usage.web_searches.max(searches).max(self.hosted.web_searches);
         usage.file_searches = progress.file_searches;
         match operation {
-            Operation::Speech => {
-                usage.input_characters = usage.input_tokens.saturating_mul(CHARACTERS_PER_TOKEN)
-            }
             Operation::Transcription if usage.audio_seconds == 0 => {
                 usage.audio_seconds = match self.duration_seconds {
                     0 => usage.output_tokens.div_ceil(SPOKEN_TOKENS_PER_SECOND),
@@ -317,10 +314,20 @@ impl Tally {
             model: self.counts.fallback_model.clone().or_else(|| self.model.clone()),
             service_tier: self.service_tier.clone().or_else(|| self.counts.service_tier.clone()),
             speed: self.counts.speed.clone(),
+            inference_geo: self.counts.inference_geo.clone(),
+            stated_cost: self.final_cost(&usage, estimated),
             response_id: self.id.clone(),
             status: self.status.clone(),
             delegated,
         }
+    }
+
+    /// The cost that the answer states, if that covers all of it and can be true.
+    fn final_cost(&self, usage: &Usage, estimated: bool) -> Option<u64> {
+        let cost = self.counts.stated_cost?;
+        // An image may have a cost and no counts. But a zero with no counts is only a blank.
+        let is_final = !estimated || (cost > 0 && self.progress.is_final && !self.is_running());
+        (is_final && stated_cost::is_plausible(cost, usage)).then_some(cost)
     }
 }
 

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 
 use super::NANOS_PER_DOLLAR;
 use super::price::{DOLLARS_MAX, MILLION, Rates, whole_nanos};
-use super::table::{Listing, Table, ULTRAFAST};
-use crate::Usage;
+use super::table::{Listing, PriceTable, ULTRAFAST, has_premium};
+use crate::{Report, Usage};
 
 /// More input than any model takes.
 const INPUT_TOKENS_MAX: u64 = 1 << 24;
@@ -23,15 +23,21 @@ pub struct FlatPrice {
     addend: u64,
     /// Longer input may be dearer. Your own prices have no such bound, and price no other details.
     listed_up_to: Option<u64>,
+    /// Whether these rates go before a cost that the answer states.
+    is_override: bool,
 }
 
 impl FlatPrice {
     pub(super) fn own(rates: Rates) -> Self {
-        Self { rates, addend: MILLION - 1, listed_up_to: None }
+        Self { is_override: true, ..Self::fallback(rates) }
+    }
+
+    pub(super) fn fallback(rates: Rates) -> Self {
+        Self { rates, addend: MILLION - 1, listed_up_to: None, is_override: false }
     }
 
     pub(super) fn listed(
-        table: &Table,
+        table: &PriceTable,
         listing: &Listing,
         tier: Option<&str>,
         period: RangeInclusive<SystemTime>,
@@ -49,7 +55,17 @@ impl FlatPrice {
         }
         let is_steady = at_end.rates(up_to)? == rates && at_end.fee()? == fee;
         let addend = fee.checked_add(MILLION / 2)?;
-        is_steady.then_some(Self { rates, addend, listed_up_to: Some(up_to) })
+        is_steady.then_some(Self { rates, addend, listed_up_to: Some(up_to), is_override: false })
+    }
+
+    /// Nano-dollars, unless the report has something that these rates do not price.
+    #[inline]
+    pub fn cost_of_report(&self, report: &Report) -> Option<u64> {
+        if report.stated_cost.is_some() && !self.is_override {
+            return report.stated_cost;
+        }
+        let is_usual = report.delegated.is_empty() && !has_premium(report);
+        self.cost(&report.usage).filter(|_| is_usual)
     }
 
     /// Nano-dollars, unless the usage has something that these rates do not price.
@@ -79,7 +95,7 @@ fn is_text(usage: &Usage) -> bool {
 /// Asks the table about one model, tier and moment.
 #[derive(Clone, Copy)]
 struct Sampler<'a> {
-    table: &'a Table,
+    table: &'a PriceTable,
     listing: &'a Listing,
     tier: Option<&'a str>,
     at: SystemTime,

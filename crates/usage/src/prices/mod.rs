@@ -1,7 +1,10 @@
 //! Turns usage into money.
 
 mod flat;
+mod free;
+mod lookup;
 mod price;
+mod relatives;
 mod table;
 
 use std::collections::HashMap;
@@ -12,10 +15,13 @@ use std::time::SystemTime;
 use parking_lot::RwLock;
 
 pub use flat::FlatPrice;
+use lookup::Found;
 pub use price::Price;
 use price::Rates;
-use table::{Listing, Table};
+use table::Listing;
+pub use table::PriceTable;
 
+use crate::request::DEFAULT_IMAGE_MODEL;
 use crate::{Report, Usage};
 
 /// Costs are whole nano-dollars, so that sums are exact.
@@ -25,8 +31,8 @@ pub const NANOS_PER_DOLLAR: u64 = 1_000_000_000;
 const REMEMBERED_MAX: usize = 4096;
 const REMEMBERED_KEY_BYTES_MAX: usize = 1024;
 
-/// Who serves a model. The table's provider is found by `url`, else by `name`, else guessed from
-/// the model. Either may be empty.
+/// Who serves a model. The table's provider is found by `url`, else by `name`, else it is the
+/// model's maker. Either may be empty.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Provider<'a> {
     /// Your name for the provider, which an override may have as its prefix.
@@ -60,7 +66,7 @@ pub enum PriceError {
     Table(String),
 }
 
-/// A model has no override, is not in the table, and there is no fallback.
+/// A model has no override, neither it nor a relative is in the table, and there is no fallback.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the model {model:?} has no price; add it under `prices` with `input` and `output` in US dollars a million tokens, or set `fallback_price`"
@@ -70,8 +76,23 @@ pub struct NoPrice {
     pub model: String,
 }
 
-/// Prices calls by your overrides, then the [genai-prices](https://github.com/pydantic/genai-prices)
-/// table, then your fallback.
+/// A model that the table does not list, and the listed one whose price it takes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Guess {
+    /// The model with no price of its own.
+    pub model: String,
+    /// Its dearest listed relative.
+    pub priced_as: String,
+}
+
+/// Prices a call by the first of these that there is:
+///
+/// 1. Your override.
+/// 2. The cost that the answer states.
+/// 3. The model's entry in the [`PriceTable`].
+/// 4. That of its dearest listed relative, which is a [`Guess`].
+/// 5. Your fallback.
 ///
 /// ```
 /// use std::time::SystemTime;
@@ -89,7 +110,7 @@ pub struct NoPrice {
 /// ```
 #[derive(Debug, Default)]
 pub struct Prices {
-    table: Table,
+    table: PriceTable,
     /// By name in lower case, with its `*` if it has one.
     overrides: HashMap<String, Rates>,
     fallback: Option<Rates>,
@@ -102,18 +123,38 @@ pub struct Prices {
 enum Source {
     Override(Rates),
     Listed(Arc<Listing>),
+    Relative(Arc<Listing>),
+}
+
+/// The usage of one model within a call.
+struct Part<'a> {
+    model: &'a str,
+    source: Option<Source>,
+    usage: Usage,
 }
 
 impl Prices {
-    /// Replaces the built-in table with a newer one, in the v2 JSON format of genai-prices.
+    /// Replaces the built-in table with the one that [`PriceTable::from_json`] reads.
     ///
     /// # Errors
     ///
     /// If the text is not such a table. The old one then stays.
     pub fn load_table(&mut self, json: &str) -> Result<(), PriceError> {
-        self.table = Table::from_json(json)?;
+        self.table = PriceTable::from_json(json)?;
         self.remembered.get_mut().clear();
         Ok(())
+    }
+
+    /// The same overrides, fallback and providers, over another table.
+    #[must_use]
+    pub fn with_table(&self, table: PriceTable) -> Self {
+        Self {
+            table,
+            overrides: self.overrides.clone(),
+            fallback: self.fallback,
+            urls: self.urls.clone(),
+            remembered: RwLock::default(),
+        }
     }
 
     /// Sets the price of `model` or `provider/model`, in any letter case. A name that ends in `*`
@@ -155,7 +196,7 @@ impl Prices {
 
     /// Whether nothing has been set, so that the built-in table alone gives the prices.
     pub fn is_built_in(&self) -> bool {
-        matches!(self.table, Table::Bundled)
+        self.table.is_built_in()
             && self.overrides.is_empty()
             && self.fallback.is_none()
             && self.urls.is_empty()
@@ -168,8 +209,8 @@ impl Prices {
 
     /// Nano-dollars for a call to `model` that was made `at` that time.
     ///
-    /// An override for `model` comes first. Otherwise the model that the report says was served is
-    /// priced, if it has a price.
+    /// Unless `model` has an override, the model that the report says was served is priced, if it
+    /// has a price.
     ///
     /// # Errors
     ///
@@ -181,25 +222,30 @@ impl Prices {
         report: &Report,
         at: SystemTime,
     ) -> Result<u64, NoPrice> {
-        let source = self.find_served(provider, model, report.model.as_deref());
-        let price = |source: Option<&Source>, usage: &Usage| {
-            let cost = source.and_then(|source| match source {
-                Source::Override(rates) => Some(rates.cost(usage)),
-                Source::Listed(listing) => self.table.cost(listing, usage, report, at),
-            });
-            cost.or_else(|| Some(self.fallback?.cost(usage)))
-                .ok_or_else(|| NoPrice { model: model.to_owned() })
+        let Some(parts) = self.parts(provider, model, report) else {
+            return Ok(report.stated_cost.unwrap_or_default());
         };
-        let mut own = report.usage;
-        let mut cost = 0_u64;
-        for (delegate, usage) in &report.delegated {
-            own = own.zip(usage, u64::saturating_sub);
-            cost = cost.saturating_add(price(
-                self.find(provider, delegate).as_ref().or(source.as_ref()),
-                usage,
-            )?);
-        }
-        Ok(cost.saturating_add(price(source.as_ref(), &own)?))
+        parts.iter().try_fold(0_u64, |sum, Part { source, usage, .. }| {
+            let cost = source.as_ref().and_then(|source| match source {
+                Source::Override(rates) => Some(rates.cost(usage)),
+                Source::Listed(listing) | Source::Relative(listing) => {
+                    self.table.cost(listing, usage, report, at)
+                }
+            });
+            let cost = cost.or_else(|| Some(self.fallback?.cost(usage)));
+            Ok(sum.saturating_add(cost.ok_or_else(|| NoPrice { model: model.to_owned() })?))
+        })
+    }
+
+    /// The guesses on which the [`cost`](Self::cost) of this call rests. Most calls have none.
+    pub fn guesses(&self, provider: Provider, model: &str, report: &Report) -> Vec<Guess> {
+        let guess = |part: Part| match part.source? {
+            Source::Relative(relative) => {
+                Some(Guess { model: part.model.to_owned(), priced_as: relative.model_id.clone() })
+            }
+            _ => None,
+        };
+        self.parts(provider, model, report).into_iter().flatten().filter_map(guess).collect()
     }
 
     /// The rates by which [`cost`](Self::cost) prices the usual calls of a short period, to apply
@@ -214,10 +260,12 @@ impl Prices {
         tier: Option<&str>,
         period: RangeInclusive<SystemTime>,
     ) -> Option<FlatPrice> {
-        match self.find_served(provider, model, served) {
-            Some(Source::Listed(listing)) => FlatPrice::listed(&self.table, &listing, tier, period),
+        match self.find_served(provider, model, served).1 {
+            Some(Source::Listed(listing) | Source::Relative(listing)) => {
+                FlatPrice::listed(&self.table, &listing, tier, period)
+            }
             Some(Source::Override(rates)) => Some(FlatPrice::own(rates)),
-            None => self.fallback.map(FlatPrice::own),
+            None => self.fallback.map(FlatPrice::fallback),
         }
     }
 
@@ -226,14 +274,70 @@ impl Prices {
         self.fallback.is_some() || self.find(provider, model).is_some()
     }
 
-    /// Your price for the model that was asked for comes first, and then that of the one that served.
-    fn find_served(&self, provider: Provider, model: &str, served: Option<&str>) -> Option<Source> {
-        let asked = self.find(provider, model);
-        match (&asked, served) {
-            (None | Some(Source::Listed(_)), Some(served)) if served != model => {
-                self.find(provider, served).or(asked)
+    /// Whether `model` has a price, and every rate of it is zero.
+    pub fn is_free(&self, provider: Provider, model: &str) -> bool {
+        match self.find(provider, model) {
+            Some(Source::Override(rates)) => rates == Rates::default(),
+            Some(Source::Listed(listing)) => self.table.is_free(&listing),
+            Some(Source::Relative(_)) => false,
+            None => self.fallback == Some(Rates::default()),
+        }
+    }
+
+    /// Splits a call by the models that served it. `None` if its stated cost prices it whole.
+    fn parts<'a>(
+        &self,
+        provider: Provider,
+        model: &'a str,
+        report: &'a Report,
+    ) -> Option<Vec<Part<'a>>> {
+        let (model, source) = self.find_served(provider, model, report.model.as_deref());
+        if report.stated_cost.is_some() && !matches!(source, Some(Source::Override(_))) {
+            return None;
+        }
+        let mut own = Part { model, source, usage: report.usage };
+        let mut parts = Vec::new();
+        for (delegate, usage) in &report.delegated {
+            let source = self.find(provider, delegate);
+            // A delegate with no price stays in the call's own usage, at the call's price.
+            if let Some(source) = source.or_else(|| self.guess_at_images(provider, usage)) {
+                own.usage = own.usage.zip(usage, u64::saturating_sub);
+                parts.push(Part { model: delegate, source: Some(source), usage: *usage });
             }
-            _ => asked,
+        }
+        parts.push(own);
+        Some(parts)
+    }
+
+    /// An image's tokens cost many times what those of the text model that asked for it do.
+    fn guess_at_images(&self, provider: Provider, usage: &Usage) -> Option<Source> {
+        if usage.output_image_tokens == 0 {
+            return None;
+        }
+        Some(match self.find(provider, DEFAULT_IMAGE_MODEL)? {
+            Source::Listed(listing) => Source::Relative(listing),
+            source => source,
+        })
+    }
+
+    /// The model to price by, of those that were asked for and served, and its price.
+    ///
+    /// Your price for the one that was asked for comes first, and then that of the one that served.
+    /// A guess comes after both.
+    fn find_served<'a>(
+        &self,
+        provider: Provider,
+        model: &'a str,
+        served: Option<&'a str>,
+    ) -> (&'a str, Option<Source>) {
+        let asked = self.find(provider, model);
+        let is_own = matches!(asked, Some(Source::Override(_)));
+        let Some(served) = served.filter(|served| *served != model && !is_own) else {
+            return (model, asked);
+        };
+        match self.find(provider, served) {
+            None | Some(Source::Relative(_)) if asked.is_some() => (model, asked),
+            source => (served, source),
         }
     }
 
@@ -242,7 +346,7 @@ impl Prices {
         if let Some(source) = self.remembered.read().get(&key) {
             return source.clone();
         }
-        let listed = || self.find_listed(provider, model).map(Arc::new).map(Source::Listed);
+        let listed = || self.find_listed(provider, model);
         let source = self.find_override(provider.name, model).map(Source::Override).or_else(listed);
         if key.len() <= REMEMBERED_KEY_BYTES_MAX {
             let mut remembered = self.remembered.write();
@@ -254,14 +358,17 @@ impl Prices {
         source
     }
 
-    fn find_listed(&self, provider: Provider, model: &str) -> Option<Listing> {
+    fn find_listed(&self, provider: Provider, model: &str) -> Option<Source> {
         // The table lists no model without a name, so it need not be decoded for one.
         if model.is_empty() {
             return None;
         }
         let url = self.urls.get(&provider.name.to_lowercase());
         let url = url.filter(|_| provider.url.is_empty()).map_or(provider.url, String::as_str);
-        self.table.find(Provider { url, ..provider }, model)
+        Some(match lookup::find(&self.table, Provider { url, ..provider }, model)? {
+            Found::Itself(listing) => Source::Listed(Arc::new(listing)),
+            Found::Relative(listing) => Source::Relative(Arc::new(listing)),
+        })
     }
 
     fn find_override(&self, provider: &str, model: &str) -> Option<Rates> {

@@ -66,7 +66,7 @@ impl Serialize for Price {
 }
 
 /// A checked price, in nano-dollars a million tokens.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Rates {
     pub input: u64,
     pub output: u64,

@@ -119,6 +119,11 @@ impl Reading {
                 let choices = count(cursor, name)?.ok_or(wrong(name, "a positive whole number"))?;
                 self.choices = self.choices.max(choices);
             }
+            Field::Content if self.operation == Operation::Speech && name == "input" => {
+                let spoken = text(&mut cursor.clone(), name).unwrap_or_default();
+                self.request.input_characters = spoken.chars().count() as u64;
+                self.prompt.add_content(cursor)?
+            }
             Field::Prompts if first == Some(b'[') => self.prompts(cursor)?,
             Field::Content | Field::Prompts => self.prompt.add_content(cursor)?,
             Field::Images => self.prompt.add_images(cursor)?,

@@ -39,6 +39,8 @@ pub struct Request {
     pub previous_response_id: Option<String>,
     /// A guess at the input tokens. It counts text, replayed reasoning, and media by its size.
     pub input_estimate: u64,
+    /// The length of the text that a speech request has spoken, which is sold by the character.
+    pub input_characters: u64,
     /// The most output that the request allows, over all its choices, if it sets a bound.
     pub output_bound: Option<u64>,
     model_spans: SmallVec<[Range<usize>; 1]>,

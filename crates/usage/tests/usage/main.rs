@@ -3,11 +3,13 @@
 mod answers;
 mod compression;
 mod endpoints;
+mod guesses;
 mod media;
 mod prices;
 mod recordings;
 mod requests;
 mod sessions;
+mod stated_costs;
 mod stripping;
 
 use fastrand::Rng;

@@ -1,14 +1,23 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde_json::json;
-use tokenweir_usage::{Price, PriceError, Prices, Provider, Report, Usage};
+use serde_json::{Value, json};
+use tokenweir_usage::{
+    Meter, Operation, Price, PriceError, PriceTable, Prices, Provider, Report, Usage,
+};
+
+use crate::{inspect, meter};
 
 /// 1 January 2027.
 pub fn new_year() -> SystemTime {
     UNIX_EPOCH + Duration::from_secs(1_798_761_600)
 }
 
-fn cost(prices: &Prices, provider: &str, model: &str, report: impl Into<Report>) -> Option<u64> {
+pub fn cost(
+    prices: &Prices,
+    provider: &str,
+    model: &str,
+    report: impl Into<Report>,
+) -> Option<u64> {
     prices.cost(Provider::named(provider), model, &report.into(), new_year()).ok()
 }
 
@@ -161,7 +170,11 @@ fn wrong_prices_names_and_tables_are_refused() {
     assert_eq!(prices.add_override("a*b", price), Err(PriceError::Name("a*b".into())));
     prices.add_override("a", price).unwrap();
     assert_eq!(prices.add_override("A", price), Err(PriceError::Repeated("A".into())));
-    assert!(matches!(prices.load_table("{"), Err(PriceError::Table(_))));
+    let negative = json!([{"id": "a", "name": "A", "api_pattern": "a",
+        "models": [{"id": "m", "match": {"equals": "m"}, "prices": {"input_mtok": -1}}]}]);
+    for table in ["{", "", "{}", "[]", r#"{"providers":[]}"#, "<html>", &negative.to_string()] {
+        assert!(matches!(prices.load_table(table), Err(PriceError::Table(_))), "{table}");
+    }
     assert_eq!(cost(&prices, "acme", "big", Usage::new(1, 0)), Some(2000));
 }
 
@@ -180,10 +193,12 @@ fn flat_rates_give_what_the_table_gives_for_every_listed_model() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut models = 0;
     let mut flat_models = 0;
-    for listed in genai_prices::Calculator::bundled().providers() {
-        let provider = Provider::named(listed.id());
+    let table: Value = serde_json::from_str(include_str!("../../data/prices.json")).unwrap();
+    for listed in table["providers"].as_array().unwrap() {
+        let provider = Provider::named(listed["id"].as_str().unwrap());
         // The resellers' long lists repeat the makers' prices.
-        for model in listed.models().take(40).map(|model| model.id()) {
+        for model in listed["models"].as_array().unwrap().iter().take(40) {
+            let model = model["id"].as_str().unwrap();
             let tier = rng.choice([None, None, Some("flex"), Some("priority")]).unwrap();
             let period = new_year()..=new_year() + Duration::from_secs(899);
             models += usize::from(prices.has_price(provider, model));
@@ -229,4 +244,131 @@ fn flat_rates_leave_to_the_table_what_they_cannot_price() {
     assert_eq!(big.cost(&Usage::new(1001, 0)), None);
     assert_eq!(big.cost(&Usage { web_searches: 1, ..cached() }), None);
     assert_eq!(big.cost(&Usage { cache_read_tokens: 999, ..cached() }), None);
+}
+
+#[test]
+fn a_table_may_wrap_its_providers_and_leaves_your_prices() {
+    let table = json!({"units": {}, "providers": [{"id": "a", "name": "A", "api_pattern": "a",
+        "models": [{"id": "m", "match": {"equals": "m"}, "prices": {"input_mtok": 3}}]}]});
+    let mut prices = Prices::default();
+    prices.add_override("own", Price::new(5.0, 0.0)).unwrap();
+    assert_eq!(cost(&prices, "a", "m", Usage::new(1, 0)), None);
+    let prices = prices.with_table(PriceTable::from_json(&table.to_string()).unwrap());
+    assert_eq!(cost(&prices, "a", "m", Usage::new(1, 0)), Some(3000));
+    assert_eq!(cost(&prices, "a", "own", Usage::new(1, 0)), Some(5000));
+}
+
+#[test]
+fn the_built_in_table_has_a_date() {
+    let table: Value = serde_json::from_str(include_str!("../../data/prices.json")).unwrap();
+    assert_eq!(table["date"], PriceTable::built_in_date());
+}
+
+#[test]
+fn the_default_models_of_coding_agents_are_listed() {
+    let prices = Prices::default();
+    let report = Report::from(Usage::new(1000, 1000));
+    for (maker, model) in [
+        ("anthropic", "claude-opus-5-6"),
+        ("anthropic", "claude-sonnet-5-6"),
+        ("anthropic", "claude-haiku-5-5"),
+        ("openai", "gpt-6.3-astra"),
+        ("gemini", "gemini-2.5-pro"),
+        ("gemini", "gemini-3.1-pro-preview-customtools"),
+        ("gemini", "gemini-3.5-flash"),
+        ("gemini", "gemini-3.5-flash-lite"),
+        ("gemini", "gemini-3.8-flash"),
+    ] {
+        for provider in [maker, "gateway"] {
+            assert!(cost(&prices, provider, model, report.clone()) > Some(0), "{model}");
+            assert_eq!(prices.guesses(Provider::named(provider), model, &report), []);
+        }
+    }
+}
+
+#[test]
+fn a_model_on_your_own_machines_takes_no_clouds_price() {
+    let prices = Prices::default();
+    let price = |provider, model| cost(&prices, provider, model, Usage::new(1000, 1000));
+    for (provider, model) in [
+        ("local", "deepseek-r1:8b"),
+        ("local", "deepseek-r1"),
+        ("my-LM-Studio", "mistral-nemo"),
+        ("vllm-2", "openai/gpt-oss-120b"),
+        ("local-openai", "gpt-oss-20b"),
+        ("box", "deepseek-r1:8b-q4_K_M"),
+        ("box", "mistral-next:latest"),
+        ("", "deepseek-r1-distill.gguf"),
+    ] {
+        assert_eq!(price(provider, model), None, "{provider} {model}");
+    }
+    assert!(price("gateway", "deepseek-r1") > Some(0));
+    assert!(price("localization", "deepseek-r1") > Some(0));
+    // Nobody runs this one at home, so the server must be a gateway.
+    assert_eq!(price("local", "gpt-4o"), price("openai", "gpt-4o"));
+}
+
+#[test]
+fn speech_costs_its_list_price_in_any_script() {
+    let prices = Prices::default();
+    for spoken in ["hello you ", "1234567890", "你好世界你好世界你好", "Привет мир"]
+    {
+        let body = json!({"model": "tts-1", "input": spoken.repeat(100), "instructions": "slowly"});
+        let request = inspect("/v1/audio/speech", body.to_string()).unwrap();
+        let mut meter = Meter::new(Operation::Speech, request.input_estimate, "audio/mpeg");
+        meter.set_input_characters(request.input_characters);
+        meter.feed(&[0; 1000]);
+        // A thousand characters, at $15 a million.
+        assert_eq!(cost(&prices, "openai", "tts-1", meter.report()), Some(15_000_000), "{spoken}");
+    }
+    assert_eq!(cost(&prices, "openai", "tts-1", Usage::new(250, 0)), Some(15_000_000));
+}
+
+#[test]
+fn tokens_cost_a_tenth_more_in_the_us_alone() {
+    let prices = acme();
+    let price = |geo, speed| {
+        let usage = json!({"input_tokens": 100, "output_tokens": 10, "inference_geo": geo,
+            "speed": speed, "server_tool_use": {"web_search_requests": 1}});
+        let report = meter(Operation::Messages, json!({"usage": usage}).to_string());
+        cost(&prices, "acme", "big", report).unwrap() / 1000
+    };
+    assert_eq!(price("global", "standard"), 10_000 + 300);
+    assert_eq!(price("us", "standard"), 10_000 + 330);
+    assert_eq!(price("us", "fast"), 10_000 + 660);
+}
+
+#[test]
+fn fast_mode_costs_what_the_table_lists_for_it() {
+    let fast = json!([{"when": {"speed": "fast"}, "prices": {"input_mtok": 3}}]);
+    let model = json!({"id": "m", "match": {"equals": "m"}, "prices": {"input_mtok": 2},
+        "price_variants": fast});
+    let table = json!([{"id": "a", "name": "A", "api_pattern": "a", "models": [model]}]);
+    let mut prices = Prices::default();
+    prices.load_table(&table.to_string()).unwrap();
+    let report = Report { speed: Some("fast".into()), ..Usage::new(1, 0).into() };
+    assert_eq!(cost(&prices, "a", "m", report), Some(3000));
+}
+
+#[test]
+fn a_model_is_free_only_if_every_rate_is_zero() {
+    let mut prices = Prices::default();
+    prices.add_override("house", Price::new(0.0, 0.0)).unwrap();
+    prices
+        .add_override("cached", Price { cache_write: Some(1.0), ..Price::new(0.0, 0.0) })
+        .unwrap();
+    for (provider, model, is_free) in [
+        ("", "house", true),
+        ("google", "gemma-3", true),
+        ("mistral", "mistral-nemo:free", true),
+        ("", "cached", false),
+        ("", "stranger", false),
+        ("gateway", "gemma-3", false),
+        ("openai", "tts-1", false),
+        ("openai", "whisper-1", false),
+        ("mistral", "mistral-ocr-latest", false),
+        ("openrouter", "google/lyria-3-pro-preview", false),
+    ] {
+        assert_eq!(prices.is_free(Provider::named(provider), model), is_free, "{model}");
+    }
 }
