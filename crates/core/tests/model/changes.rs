@@ -143,7 +143,7 @@ fn joining(before: &Model, after: &Model) -> impl Iterator<Item = usize> {
 }
 
 /// Whether the engine only estimates an override's count after this change: when its own bucket
-/// ends, or when it gets a counter of its own because its template moves to other windows.
+/// ends, or when it leaves its template's counter for a bucket or because the template moves.
 fn is_estimated(before: &Model, after: &Model) -> bool {
     let is_moved = |index: usize| {
         before.rules[index].as_ref().map(schedule) != after.rules[index].as_ref().map(schedule)
@@ -151,7 +151,9 @@ fn is_estimated(before: &Model, after: &Model) -> bool {
     (0..before.rules.len()).any(|own| {
         let ends_its_bucket = before.is_overrides_bucket(own) && !after.is_overrides_bucket(own);
         let is_left_behind = match (before.standing(own), after.standing(own)) {
-            (Some((template, Kind::OnTheTemplate)), Some((_, Kind::Beside))) => is_moved(template),
+            (Some((template, Kind::OnTheTemplate)), Some((_, Kind::Beside))) => {
+                is_moved(template) || after.is_overrides_bucket(own)
+            }
             _ => false,
         };
         after.rules[own].is_some() && (ends_its_bucket || is_left_behind)

@@ -9,7 +9,10 @@ pub fn overriding(own: &RuleSpec, template: &RuleSpec) -> RuleSpec {
     let under_plan = |name: &String| {
         let of =
             |rule: &RuleSpec| or(rule.plans.get(name).copied().unwrap_or_default(), caps(rule));
-        (name.clone(), or(of(own), of(template)))
+        let caps = or(of(own), of(template));
+        // A burst that the template's plan has lifted does not come back from the rule's own caps.
+        let burst = caps.burst.or(caps.max_requests.filter(|cap| *cap != UNLIMITED));
+        (name.clone(), Caps { burst, ..caps })
     };
     let plans = own.plans.keys().chain(template.plans.keys()).map(under_plan).collect();
     let mut rule = RuleSpec { plans, ..filled_in(own, template) };

@@ -163,7 +163,7 @@ impl<'a> Run<'a> {
         let wait = self.acquire(&request).filter(is_spent).and_then(|refused| refused.retry_after);
         // Some waits are of years, and would leave nothing of the other counters.
         let wait = wait.map(nanos).filter(|wait| *wait < 1 << 52);
-        let wait = wait.filter(|_| self.model.endings_keep_their_windows());
+        let wait = wait.filter(|_| self.model.endings_change_only_caps());
         if let Some(wait) = wait.filter(|_| self.rng.u8(..6) == 0) {
             self.pass(wait - 1);
             assert!(self.acquire(&request).is_some(), "passed a nanosecond early");
@@ -223,7 +223,7 @@ impl<'a> Run<'a> {
         let longest = blocks.iter().map(length).max().unwrap();
         if self.model.next_end().is_none_or(|(end, _)| end - self.now > longest) {
             assert_eq!((wait, length(named)), (named.wait, longest), "{blocks:?}");
-        } else if !named.is_held && self.model.endings_keep_their_windows() {
+        } else if !named.is_held && self.model.endings_change_only_caps() {
             assert_eq!(wait, self.model.time_to_fit(request, self.now), "{blocks:?}");
             self.count("past an end");
         }

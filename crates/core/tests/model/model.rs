@@ -7,7 +7,7 @@ use tokenweir_core::{
 };
 
 use crate::counter::{Counter, Counts, Terms, sum};
-use crate::inheriting::{limits, overriding};
+use crate::inheriting::{has_same_filter, limits, overriding};
 use crate::matching::{Kind, Meeting, in_force, is_for, kind, meetings, templates_of};
 
 /// A rule's place in the list, and the child or caller.
@@ -209,12 +209,13 @@ impl Model {
         in_force(&self.rules).filter_map(end).min()
     }
 
-    /// Whether no temporary rule counts in other windows than the rule under it. Across the end of
-    /// one that does, a retry time is only an estimate.
-    pub fn endings_keep_their_windows(&self) -> bool {
+    /// Whether each temporary rule has the windows and filter of the rule under it. Across the end
+    /// of any other, a retry time is only an estimate.
+    pub fn endings_change_only_caps(&self) -> bool {
         self.lasting.iter().all(|(index, lasting)| {
             let raise = self.rules[*index].as_ref().unwrap();
             (raise.window, &raise.time_zone) == (lasting.window, &lasting.time_zone)
+                && has_same_filter(raise, lasting)
         })
     }
 
