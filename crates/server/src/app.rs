@@ -11,6 +11,7 @@ use crate::fronts::envoy::Envoy;
 use crate::fronts::forward_auth::ForwardAuth;
 use crate::fronts::proxy::{ProxySettings, ProxyState};
 use crate::instance::Instance;
+use crate::price_list::PriceList;
 use crate::sinks::Sinks;
 
 /// The parts of one server. None of them knows the whole.
@@ -18,6 +19,7 @@ use crate::sinks::Sinks;
 pub struct App {
     pub service: Service,
     pub(crate) instance: Arc<Instance>,
+    pub(crate) prices: Arc<PriceList>,
     pub(crate) sinks: Sinks,
     pub(crate) dashboard: Arc<Dashboard>,
     pub(crate) api: ApiState,
@@ -31,6 +33,7 @@ impl App {
         let config = Arc::new(config);
         let proxy_settings = ProxySettings::new(config.clone())?;
         apply(&service, &config).await?;
+        let prices = Arc::new(PriceList::new(service.clone(), config.clone()));
         let instance = Arc::new(Instance::new(config));
         let sinks = Sinks::new(&service, &instance);
         let dashboard = Arc::<Dashboard>::default();
@@ -44,6 +47,7 @@ impl App {
             instance: instance.clone(),
             metrics: sinks.metrics.clone(),
             dashboard: dashboard.clone(),
+            prices: prices.clone(),
             forward_auth,
         };
         let envoy = Arc::new(Envoy {
@@ -52,7 +56,7 @@ impl App {
             errors: sinks.metrics.envoy_errors.clone(),
         });
         let proxy = ProxyState::new(service.with_source("proxy"), instance.clone(), proxy_settings);
-        Ok(Arc::new(Self { service, instance, sinks, dashboard, api, proxy, envoy }))
+        Ok(Arc::new(Self { service, instance, prices, sinks, dashboard, api, proxy, envoy }))
     }
 
     /// Puts another config in force. Its address, store and flush interval need a restart.
@@ -60,6 +64,7 @@ impl App {
         let config = Arc::new(config);
         let proxy_settings = ProxySettings::new(config.clone())?;
         apply(&self.service, &config).await?;
+        self.prices.set_config(config.clone());
         self.proxy.set_settings(proxy_settings);
         self.instance.set_config(config);
         Ok(())
@@ -87,9 +92,5 @@ async fn apply(service: &Service, config: &Config) -> anyhow::Result<()> {
         }
     }
     service.set_policy(config.options.policy);
-    service.set_prices(Arc::clone(&config.prices));
-    if !config.proxy.providers.is_empty() || service.has_cost_rules() {
-        config.prices.warm_up();
-    }
     Ok(())
 }

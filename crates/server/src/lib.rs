@@ -11,8 +11,9 @@
 //! | `server` | Takes HTTP connections, and hands each request to a front |
 //! | `app` | Builds the parts below, and gives them each new config |
 //! | `fronts` | The ways in: the proxy, the API, Envoy's service and forward auth |
-//! | `sinks`, `dashboard`, `replay` | What is fed by the service's events, the page, and trial runs |
+//! | `sinks`, `dashboard`, `replay`, `price_list` | What is fed by the service's events, the page, trial runs, and the prices in force |
 //! | `call`, `identity`, `instance` | What fronts share: a call's estimate, tokens and keys, the running process |
+//! | `outbound` | Connections to other servers |
 //! | `config` | The config file |
 //! | `number`, `spelling`, `terminal` | Reading and writing text |
 
@@ -25,6 +26,8 @@ mod fronts;
 mod identity;
 mod instance;
 mod number;
+mod outbound;
+mod price_list;
 mod replay;
 pub mod server;
 mod sinks;

@@ -27,11 +27,13 @@ use tokenweir_usage::{Price, Prices};
 
 pub use error::{ConfigError, Invalid, Place};
 pub(crate) use parts::{Access, load_rules};
+use proxy::BaseUrl;
 pub use proxy::ProxyConfig;
 pub(crate) use schema::schema;
 pub use values::{Listen, Secret, byte_size, duration};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
+const DEFAULT_PRICES_INTERVAL: Duration = Duration::from_secs(6 * 3600);
 
 /// Everything that the config file says, checked.
 #[derive(Debug)]
@@ -47,6 +49,8 @@ pub struct Config {
     pub undefined_plans: Vec<UndefinedPlan>,
     pub prices: Arc<Prices>,
     pub prices_file: Option<PathBuf>,
+    pub prices_url: Option<BaseUrl>,
+    pub prices_interval: Duration,
 }
 
 /// A plan that a key names, and no rule of its file does.
@@ -129,6 +133,11 @@ struct LimitsSection {
 struct PricesSection {
     prices: BTreeMap<String, Price>,
     prices_file: Option<PathBuf>,
+    /// Where to fetch a newer price table.
+    prices_url: Option<BaseUrl>,
+    /// How often to fetch it; every 6 hours by default.
+    #[serde(deserialize_with = "values::some_duration")]
+    prices_interval: Option<Duration>,
     fallback_price: Option<Price>,
 }
 
@@ -184,6 +193,8 @@ impl Config {
         let rules = limits.into_rules()?;
         proxy.validate()?;
         let prices_file = prices.prices_file.as_ref().map(|file| folder.join(file));
+        let prices_url = prices.prices_url.clone();
+        let prices_interval = prices.interval()?;
         let mut prices = prices.load(folder)?;
         proxy.provider_urls().for_each(|(name, url)| prices.set_provider_url(&name, &url));
         let prices = Arc::new(prices);
@@ -196,6 +207,8 @@ impl Config {
             undefined_plans: Vec::new(),
             prices,
             prices_file,
+            prices_url,
+            prices_interval,
         })
     }
 }
@@ -262,6 +275,14 @@ impl LimitsSection {
 }
 
 impl PricesSection {
+    fn interval(&self) -> Result<Duration, Invalid> {
+        let interval = self.prices_interval.unwrap_or(DEFAULT_PRICES_INTERVAL);
+        if interval < Duration::from_secs(1) {
+            return Err(Invalid::at(["prices_interval".into()], "must be at least a second"));
+        }
+        Ok(interval)
+    }
+
     fn load(self, folder: &Path) -> Result<Prices, Invalid> {
         let mut prices = Prices::default();
         if let Some(file) = self.prices_file {

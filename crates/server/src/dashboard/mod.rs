@@ -45,6 +45,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "parts.css",
     "patch.js",
     "plan-fields.js",
+    "prices.js",
     "raise-form.js",
     "raise.js",
     "refusals.js",

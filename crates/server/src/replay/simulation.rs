@@ -151,7 +151,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
         let report = report(row, text);
         let bill = report.as_ref().map_or(usage.into(), Bill::from);
         match self.pricer.price(&subjects, &bill, now) {
-            Some(usage) => (estimate, usage),
+            Some(priced) => (estimate, priced.usage),
             // The API would refuse its settle under a cost rule, so the row is.
             None => (Estimate { input_cost: None, ..estimate }, usage),
         }

@@ -17,6 +17,7 @@ use crate::{dashboard, instance};
 /// Answers requests until [`App::stop`], and then until those in flight have ended.
 pub async fn serve(app: Arc<App>, listener: TcpListener) {
     let instance = &app.instance;
+    instance.spawn_until_stop(app.prices.clone().keep_fresh());
     instance.spawn_until_stop(proxy::collect_background_usage(app.proxy.clone()));
     instance
         .spawn_until_stop(dashboard::record_traffic(app.dashboard.clone(), app.service.clone()));

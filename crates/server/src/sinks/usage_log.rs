@@ -55,6 +55,8 @@ struct UsageRow<'a> {
     cost: f64,
     #[serde(skip_serializing_if = "is_default")]
     estimated: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    price_guessed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     lease_seconds: Option<u64>,
 }
@@ -88,6 +90,7 @@ impl<'a> UsageRow<'a> {
             cache_write_tokens: charge.cache_write_tokens.min(uncached),
             cost: dollars(cost),
             estimated: charge.is_estimated,
+            price_guessed: charge.is_price_guessed,
             // Replay ends a longer call early, unless its row has a lease.
             lease_seconds: Some(duration / SECOND + 1)
                 .filter(|seconds| *seconds > DEFAULT_LEASE.as_secs()),

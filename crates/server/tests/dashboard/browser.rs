@@ -170,6 +170,17 @@ async fn a_reset_while_the_store_is_down_says_what_happened() {
 }
 
 #[tokio::test]
+async fn the_tables_date_and_guessed_prices_show_on_the_overview() {
+    let server = Server::start(CONFIG);
+    server
+        .admin
+        .post("record", json!({"model": "claude-opus-<b>19", "input_tokens": 9}))
+        .await
+        .ok();
+    run_on(&server, "prices/guesses").await;
+}
+
+#[tokio::test]
 async fn differing_config_files_show_on_the_overview() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("shared.db");

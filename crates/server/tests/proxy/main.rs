@@ -13,6 +13,7 @@ mod leaving;
 mod limits;
 mod metering;
 mod other_models;
+mod prices;
 mod refusals;
 mod routes;
 mod sdks;

@@ -67,6 +67,8 @@ pub struct Charge {
     pub max_output_tokens: u64,
     /// Whether the tokens are an estimate, for lack of reported usage.
     pub is_estimated: bool,
+    /// Whether the cost rests on a [guessed price](crate::pricing::PriceGuess).
+    pub is_price_guessed: bool,
     /// When the call was admitted. For a charge that had no reservation, it is `ended_at`.
     pub began_at: Nanos,
     /// When the charge was made.
@@ -129,12 +131,14 @@ pub(crate) struct Origin {
     /// The requests that admission counted.
     pub requests: u64,
     pub max_output_tokens: u64,
+    /// Whether the estimate's cost rests on a guessed price.
+    pub is_price_guessed: bool,
 }
 
 impl Origin {
     /// Of usage that no admission has counted.
     pub fn unreserved(source: &'static str, now: Time) -> Self {
-        Self { source, began_at: now, requests: 0, max_output_tokens: 0 }
+        Self { source, began_at: now, requests: 0, max_output_tokens: 0, is_price_guessed: false }
     }
 }
 
@@ -156,6 +160,7 @@ impl Charge {
             cache_write_tokens: bill.report.map_or(0, |report| report.usage.cache_write_tokens),
             max_output_tokens: origin.max_output_tokens,
             is_estimated: is_unreported || bill.report.is_some_and(|report| report.estimated),
+            is_price_guessed: if is_unreported { origin.is_price_guessed } else { bill.is_guess },
             began_at: origin.began_at.as_nanos(),
             ended_at: now.as_nanos(),
             ending,

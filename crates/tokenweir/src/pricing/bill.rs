@@ -6,7 +6,7 @@ use tokenweir_usage::Report;
 /// What a call used, with whatever else bears on its price.
 ///
 /// A plain [`Usage`] converts into one. So does a [`Report`], whose cache writes, audio, tier and
-/// served model are then priced too.
+/// served model are then priced too, and whose stated cost is taken.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Bill<'a> {
@@ -17,6 +17,8 @@ pub struct Bill<'a> {
     /// The model to price by, in place of the request's. It changes nothing about which rules
     /// count the call.
     pub model: &'a str,
+    /// Whether the cost in `usage` rests on a guessed price.
+    pub(crate) is_guess: bool,
 }
 
 impl<'a> Bill<'a> {
@@ -35,9 +37,16 @@ impl<'a> Bill<'a> {
     /// A call that used nothing costs nothing, though some models have a fee for each request.
     #[inline]
     pub(crate) fn needs_price(&self) -> bool {
-        let has_details = |report: &Report| report.usage != tokenweir_usage::Usage::default();
+        let has_details = |report: &Report| {
+            report.stated_cost.is_some() || report.usage != tokenweir_usage::Usage::default()
+        };
         !self.usage.states_cost()
             && (self.usage.total_tokens() > 0 || self.report.is_some_and(has_details))
+    }
+
+    /// The bill at the cost that the provider states, for a model that has no other price.
+    pub(crate) fn as_stated(&self) -> Option<Self> {
+        Some(self.usage(self.usage.costing(self.report?.stated_cost?)))
     }
 
     /// The call's subjects, with the model that it is priced by.
@@ -49,7 +58,7 @@ impl<'a> Bill<'a> {
 impl From<Usage> for Bill<'_> {
     #[inline]
     fn from(usage: Usage) -> Self {
-        Self { usage, report: None, model: "" }
+        Self { usage, report: None, model: "", is_guess: false }
     }
 }
 
@@ -58,6 +67,6 @@ impl<'a> From<&'a Report> for Bill<'a> {
         let counts = &report.usage;
         let tokens = Usage::tokens(counts.input_tokens, counts.output_tokens);
         let usage = Usage { cached_tokens: counts.cache_read_tokens, ..tokens };
-        Self { usage, report: Some(report), model: "" }
+        Self { usage, report: Some(report), model: "", is_guess: false }
     }
 }

@@ -4,7 +4,8 @@
 //! these applies:
 //!
 //! 1. The cost that the caller states, with `Request::cost` or `Usage::costing`.
-//! 2. The model's price in the service's [`Prices`]: the built-in table, unless you set your own.
+//! 2. What the service's [`Prices`] give: your own price, the cost that a [`Report`] states, the
+//!    table's price, a [guess](PriceGuess) from the model's relatives, or your fallback.
 //! 3. For usage, the rates that its request's stated cost implies.
 //!
 //! Tokens with none of these cost nothing where no rule caps cost. Under a cost rule a request
@@ -28,6 +29,7 @@
 
 mod bill;
 mod cache;
+mod guesses;
 mod quote;
 mod tariff;
 
@@ -38,9 +40,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use parking_lot::RwLock;
 use tokenweir_core::{InputError, MAX_NAME_BYTES, Subjects, Time, Usage};
 use tokenweir_usage::NoPrice;
-pub use tokenweir_usage::{Price, PriceError, Prices, Report};
+pub use tokenweir_usage::{Price, PriceError, PriceTable, Prices, Report};
 
 pub use bill::Bill;
+use guesses::Guesses;
+pub use guesses::PriceGuess;
 #[doc(hidden)]
 pub use quote::Quote;
 use tariff::{Tariff, TariffKey};
@@ -60,6 +64,7 @@ pub struct Pricer {
     /// Tells these prices from all others in the process, in each thread's cache.
     edition: AtomicU64,
     prices: RwLock<Arc<Prices>>,
+    guesses: Guesses,
     has_warned_of_last_resort: AtomicBool,
 }
 
@@ -67,6 +72,7 @@ impl Pricer {
     /// Puts other prices in force.
     pub fn set(&self, prices: Arc<Prices>) {
         static NEXT_EDITION: AtomicU64 = AtomicU64::new(BUILT_IN + 1);
+        self.guesses.keep_those_of(&prices);
         let mut in_force = self.prices.write();
         let edition = match prices.is_built_in() {
             true => BUILT_IN,
@@ -76,15 +82,53 @@ impl Pricer {
         *in_force = prices;
     }
 
-    /// The usage of a call that has no [`Quote`], with its cost. `None` if it has no price.
+    /// The bill of a call that has no [`Quote`], with its cost. `None` if it has no price.
     #[inline]
-    pub fn price(&self, subjects: &Subjects<'_>, bill: &Bill<'_>, now: Time) -> Option<Usage> {
+    pub fn price<'a>(
+        &self,
+        subjects: &Subjects<'_>,
+        bill: &Bill<'a>,
+        now: Time,
+    ) -> Option<Bill<'a>> {
         if !bill.needs_price() {
-            return Some(bill.usage);
+            return Some(*bill);
         }
-        let key = TariffKey::of_bill(subjects.provider, subjects.model, bill);
-        let cost = self.tariff(key, now)?.cost(bill, now)?;
-        Some(bill.usage.costing(cost.as_nanos()))
+        self.price_as_served(subjects.provider, subjects.model, bill, now)
+    }
+
+    /// The models that have been charged at a guess, the earliest first.
+    pub(crate) fn guesses(&self) -> Vec<PriceGuess> {
+        self.guesses.list()
+    }
+
+    /// Prices a bill that may name another model than was asked for, or a tier.
+    fn price_as_served<'a>(
+        &self,
+        provider: &str,
+        asked: &str,
+        bill: &Bill<'a>,
+        now: Time,
+    ) -> Option<Bill<'a>> {
+        let tariff = self.tariff(TariffKey::of_bill(provider, asked, bill), now);
+        tariff.and_then(|tariff| self.price_by(&tariff, bill, now)).or_else(|| bill.as_stated())
+    }
+
+    #[inline(always)]
+    fn price_by<'a>(&self, tariff: &Tariff, bill: &Bill<'a>, now: Time) -> Option<Bill<'a>> {
+        let usage = bill.usage.costing(tariff.cost(bill, now)?.as_nanos());
+        let is_guess = tariff.may_guess(bill) && self.note_guesses(tariff, bill);
+        Some(Bill { usage, is_guess, ..*bill })
+    }
+
+    /// Returns whether the bill's cost rests on any guess.
+    #[cold]
+    fn note_guesses(&self, tariff: &Tariff, bill: &Bill<'_>) -> bool {
+        let (provider, _) = tariff.key().target();
+        let guesses = tariff.guesses(bill);
+        for guess in &guesses {
+            self.guesses.note(provider.name, guess);
+        }
+        !guesses.is_empty()
     }
 
     /// Prices tokens that have no price, that a cost rule counts, and that have been spent.

@@ -13,6 +13,8 @@ pub struct Quote {
     /// Its `input_cost` is `None` if a cost rule must refuse the request.
     pub estimate: Estimate,
     tariff: Option<Arc<Tariff>>,
+    /// Whether the estimate's cost rests on a guessed price.
+    pub(crate) is_guess: bool,
 }
 
 impl Quote {
@@ -26,7 +28,9 @@ impl Quote {
             ..TariffKey::default()
         };
         let tariff = pricer.tariff(key, now);
+        let mut is_guess = false;
         if estimate.input_cost.is_some() && !estimate.states_cost() {
+            is_guess = tariff.as_ref().is_some_and(|tariff| tariff.is_guess);
             // A request that tells neither a model nor tokens may still state a cost as it settles.
             let is_blank = key.model.is_empty()
                 && estimate.input_tokens == 0
@@ -39,29 +43,25 @@ impl Quote {
                 None => estimate.input_cost = None,
             }
         }
-        Self { estimate, tariff }
+        Self { estimate, tariff, is_guess }
     }
 
-    /// The call's usage with its cost. `None` if it has no price.
+    /// The call's bill with its cost. `None` if it has no price.
     #[inline(always)]
-    pub fn price(&self, pricer: &Pricer, bill: &Bill<'_>, now: Time) -> Option<Usage> {
+    pub fn price<'a>(&self, pricer: &Pricer, bill: &Bill<'a>, now: Time) -> Option<Bill<'a>> {
         if !bill.needs_price() {
-            return Some(bill.usage);
+            return Some(*bill);
         }
-        let cost = if bill.report.is_none() && bill.model.is_empty() {
-            self.tariff.as_ref().and_then(|tariff| tariff.cost(bill, now))
+        let priced = if bill.report.is_none() && bill.model.is_empty() {
+            self.tariff.as_ref().and_then(|tariff| pricer.price_by(tariff, bill, now))
         } else {
-            self.cost_as_served(pricer, bill, now)
+            let asked = self.tariff.as_ref().map(|tariff| tariff.key()).unwrap_or_default();
+            pricer.price_as_served(asked.provider, asked.model, bill, now)
         };
-        let cost = cost.or_else(|| self.cost_in_proportion(&bill.usage))?;
-        Some(bill.usage.costing(cost.as_nanos()))
-    }
-
-    /// For a bill that may name another model or a tier, and so have another tariff.
-    fn cost_as_served(&self, pricer: &Pricer, bill: &Bill<'_>, now: Time) -> Option<Money> {
-        let asked = self.tariff.as_ref().map(|tariff| tariff.key()).unwrap_or_default();
-        let key = TariffKey::of_bill(asked.provider, asked.model, bill);
-        pricer.tariff(key, now)?.cost(bill, now)
+        priced.or_else(|| {
+            let cost = self.cost_in_proportion(&bill.usage)?;
+            Some(bill.usage(bill.usage.costing(cost.as_nanos())))
+        })
     }
 
     /// Prices tokens at the rates that the estimate's cost implies.

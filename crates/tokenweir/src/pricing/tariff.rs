@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokenweir_core::{Length, ModelName, Money, Span, Time, Usage};
-use tokenweir_usage::{FlatPrice, Prices, Provider, Report};
+use tokenweir_usage::{FlatPrice, Guess, Prices, Provider, Report};
 
 use super::Bill;
 
@@ -40,7 +40,7 @@ impl<'a> TariffKey<'a> {
     }
 
     /// The provider, and the model without the provider's name before it.
-    fn target(self) -> (Provider<'a>, &'a str) {
+    pub fn target(self) -> (Provider<'a>, &'a str) {
         let name = ModelName::new(self.provider.trim(), self.model.trim());
         (Provider::named(name.provider), name.model)
     }
@@ -56,6 +56,8 @@ pub(super) struct Tariff {
     flat: Option<FlatPrice>,
     /// Prices any other, more slowly. It is `None` if the model has no price.
     prices: Option<Arc<Prices>>,
+    /// Whether the model takes the price of a relative.
+    pub is_guess: bool,
 }
 
 impl Tariff {
@@ -68,8 +70,23 @@ impl Tariff {
         let tier = Some(key.tier).filter(|tier| !tier.is_empty());
         let flat = prices.flat_price(provider, model, served, tier, moments);
         let has_price = prices.has_price(provider, model) || prices.has_price(provider, key.served);
+        let plain = Report { model: served.map(str::to_owned), ..Report::default() };
+        let is_guess = !prices.guesses(provider, model, &plain).is_empty();
         let names = key.names().map(Box::from);
-        Self { edition, period, names, flat, prices: has_price.then_some(prices) }
+        Self { edition, period, names, flat, prices: has_price.then_some(prices), is_guess }
+    }
+
+    /// Whether [`guesses`](Self::guesses) is worth asking. A tool's model may be a guess too.
+    #[inline(always)]
+    pub fn may_guess(&self, bill: &Bill<'_>) -> bool {
+        self.is_guess || bill.report.is_some_and(|report| !report.delegated.is_empty())
+    }
+
+    /// The guesses on which the cost of a bill with this tariff's key rests.
+    pub fn guesses(&self, bill: &Bill<'_>) -> Vec<Guess> {
+        let Some(prices) = &self.prices else { return Vec::new() };
+        let (provider, model) = self.key().target();
+        prices.guesses(provider, model, bill.report.unwrap_or(&Report::default()))
     }
 
     #[inline(always)]
@@ -99,10 +116,8 @@ impl Tariff {
     }
 
     fn cost_of_report(&self, report: &Report, now: Time) -> Option<Money> {
-        let is_usual = report.delegated.is_empty() && report.speed.as_deref() != Some("fast");
-        let flat = self.flat.as_ref().filter(|_| is_usual);
-        let nanos = flat.and_then(|flat| flat.cost(&report.usage));
-        nanos.map(Money::from_nanos).or_else(|| self.look_up(report, now))
+        let flat = self.flat.as_ref().and_then(|flat| flat.cost_of_report(report));
+        flat.map(Money::from_nanos).or_else(|| self.look_up(report, now))
     }
 
     #[cold]

@@ -4,7 +4,7 @@ use tokenweir_core::{InputError, Subjects, Usage};
 
 use super::{Engine, Service};
 use crate::events::{Charge, Ending, Event, Origin};
-use crate::pricing::{self, Bill};
+use crate::pricing::{self, Bill, PriceGuess};
 
 impl Service {
     /// Charges usage that had no reservation, even past a limit.
@@ -37,9 +37,7 @@ impl Service {
     /// Tokens with no price cost nothing, unless a cost rule matches the subjects. They then cost
     /// [`LAST_RESORT`](pricing::LAST_RESORT).
     pub fn price<'a>(&self, subjects: Subjects<'_>, used: impl Into<Bill<'a>>) -> Usage {
-        let bill = used.into();
-        let usage = self.parts.engine.price(subjects, &bill);
-        usage.unwrap_or_else(|| self.parts.engine.pricer.at_last_resort(bill.usage))
+        self.priced(subjects, used.into()).usage
     }
 
     /// Like [`price`](Self::price), for a caller who can still be asked for a model or a cost. It
@@ -50,12 +48,21 @@ impl Service {
         used: impl Into<Bill<'a>>,
     ) -> Result<Usage, InputError> {
         let bill = used.into();
-        let usage = self.parts.engine.price(subjects, &bill);
+        let usage = self.parts.engine.price(subjects, &bill).map(|priced| priced.usage);
         usage.ok_or_else(|| pricing::cost_is_needed(bill.subjects(subjects).model))
     }
 
-    pub(super) fn priced<'a>(&self, subjects: Subjects<'_>, bill: Bill<'a>) -> Bill<'a> {
-        bill.usage(self.price(subjects, bill))
+    /// Like [`price`](Self::price), but keeps the rest of the bill, to charge it later or in part.
+    pub fn priced<'a>(&self, subjects: Subjects<'_>, bill: Bill<'a>) -> Bill<'a> {
+        let engine = &self.parts.engine;
+        let priced = engine.price(subjects, &bill);
+        priced.unwrap_or_else(|| bill.usage(engine.pricer.at_last_resort(bill.usage)))
+    }
+
+    /// The models that this instance has charged the price of a relative, and that still have no
+    /// price of their own. Only the first 200 are listed.
+    pub fn price_guesses(&self) -> Vec<PriceGuess> {
+        self.parts.engine.pricer.guesses()
     }
 
     /// The event's record of a priced bill that had no reservation.
@@ -67,10 +74,10 @@ impl Service {
 
 impl Engine {
     /// `None` stands for tokens that have no price, and that a cost rule counts.
-    fn price(&self, subjects: Subjects<'_>, bill: &Bill<'_>) -> Option<Usage> {
+    fn price<'a>(&self, subjects: Subjects<'_>, bill: &Bill<'a>) -> Option<Bill<'a>> {
         self.pricer.price(&subjects, bill, self.now()).or_else(|| {
             let needs_price = self.with_ledger(|ledger, _| ledger.caps_cost_of(&subjects));
-            (!needs_price).then(|| bill.usage.costing(0))
+            (!needs_price).then(|| bill.usage(bill.usage.costing(0)))
         })
     }
 }

@@ -61,6 +61,7 @@ impl Reservation {
             began_at,
             requests: estimate.requests,
             max_output_tokens: estimate.max_output_tokens,
+            is_price_guessed: self.quote.is_guess,
         }
     }
 
@@ -139,12 +140,12 @@ impl Reservation {
     pub fn record<'a>(&mut self, used: impl Into<Bill<'a>>) -> Result<(), Refusal> {
         let bill = used.into();
         let now = self.engine.now();
-        let (usage, verdict) = self.with_priced(&bill, now, Ledger::charge_part);
+        let (bill, verdict) = self.with_priced(&bill, now, Ledger::charge_part);
         if let Some(event_context) = &self.event_context
-            && usage != Usage::default()
+            && bill.usage != Usage::default()
         {
             let origin = Origin::unreserved(event_context.origin.source, now);
-            self.announce(origin, event_context, &bill.usage(usage), Ending::Partial, now);
+            self.announce(origin, event_context, &bill, Ending::Partial, now);
         }
         verdict
     }
@@ -152,7 +153,7 @@ impl Reservation {
     /// The usage with its cost by this call's prices. It is unchanged if it has no price.
     pub fn price<'a>(&self, used: impl Into<Bill<'a>>) -> Usage {
         let bill = used.into();
-        self.quote.price(&self.engine.pricer, &bill, self.engine.now()).unwrap_or(bill.usage)
+        self.quote.price(&self.engine.pricer, &bill, self.engine.now()).unwrap_or(bill).usage
     }
 
     /// Moves the request to another target.
@@ -190,9 +191,9 @@ impl Reservation {
             return;
         }
         let now = self.engine.now();
-        let (usage, ()) = self.with_priced(bill, now, Ledger::settle);
+        let (bill, ()) = self.with_priced(bill, now, Ledger::settle);
         if let Some(event_context) = self.event_context.take() {
-            self.announce(event_context.origin, &event_context, &bill.usage(usage), ending, now);
+            self.announce(event_context.origin, &event_context, &bill, ending, now);
         }
     }
 
@@ -204,23 +205,23 @@ impl Reservation {
 
     /// Prices a bill before it takes the lock, and then has `act` apply that usage to the hold.
     #[inline(always)]
-    fn with_priced<R>(
+    fn with_priced<'a, R>(
         &mut self,
-        bill: &Bill<'_>,
+        bill: &Bill<'a>,
         now: Time,
         act: impl FnOnce(&mut Ledger, &mut Hold, &Usage, Time) -> R,
-    ) -> (Usage, R) {
+    ) -> (Bill<'a>, R) {
         let Self { engine, hold, quote, .. } = self;
         let priced = quote.price(&engine.pricer, bill, now);
         engine.with_state_at(now, |state, now| {
-            let usage = match priced {
-                Some(usage) => usage,
+            let bill = match priced {
+                Some(bill) => bill,
                 None if state.ledger.caps_cost_of_hold(hold) => {
-                    engine.pricer.at_last_resort(bill.usage)
+                    bill.usage(engine.pricer.at_last_resort(bill.usage))
                 }
-                None => bill.usage,
+                None => *bill,
             };
-            (usage, act(&mut state.ledger, hold, &usage, now))
+            (bill, act(&mut state.ledger, hold, &bill.usage, now))
         })
     }
 

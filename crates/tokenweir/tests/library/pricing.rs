@@ -255,3 +255,48 @@ async fn prices_follow_the_date_the_length_the_tier_and_the_model_that_served() 
     pass(1.0).await;
     assert_eq!(cost_of(1), 3_000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cost_that_the_answer_states_goes_before_all_but_your_own() {
+    let service = service("[]").await;
+    let mut prices = Prices::default();
+    prices.add_override("own", Price::new(1.0, 0.0)).unwrap();
+    service.set_prices(prices);
+    let report = Report { stated_cost: Some(77), ..tokenweir_usage::Usage::new(100, 0).into() };
+    for (model, cost) in
+        [("gpt-4o", 77), ("gpt-19", 77), ("stranger", 77), ("", 77), ("own", 100_000)]
+    {
+        let subjects = path("/").model(model);
+        assert_eq!(service.price(subjects, &report).cost, cost, "{model}");
+        assert_eq!(service.try_acquire(&subjects.into()).unwrap().price(&report).cost, cost);
+    }
+    assert_eq!(service.price_guesses(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guess_is_marked_however_its_call_ends_and_listed_until_there_is_a_price() {
+    let service = service(BUDGET).await;
+    let (sender, marks) = std::sync::mpsc::channel();
+    let _subscription = service.subscribe(move |event| {
+        if let tokenweir::events::Event::Charged(charge) = event {
+            sender.send(charge.is_price_guessed).unwrap();
+        }
+    });
+    let new = gpt().model("gpt-19-mini");
+    let request = Request::new(new).tokens(1_000, 100);
+    service.try_acquire(&request).unwrap().settle(call());
+    assert!(cost(&service) > 0);
+    drop(service.try_acquire(&request).unwrap());
+    service.record(new, call()).unwrap();
+    service.record(new, call().costing(1)).unwrap();
+    service.record(gpt(), call()).unwrap();
+    assert_eq!(Vec::from_iter(marks.try_iter()), [true, true, true, false, false]);
+
+    let guessed = || Vec::from_iter(service.price_guesses().into_iter().map(|guess| guess.model));
+    service.set_prices(Prices::default());
+    assert_eq!(guessed(), ["gpt-19-mini"]);
+    let mut prices = Prices::default();
+    prices.add_override("gpt-19*", Price::new(1.0, 1.0)).unwrap();
+    service.set_prices(prices);
+    assert!(guessed().is_empty());
+}

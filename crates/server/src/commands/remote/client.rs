@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::locate::Located;
 use crate::config::Secret;
-use crate::fronts::proxy::Trust;
+use crate::outbound::Trust;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough to save the largest list of rules.

@@ -8,6 +8,7 @@ import { h } from "./dom.js";
 import { newRuleButton } from "./editor.js";
 import { ago, count, plural } from "./format.js";
 import { live } from "./live.js";
+import { pricesPanel } from "./prices.js";
 import { refusalRows } from "./refusals.js";
 import {
   aside,
@@ -83,7 +84,12 @@ async function view() {
   return [
     configFiles(overview.config_files),
     panel("Traffic", REACH.instance, tiles(overview), chart(overview.history)),
-    h("div", { class: "columns" }, fullest, h("div", {}, latest, cluster(overview))),
+    h(
+      "div",
+      { class: "columns" },
+      fullest,
+      h("div", {}, latest, cluster(overview), pricesPanel(overview.prices)),
+    ),
   ];
 }
 

@@ -80,6 +80,16 @@
  * @property {{kind: string, health: string, last_sync: string | null, outages: number}} store
  * @property {Instance[]} instances
  * @property {ConfigFile[]} config_files the one that wins first
+ * @property {Prices} prices
+ */
+
+/**
+ * @typedef {object} Prices
+ * @property {"built_in" | "prices_file" | "prices_url"} table
+ * @property {string} built_in_date
+ * @property {string | null} fetched_at
+ * @property {string | null} failure
+ * @property {{provider: string, model: string, priced_as: string}[]} guesses
  */
 
 /**

@@ -61,13 +61,15 @@ pub async fn acquire(api: &ApiState, body: &[u8]) -> Answer {
     let request = fields.request(api);
     let service = &api.service;
     let reservation = if request.max_wait.is_zero() {
-        service.acquire(&request).await?
+        service.acquire(&request).await
     } else {
         // The caller could not settle with an instance that is stopping, so it is sent elsewhere.
         let waiting =
             Box::pin(api.instance.stopping.run_until_cancelled(service.acquire(&request)));
-        waiting.await.ok_or(Refusal::STOPPING)??
+        waiting.await.ok_or(Refusal::STOPPING)?
     };
+    let reservation =
+        reservation.map_err(|refusal| ApiError::refused(refusal, request.subjects.model))?;
     let limits = reservation.headers();
     let mut reply = match service.lease(reservation, request.subjects, fields.lease_seconds)? {
         None => reply::json_text(r#"{"reservation":null}"#),
@@ -92,7 +94,10 @@ pub fn check(api: &ApiState, body: &[u8]) -> Answer {
     let (limits, refusal) = match api.service.check(&request) {
         Ok(limits) => (limits, None),
         Err(Refusal::Invalid(error)) => return Err(error.into()),
-        Err(refusal) => (refusal.headers(), Some(ApiError::from(refusal).into_object())),
+        Err(refusal) => {
+            let limits = refusal.headers();
+            (limits, Some(ApiError::refused(refusal, request.subjects.model).into_object()))
+        }
     };
     let statuses = api.service.statuses_matching(request.subjects)?;
     let statuses = statuses.into_iter().map(StatusObject::from).collect();

@@ -27,6 +27,7 @@ use crate::fronts::forward_auth::ForwardAuth;
 use crate::fronts::json::{Answer, ApiError, Reply, body};
 use crate::identity::tokens::Role;
 use crate::instance::Instance;
+use crate::price_list::PriceList;
 use crate::sinks::metrics::Metrics;
 pub use route::owns;
 use route::{Input, Query, Route};
@@ -38,6 +39,7 @@ pub struct ApiState {
     pub instance: Arc<Instance>,
     pub metrics: Arc<Metrics>,
     pub dashboard: Arc<Dashboard>,
+    pub prices: Arc<PriceList>,
     /// It is a front of its own, which is reached through a row of the table.
     pub forward_auth: ForwardAuth,
 }

@@ -120,7 +120,7 @@ pub async fn settle(api: &ApiState, body: &[u8]) -> Answer {
         if lease.subjects().model.is_empty() {
             bill.model = text(&settlement.model);
         }
-        bill.usage = api.service.try_price(lease.subjects(), bill)?;
+        api.service.try_price(lease.subjects(), bill)?;
         api.service.settle_lease(&lease, bill).await?;
     }
     Ok(reply::done())
@@ -140,7 +140,7 @@ pub async fn record(api: &ApiState, body: &[u8]) -> Answer {
     let record: RecordBody = body::object(body)?;
     let report = record.report();
     let mut bill = bill(&report, record.cost)?;
-    bill.usage = api.service.try_price(record.subjects(), bill)?;
+    api.service.try_price(record.subjects(), bill)?;
     bill.usage.requests = record.requests;
     match &record.idempotency_key {
         None => api.service.record(record.subjects(), bill)?,

@@ -11,8 +11,9 @@ use tokenweir_core::ModelName;
 use tokenweir_usage::{Api, Endpoint, Operation};
 
 use super::failure::Failure;
-use super::upstream::{Provider, Trust};
+use super::upstream::Provider;
 use crate::config::ProxyConfig;
+use crate::outbound::Trust;
 
 /// The providers in the config's order, and the routes.
 #[derive(Debug)]

@@ -13,6 +13,7 @@ use super::context::RequestContext;
 use super::failure::Failure;
 use super::upstream::{Outgoing, Reply, UpstreamError};
 use super::{headers, other_models, pacing};
+use crate::call;
 
 const DEFAULT_REST: Duration = Duration::from_secs(1);
 /// Daily quotas are the longest that providers ask a client to wait for.
@@ -29,12 +30,8 @@ pub async fn forward(
         other_models::check(context, route, &outgoing.request.other_models)?;
     }
     let mut choice = route.choose(context.service(), |target| context.request(target, estimate));
-    let (target, reservation) = choice.acquire().await.map_err(|refusal| match refusal {
-        RouteRefusal::Refused(Refusal::Unpriced(_)) if outgoing.request.model.is_none() => {
-            Failure::from(refusal).because("the request names no model").of_param("model")
-        }
-        _ => refusal.into(),
-    })?;
+    let (target, reservation) =
+        choice.acquire().await.map_err(|refusal| refused(refusal, route))?;
     let mut call = Call::new(context, target, reservation, estimate, &outgoing.request);
     if let Some(lag) = pacing::lag_behind_bucket(&call) {
         tokio::time::sleep(lag).await;
@@ -63,8 +60,18 @@ pub async fn admit(
     other_models::check(context, route, &request.other_models)?;
     let estimate = context.estimate(Operation::Responses, request);
     let mut choice = route.choose(context.service(), |target| context.request(target, estimate));
-    let (target, reservation) = choice.acquire().await?;
+    let (target, reservation) =
+        choice.acquire().await.map_err(|refusal| refused(refusal, route))?;
     Ok(Call::new(context, target, reservation, estimate, request))
+}
+
+/// A refusal for lack of a price does not know the model, which the caller needs to be told.
+fn refused(refusal: RouteRefusal, route: &Route) -> Failure {
+    if !matches!(refusal, RouteRefusal::Refused(Refusal::Unpriced(_))) {
+        return refusal.into();
+    }
+    let models = route.targets().map(Target::model);
+    Failure::from(refusal).because(&call::models_asked(models)).of_param("model")
 }
 
 /// Sends a call to one target, which rests if it answers 429.

@@ -9,7 +9,6 @@ mod call;
 mod caller;
 mod context;
 mod directory;
-mod egress;
 mod failure;
 mod forward;
 mod headers;
@@ -41,7 +40,6 @@ use directory::Directory;
 use failure::Failure;
 use relay::Billing;
 pub use stored::{collect_background_usage, save_background_responses};
-pub use upstream::Trust;
 
 use crate::config::Config;
 use crate::instance::Instance;

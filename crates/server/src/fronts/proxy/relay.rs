@@ -53,6 +53,7 @@ pub async fn relay(
         let content_type = headers::text(&head.headers, &CONTENT_TYPE);
         let mut meter =
             Meter::new(call.estimate.operation, call.estimate.input_tokens, content_type);
+        meter.set_input_characters(outgoing.request.input_characters);
         if head.headers.contains_key(CONTENT_ENCODING) {
             // An unknown encoding still reaches the client, and is estimated.
             let _ = meter.decoding(headers::text(&head.headers, &CONTENT_ENCODING));

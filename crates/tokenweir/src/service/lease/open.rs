@@ -217,7 +217,7 @@ impl State {
         source: &'static str,
         now: Time,
     ) -> Claim {
-        let origin = Origin { source, began_at: lease.began_at, requests: 1, max_output_tokens: 0 };
+        let origin = Origin { requests: 1, ..Origin::unreserved(source, lease.began_at) };
         let event =
             self.leases.event(|| Charge::new(origin, lease.subjects(), bill, Ending::Settled, now));
         Claim::of_lease(lease.clone(), Kind::Settle, bill.usage, event, now)

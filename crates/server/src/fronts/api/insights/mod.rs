@@ -2,6 +2,7 @@
 
 mod activity;
 mod overview;
+mod prices;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{Health, to_timestamp};
 
+use super::prices::PriceOverview;
 use crate::dashboard::Traffic;
 use crate::fronts::api::ApiState;
 use crate::fronts::json::{Answer, reply};
@@ -30,6 +31,7 @@ pub struct Overview {
     instances: Vec<Instance>,
     /// The distinct config files of the live instances. The first wins where they differ.
     config_files: Vec<ConfigFile>,
+    prices: PriceOverview,
 }
 
 /// The rules of a config file, which some instances have loaded.
@@ -128,5 +130,6 @@ pub fn overview(api: &ApiState) -> Answer {
         },
         instances: [instance(cluster.writer, true, Some(now))].into_iter().chain(peers).collect(),
         config_files: service.config_files().into_iter().map(Into::into).collect(),
+        prices: PriceOverview::of(api),
     })
 }

@@ -36,7 +36,8 @@ impl UnchargedResponse {
         let Some(open) = responses.close(service, &self.id) else { return };
         let (context, target) = self.context(&proxy);
         let subjects = context.subjects(&target);
-        let owed = Bill::from(&report).usage(service.price(subjects, &report).beyond(open.paid));
+        let whole = service.priced(subjects, Bill::from(&report));
+        let owed = whole.usage(whole.usage.beyond(open.paid));
         if let Err(error) = service.record_once(&records::key(&self.id), subjects, owed).await {
             tracing::warn!("a background response is not charged yet: {error}");
             responses.keep(self.id.clone(), self.record);

@@ -4,7 +4,6 @@ mod connection;
 mod path;
 mod pool;
 mod reply;
-mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,11 +19,11 @@ pub use connection::UpstreamError;
 pub use path::forwarded_query;
 use pool::Pool;
 pub use reply::Reply;
-pub use trust::Trust;
 
 use super::headers::{ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY};
 use super::secrets::Secrets;
 use crate::config::proxy::{self as config, Credential, Timeouts, Unmetered};
+use crate::outbound::Trust;
 
 /// A client's call, read whole and fit for any provider of its API.
 pub struct Outgoing {

@@ -20,7 +20,7 @@ use tower_service::Service;
 use super::connection::{Connection, Pieces, SendError, UpstreamError};
 use super::reply::Reply;
 use crate::config::proxy::Timeouts;
-use crate::fronts::proxy::egress::Dialer;
+use crate::outbound::Dialer;
 
 /// Connections are closed after one to two times this.
 const IDLE_TIME: Duration = Duration::from_secs(25);

@@ -1,4 +1,4 @@
-//! Opens TCP connections to a provider, through the proxy in `HTTPS_PROXY` if there is one.
+//! Opens TCP connections, through the proxy in `HTTPS_PROXY` if there is one.
 //!
 //! Only TLS goes through a proxy, which therefore sees no key and no prompt.
 
