@@ -37,7 +37,10 @@ impl Quote {
                 && estimate.max_output_tokens == 0;
             match tariff.as_ref().and_then(|tariff| costs(tariff, &estimate, now)) {
                 Some([input, output]) => {
-                    estimate = estimate.costing(input.as_nanos(), output.as_nanos())
+                    estimate = estimate.costing(input.as_nanos(), output.as_nanos());
+                    if estimate.is_free {
+                        estimate.is_priced_at_zero = tariff.as_ref().is_some_and(|it| it.is_free);
+                    }
                 }
                 None if is_blank => {}
                 None => estimate.input_cost = None,

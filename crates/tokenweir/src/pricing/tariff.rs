@@ -58,6 +58,8 @@ pub(super) struct Tariff {
     prices: Option<Arc<Prices>>,
     /// Whether the model takes the price of a relative.
     pub is_guess: bool,
+    /// Whether every rate of the model is zero.
+    pub is_free: bool,
 }
 
 impl Tariff {
@@ -72,8 +74,10 @@ impl Tariff {
         let has_price = prices.has_price(provider, model) || prices.has_price(provider, key.served);
         let plain = Report { model: served.map(str::to_owned), ..Report::default() };
         let is_guess = !prices.guesses(provider, model, &plain).is_empty();
+        let is_free = prices.is_free(provider, model);
+        let prices = has_price.then_some(prices);
         let names = key.names().map(Box::from);
-        Self { edition, period, names, flat, prices: has_price.then_some(prices), is_guess }
+        Self { edition, period, names, flat, prices, is_guess, is_free }
     }
 
     /// Whether [`guesses`](Self::guesses) is worth asking. A tool's model may be a guess too.

@@ -300,3 +300,26 @@ async fn a_guess_is_marked_however_its_call_ends_and_listed_until_there_is_a_pri
     service.set_prices(prices);
     assert!(guessed().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_model_whose_every_rate_is_zero_passes_a_spent_budget() {
+    let service = service(BUDGET).await;
+    let mut prices = Prices::default();
+    prices.add_override("house", Price::new(0.0, 0.0)).unwrap();
+    prices.add_override("sells-output", Price::new(0.0, 1.0)).unwrap();
+    service.set_prices(prices);
+    service.record(gpt(), Usage::default().costing(6_000_000_000)).unwrap();
+    for (model, passes) in [
+        ("house", true),
+        ("omni-moderation-latest", true),
+        ("sells-output", false),
+        ("whisper-1", false),
+        ("tts-1", false),
+    ] {
+        let request = Request::new(gpt().model(model)).tokens(100, 0);
+        match service.try_acquire(&request) {
+            Ok(_) => assert!(passes, "{model}"),
+            Err(refusal) => assert!(!passes && refusal.exceeded().is_some(), "{model}: {refusal}"),
+        }
+    }
+}
