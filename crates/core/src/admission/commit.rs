@@ -1,7 +1,8 @@
 //! Charges an admitted request to every counter that it matches.
 
 use super::{Attempt, Evaluation, Hold, Sharing};
-use crate::counters::{Counters, Held, Need};
+use crate::Estimate;
+use crate::counters::{CounterMut, Counters, Held, Need};
 
 /// Counts the request, takes its slots and holds, and notes all that in the empty `hold`.
 #[inline(never)]
@@ -29,11 +30,10 @@ pub(crate) fn commit(
             },
         };
         hold.counters.push(counter.id);
-        let mut held = need.held;
-        if counter.rate_hold(estimate).is_some() {
-            held = Need::on(&counter, estimate).held;
-            hold.by_rates.push((counter.id, held));
-        }
+        let held = match estimate.has_large_bound() {
+            true => large_hold(&counter.reborrow(), estimate, hold),
+            false => need.held,
+        };
         if !is_first_attempt && attempt.charged.contains(&counter.id) {
             counter.reborrow().replace_hold(Held::NOTHING, held);
             continue;
@@ -50,4 +50,14 @@ pub(crate) fn commit(
     hold.abandoned = estimate.abandoned();
     hold.headers = evaluation.headers;
     hold.needs_settling = evaluation.needs_settling;
+}
+
+/// What a request with a large bound holds on one counter. A rate's part is noted in `hold`.
+#[cold]
+fn large_hold(counter: &CounterMut<'_>, estimate: &Estimate, hold: &mut Hold) -> Held {
+    let held = Need::on(counter, estimate).held;
+    if counter.rate_hold(estimate).is_some() {
+        hold.by_rates.push((counter.id, held));
+    }
+    held
 }
