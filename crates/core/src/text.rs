@@ -1,9 +1,7 @@
 //! Checks the characters of short texts 16 bytes at a time.
 //!
 //! Every request's path and names are checked, and they are too short for the compiler to vectorise
-//! a loop over their bytes. With such loops, acquire and settle took about 5% longer. That alone
-//! would not keep this module, but it came to 9% together with comparing names by `==`, and
-//! admission as a whole may lose no more than 10% to plainer code.
+//! a loop over their bytes. With such loops, acquire and settle take about 5% longer.
 
 use wide::u8x16;
 
