@@ -76,7 +76,7 @@ mod usage;
 
 pub use encoding::{DecodeError, decompress};
 pub use endpoint::{Api, Endpoint, OddPath, Operation};
-pub use meter::{Meter, SessionMeter};
+pub use meter::{Meter, Progress, SessionMeter};
 #[cfg(feature = "prices")]
 pub use prices::{
     FlatPrice, Guess, NANOS_PER_DOLLAR, NoPrice, Price, PriceError, PriceTable, Prices, Provider,

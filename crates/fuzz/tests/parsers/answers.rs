@@ -83,8 +83,9 @@ pub fn usage_agrees(answer: &[u8]) -> bool {
         };
         let mut usages = members.iter().filter(|(key, value)| key == "usage" && *value != "null");
         let usage: Value = serde_json::from_str(usages.next()?.1).ok()?;
-        let count =
-            |name| usage[name].as_f64().filter(|count| *count >= 1.0 && count.fract() == 0.0);
+        let count = |name| {
+            usage[name].as_f64().filter(|count| (1.0..1e9).contains(count) && count.fract() == 0.0)
+        };
         let counts = (count("prompt_tokens")? as u64, count("completion_tokens")? as u64);
         let is_alone = usages.next().is_none() && usage.as_object()?.len() == 2;
         (is_alone && members.iter().all(is_plain)).then_some(counts)

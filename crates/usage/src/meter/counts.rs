@@ -5,6 +5,22 @@ use serde_json::Value;
 use super::stated_cost;
 use crate::Usage;
 
+/// No call comes near these. Such a count is the provider's mistake, and would spend any budget.
+pub(super) const TOKENS_MAX: u64 = 1_000_000_000;
+pub(super) const SECONDS_MAX: u64 = 1_000_000;
+pub(super) const SEARCHES_MAX: u64 = 10_000;
+
+/// The count that a value gives, unless it is negative, absurd or no number.
+pub(super) fn believed(value: &Value, most: u64) -> Option<u64> {
+    let number = value.as_f64().filter(|number| (0.0..most as f64).contains(number))?;
+    Some(number.ceil() as u64)
+}
+
+/// The count that a JSON text gives, or zero if that is not [`believed`].
+pub(super) fn number(json: &[u8], most: u64) -> u64 {
+    believed(&serde_json::from_slice(json).unwrap_or_default(), most).unwrap_or(0)
+}
+
 #[derive(Clone, Copy)]
 enum Count {
     Input,
@@ -31,18 +47,6 @@ enum Count {
 }
 
 use Count::*;
-
-impl Count {
-    /// Far more than any one call uses. Such a count is a server's fault, and would spend every
-    /// budget that it met.
-    fn absurd(self) -> f64 {
-        match self {
-            WebSearches => 1e4,
-            Seconds => 1e6,
-            _ => 1e9,
-        }
-    }
-}
 
 /// The count that a member of a usage object gives; `group` is the key of its parent.
 fn count_named(group: &str, key: &str) -> Option<Count> {
@@ -98,6 +102,8 @@ fn count_named(group: &str, key: &str) -> Option<Count> {
 #[derive(Clone, Default)]
 pub(super) struct Counts {
     values: [Option<u64>; Seconds as usize + 1],
+    /// One of the counts that make up the total was not believed.
+    pub has_false_count: bool,
     /// Anthropic's model calls that its top-level counts leave out, with their model if it differs.
     side_calls: Vec<(Option<String>, Usage)>,
     /// The model that took over, which the start of a stream cannot have named.
@@ -107,8 +113,6 @@ pub(super) struct Counts {
     pub inference_geo: Option<String>,
     /// In nano-dollars.
     pub stated_cost: Option<u64>,
-    /// The input or the output had a count that cannot be true.
-    has_false_count: bool,
 }
 
 impl Counts {
@@ -184,15 +188,17 @@ impl Counts {
     }
 
     fn read(&mut self, group: &str, key: &str, value: &Value) {
-        let Some(count) = count_named(group, key) else { return };
-        let Some(number) = value.as_f64() else { return };
-        if !(0.0..count.absurd()).contains(&number) {
-            self.has_false_count |= matches!(count, Input | Output);
-        } else {
-            // Of two names for one count, a server may fill only one and leave a zero in the other.
-            let slot = &mut self.values[count as usize];
-            *slot = (*slot).max(Some(number.ceil() as u64));
-        }
+        let Some(count) = count_named(group, key).filter(|_| value.is_number()) else { return };
+        let most = match count {
+            WebSearches => SEARCHES_MAX,
+            Seconds => SECONDS_MAX,
+            _ => TOKENS_MAX,
+        };
+        let number = believed(value, most);
+        self.has_false_count |= number.is_none() && matches!(count, Input | Output | Thoughts);
+        // Of two names for one count, a server may fill only one and leave a zero in the other.
+        let slot = &mut self.values[count as usize];
+        *slot = (*slot).max(number);
     }
 
     pub fn update(&mut self, newer: Self) {
@@ -235,10 +241,12 @@ impl Counts {
         if !self.has(Input) {
             input = input.max(total.saturating_sub(output));
         }
+        // More cannot have been cached than was sent, and to believe it would make the input cheap.
+        let cache_read = Some(self.sum(&[CacheRead, ExtraCacheRead])).filter(|read| *read <= input);
         let usage = Usage {
             input_tokens: input,
             output_tokens: output.max(total.saturating_sub(input)),
-            cache_read_tokens: self.sum(&[CacheRead, ExtraCacheRead]),
+            cache_read_tokens: cache_read.unwrap_or(0),
             cache_write_tokens: self.sum(&[CacheWrite, ExtraCacheWrite]),
             cache_write_1h_tokens: self.sum(&[CacheWrite1h]),
             reasoning_tokens: self.sum(&[Reasoning, Thoughts]),

@@ -14,6 +14,7 @@ const SHORT_LINE: usize = 1024;
 static DELTA: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""delta":"#));
 /// Part of every count's name, be it `input_tokens` or `promptTokenCount`.
 static COUNT: LazyLock<Finder> = LazyLock::new(|| Finder::new("oken"));
+static FINISH: LazyLock<Finder> = LazyLock::new(|| Finder::new("finish_reason"));
 
 /// What a client that did not ask for usage should get of an event.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -148,7 +149,8 @@ fn read_short(line: &[u8], scanner: &mut Scanner) -> Line {
         (Line::Data, [b'{', .., b'}'])
             if scanner.may_skip_to_delta()
                 && let Some(delta) = DELTA.find(value)
-                && COUNT.find(value).is_none() =>
+                && COUNT.find(value).is_none()
+                && FINISH.find(&value[..delta]).is_none() =>
         {
             scanner.feed_from_delta(&value[delta + DELTA.needle().len()..]);
         }

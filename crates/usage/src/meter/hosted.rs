@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::counts::Counts;
+use super::counts::{Counts, SEARCHES_MAX, believed};
 use crate::Usage;
 use crate::request::DEFAULT_IMAGE_MODEL;
 
@@ -27,7 +27,8 @@ impl Hosted {
             images.output_image_tokens = images.output_tokens;
         }
         self.images = (images.total_tokens() > 0).then_some(images);
-        self.web_searches = tools["web_search"]["num_requests"].as_u64().unwrap_or(0);
+        self.web_searches =
+            believed(&tools["web_search"]["num_requests"], SEARCHES_MAX).unwrap_or(0);
     }
 
     /// Reads the `svg_usage` object at this `place` among its document's. Events repeat them.

@@ -26,6 +26,8 @@ pub(super) enum Role {
     /// A count of Ollama's, which stands outside any usage object.
     InputCount,
     OutputCount,
+    /// Anthropic's rough count of the thinking that it has withheld since its last such count.
+    ThinkingHint,
     /// The counts of hosted tools, and of the model that draws an SVG.
     ToolUsage,
     DrawingUsage,
@@ -78,7 +80,7 @@ impl Role {
             (Root, b"response_id") => Label(self::Label::Id),
             (Root, b"prompt_eval_count") => InputCount,
             (Root, b"eval_count") => OutputCount,
-            (Root, b"error") => Error,
+            (Root | Envelope | Choices, b"error") => Error,
             (Root, b"data") => Data,
             (Root | Data | Output(_), b"b64_json") => Image,
             (Root | Output(_), b"svg_usage") => DrawingUsage,
@@ -99,6 +101,7 @@ impl Role {
                 b"tools" => Tools,
                 _ => Ignored,
             },
+            (Text(Piece), b"estimated_tokens") => ThinkingHint,
             (Choices, _) => Output(Piece).member(key),
             (Output(part) | Text(part), _) => match key {
                 b"content" | b"text" | b"delta" | b"arguments" | b"partial_json" | b"thinking"
@@ -128,6 +131,7 @@ impl Role {
                 | Self::DrawingUsage
                 | Self::InputCount
                 | Self::OutputCount
+                | Self::ThinkingHint
                 | Self::Label(_)
                 | Self::ItemType
                 | Self::Duration

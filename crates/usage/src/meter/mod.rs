@@ -9,6 +9,7 @@ mod counts;
 mod events;
 mod hosted;
 mod layout;
+mod progress;
 mod scanner;
 mod session;
 mod stated_cost;
@@ -20,6 +21,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use body::Body;
+pub use progress::Progress;
 pub use session::SessionMeter;
 use strip::Stripper;
 
@@ -111,14 +113,24 @@ impl Meter {
     /// every chunk.
     pub fn usage(&self) -> Usage {
         let (usage, _) = self.decoder.sink().scanner.usage(self.operation, self.input_estimate);
-        Usage { input_characters: self.input_characters, ..usage }
+        Usage { input_characters: self.spoken_characters(), ..usage }
+    }
+
+    /// How far the answer has come. Cheap enough to ask after every chunk.
+    pub fn progress(&self) -> Progress {
+        self.decoder.sink().scanner.progress()
     }
 
     /// What to charge if the answer ends here.
     pub fn report(&self) -> Report {
         let mut report = self.decoder.sink().scanner.report(self.operation, self.input_estimate);
-        report.usage.input_characters = self.input_characters;
+        report.usage.input_characters = self.spoken_characters();
         report
+    }
+
+    fn spoken_characters(&self) -> u64 {
+        let is_spoken = self.input_characters > 0 && !self.progress().has_failed;
+        if is_spoken { self.input_characters } else { 0 }
     }
 }
 

@@ -9,7 +9,7 @@ use super::layout::{Part, Role};
 use super::tally::{Document, Tally};
 use crate::search::{array_stop, string_stop};
 use crate::text::{unescape, weigh};
-use crate::{Operation, Report, Usage};
+use crate::{Operation, Progress, Report, Usage};
 
 /// Nothing that we need lies deeper.
 const DEPTH_MAX: usize = 32;
@@ -59,9 +59,9 @@ impl Scanner {
         self.scan(chunk, |_| false);
     }
 
-    /// Whether the answer has described itself, and no document is open.
+    /// Whether the answer has described itself and begun its output, and no document is open.
     pub fn may_skip_to_delta(&self) -> bool {
-        self.frames.is_empty() && !self.in_string && self.tally.knows_model()
+        self.frames.is_empty() && !self.in_string && self.tally.is_under_way()
     }
 
     /// Reads an event from the value of its `delta` to the end of the object that holds it.
@@ -85,6 +85,10 @@ impl Scanner {
     /// The counts so far, and whether they are estimated.
     pub fn usage(&self, operation: Operation, input_estimate: u64) -> (Usage, bool) {
         self.tally.usage(&self.document, operation, input_estimate)
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.tally.progress(&self.document)
     }
 
     pub fn report(&self, operation: Operation, input_estimate: u64) -> Report {

@@ -5,7 +5,7 @@ use std::fmt;
 use super::scanner::Scanner;
 use super::tally::{Document, Stage, Tally};
 use crate::text::tokens;
-use crate::{Operation, Report, Request, RequestError, Usage};
+use crate::{Operation, Progress, Report, Request, RequestError, Usage};
 
 /// With more responses open than this, the output of new ones is counted with the latest.
 const OPEN_RESPONSES_MAX: usize = 64;
@@ -33,6 +33,8 @@ pub struct SessionMeter {
     new_input_weight: u64,
     /// The client asked for a response, which has not begun yet.
     is_requested: bool,
+    /// What all of the provider's messages have shown.
+    whole_session: Tally,
 }
 
 struct OpenResponse {
@@ -69,6 +71,7 @@ impl SessionMeter {
         scanner.feed(message);
         scanner.end_event();
         let mut tally = scanner.tally;
+        self.whole_session.follow(&tally);
         match tally.stage {
             Stage::Other if tally.has_counts() => {
                 Some(OpenResponse { tally, input_estimate: 0 }.report())
@@ -112,6 +115,11 @@ impl SessionMeter {
             .is_requested
             .then(|| Report { estimated: true, ..Usage::new(self.next_input(), 0).into() });
         self.open.iter().map(OpenResponse::report).chain(requested).collect()
+    }
+
+    /// How far the provider's messages have come, taken as one answer. It knows of no counts.
+    pub fn progress(&self) -> Progress {
+        self.whole_session.progress(&Document::default())
     }
 
     fn next_input(&self) -> u64 {

@@ -58,6 +58,7 @@ impl Reading {
     fn finish(self, api: Api, path_model: Option<&str>) -> Request {
         let mut request = self.request;
         let choices = self.choices.saturating_mul(self.prompts);
+        request.extra_choices = choices.saturating_sub(1);
         let bound = self.bound.filter(|_| !self.unbounded);
         request.output_bound = bound
             .map(|bound| bound.max(request.other_models.fallback_bound).saturating_mul(choices));

@@ -43,6 +43,8 @@ pub struct Request {
     pub input_characters: u64,
     /// The most output that the request allows, over all its choices, if it sets a bound.
     pub output_bound: Option<u64>,
+    /// How many answers it asks for beyond the first, as further choices or prompts.
+    pub extra_choices: u64,
     model_spans: SmallVec<[Range<usize>; 1]>,
     model_syntax: ModelSyntax,
     /// The edit that makes a stream report usage, if it would not otherwise.

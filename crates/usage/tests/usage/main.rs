@@ -2,6 +2,7 @@
 
 mod answers;
 mod compression;
+mod endings;
 mod endpoints;
 mod guesses;
 mod media;
