@@ -186,6 +186,11 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
         Ok((target, self.service.acquire(&request).await?))
     }
 
+    /// Whether the route has a target that this request has not been to.
+    pub fn has_untried(&self) -> bool {
+        self.tried.len() < self.route.members.len()
+    }
+
     /// Moves the reservation to the next target that has room, if there is one. The rules that
     /// match both keep their one charge, and the failed target is charged a request but no tokens.
     pub async fn fail_over(&mut self, reservation: &mut Reservation) -> Option<&'a Target> {

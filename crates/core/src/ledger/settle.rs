@@ -5,7 +5,8 @@ use crate::counters::{CapCheck, CounterMut, CounterRefs, Counters, Held, Need};
 use crate::rules::Cap;
 use crate::rules::matching::{Purpose, Query};
 use crate::{
-    Cause, Dimension, Estimate, Hold, InputError, Refusal, Scope, Subjects, Time, Usage, admission,
+    Cause, Dimension, Estimate, Hold, InputError, Period, Refusal, Scope, Subjects, Time, Usage,
+    admission,
 };
 
 /// What a change does with a counter that its table has no room for.
@@ -44,6 +45,20 @@ impl Ledger {
         );
         hold.counters.clear();
         hold.by_rates.clear();
+    }
+
+    /// Frees a hold's slots under caps on concurrency. It must still be settled.
+    pub fn free_slots(&mut self, hold: &mut Hold, now: Time) {
+        self.advance(now);
+        hold.counters.retain(|id| {
+            let Some(mut counter) = self.counters.get_by_id(*id) else { return false };
+            let caps_concurrency = counter.terms.rule.period() == Some(Period::Concurrent);
+            if caps_concurrency {
+                counter.settle(hold.held, &Usage::default(), counter.terms.now);
+                self.queue.mark_ready(&counter);
+            }
+            !caps_concurrency
+        });
     }
 
     /// Takes back the requests that admission has counted for a hold. It must still be settled.

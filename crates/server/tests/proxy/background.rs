@@ -23,17 +23,62 @@ async fn queue(gateway: &Gateway, model: &str) {
     gateway.ask(RESPONSES, json!({"model": model, "background": true})).await.expect(200);
 }
 
+async fn charged_so_far(gateway: &Gateway) -> u64 {
+    gateway.status("all").await["tokens_used"].as_u64().unwrap()
+}
+
+#[tokio::test]
+async fn background_responses_hold_until_they_end_and_so_stop_at_a_budget() {
+    let gateway = Gateway::start(
+        "max_wait_for_holds: 0
+prices: { gpt-4o: { input: 2, output: 10 } }
+rules:
+  - { user_path: /team, name: money, period: $LONG, max_cost: 5 }",
+    );
+    let mut queued = Vec::new();
+    for number in 0..200 {
+        let id = format!("resp_{number}");
+        gateway.provider.always(Script::json(200, &json!({"id": id, "status": "queued"})));
+        let more = json!({"background": true, "max_output_tokens": 32_000});
+        if gateway.ask(RESPONSES, more).await.status == 200 {
+            queued.push(id);
+        }
+    }
+    assert_eq!(queued.len(), 15);
+
+    let usage = json!({"input_tokens": 10, "output_tokens": 32_000});
+    gateway.provider.always(Script::json(200, &json!({"status": "completed", "usage": usage})));
+    for id in queued {
+        gateway.send(call("GET", &format!("{RESPONSES}/{id}"), ALICE), "").await;
+    }
+    assert_eq!(gateway.tokens().await, 15 * 32_010);
+}
+
+#[tokio::test]
+async fn a_background_response_takes_a_slot_until_it_is_seen_to_have_ended() {
+    let gateway = Gateway::start("");
+    let in_flight = async || gateway.status("all").await["in_flight"].clone();
+    for status in ["completed", "cancelled"] {
+        queue(&gateway, "gpt-4o").await;
+        fetch(&gateway, ALICE).await.expect(200);
+        assert_eq!(in_flight().await, 1);
+        set_status(&gateway, status);
+        fetch(&gateway, ALICE).await.expect(200);
+        assert_eq!(in_flight().await, 0, "{status}");
+    }
+}
+
 #[tokio::test]
 async fn a_background_response_is_charged_once_however_often_it_is_fetched() {
     let gateway = Gateway::start(
         "providers: [{ name: a, api: openai, url: $URL/a }, { name: b, api: openai, url: $URL/b }]",
     );
     queue(&gateway, "b/gpt-4o").await;
-    let estimate = gateway.tokens().await;
+    let estimate = charged_so_far(&gateway).await;
     assert!((1..20).contains(&estimate));
     fetch(&gateway, ALICE).await.expect(200);
     assert_eq!(gateway.provider.last().target, "/b/responses/resp_1");
-    assert_eq!(gateway.tokens().await, estimate);
+    assert_eq!(charged_so_far(&gateway).await, estimate);
 
     set_status(&gateway, "completed");
     join_all((0..10).map(|_| fetch(&gateway, ALICE))).await;
@@ -66,7 +111,8 @@ async fn a_background_stream_that_is_left_and_resumed_is_charged_once() {
     set_status(&gateway, "in_progress");
     fetch(&gateway, ALICE).await.expect(200);
     drop(open);
-    assert!(gateway.tokens().await < 30);
+    eventually("its start is charged", async || charged_so_far(&gateway).await > 0).await;
+    assert!(charged_so_far(&gateway).await < 30);
 
     gateway.provider.always(vendor::events(vendor::response_events(&json!("gpt-4o"))));
     for _ in 0..2 {

@@ -188,7 +188,7 @@ async fn tls_needs_a_certificate_that_is_trusted() {
         gateway.ask(CHAT, json!({"stream": stream})).await.expect(200);
     }
     gateway.ask(CHAT, json!({"model": "unknown/gpt-4o"})).await.expect(502);
-    assert_eq!((gateway.provider.calls(), gateway.used("all").await), (2, (3, 300)));
+    assert_eq!((gateway.provider.calls(), gateway.used("all").await), (2, (2, 300)));
 }
 
 #[tokio::test]
@@ -254,7 +254,7 @@ async fn an_unreachable_provider_costs_no_tokens_and_no_secret_is_logged() {
     ));
     let answer = gateway.ask(&format!("{CHAT}?key={ALICE}"), json!({"user": "secret words"})).await;
     assert_eq!(answer.expect(502).json()["error"]["code"], "provider_unreachable");
-    assert_eq!(gateway.used("all").await, (1, 0));
+    assert_eq!(gateway.used("all").await, (0, 0));
     let log = gateway.server.output();
     assert!(log.contains("down could not be reached"), "{log}");
     assert!(!log.contains("secret") && !log.contains(ALICE), "{log}");

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::common::stand_in::StandIn;
-use crate::common::{Server, eventually};
+use crate::common::{Client, Server, eventually};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const MESSAGES: &str = "/v1/messages";
@@ -91,9 +91,13 @@ impl Gateway {
         stream.set_nodelay(true).unwrap();
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
         let (mut sender, connection) = handshake.await.unwrap();
-        let _connection = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
+        let connection = AbortOnDropHandle::new(tokio::spawn(async { drop(connection.await) }));
         let request = request.body(Full::new(body.into())).unwrap();
-        Open { response: sender.send_request(request).await.unwrap(), _connection }
+        Open {
+            response: sender.send_request(request).await.unwrap(),
+            connection,
+            server: self.server.admin.clone(),
+        }
     }
 
     pub async fn send(&self, request: Builder, body: impl Into<Bytes>) -> Answer {
@@ -128,7 +132,8 @@ impl Gateway {
 /// An answer that is still coming. Dropping it closes the connection.
 pub struct Open {
     pub response: Response<Incoming>,
-    _connection: AbortOnDropHandle<()>,
+    connection: AbortOnDropHandle<()>,
+    server: Client,
 }
 
 impl Open {
@@ -139,6 +144,13 @@ impl Open {
             let frame = self.response.frame().await.expect(text).unwrap();
             read.extend_from_slice(frame.data_ref().unwrap());
         }
+    }
+
+    /// Closes the connection, and returns once the server has answered a later call.
+    pub async fn leave(self) {
+        self.connection.abort();
+        let _ = self.connection.await;
+        self.server.get("status").await.ok();
     }
 
     pub async fn finish(self) -> Answer {

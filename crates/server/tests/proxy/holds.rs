@@ -25,7 +25,7 @@ async fn the_hold_is_the_declared_bound_within_reason() {
         .provider
         .always(Script::new(200, "text/event-stream", [""]).interrupted(1, Step::hang()));
     for (more, output) in [
-        (json!({}), 4_096),
+        (json!({}), 32_768),
         (json!({"max_tokens": 100, "n": 3}), 300),
         (json!({"max_completion_tokens": 999_999_999}), 131_072),
     ] {

@@ -5,6 +5,7 @@ mod background;
 mod callers;
 #[path = "../common/mod.rs"]
 mod common;
+mod endings;
 mod examples;
 mod forwarding;
 mod gateway;
@@ -14,6 +15,7 @@ mod limits;
 mod metering;
 mod other_models;
 mod prices;
+mod provider_bill;
 mod refusals;
 mod routes;
 mod sdks;

@@ -159,7 +159,7 @@ async fn a_success_with_no_usage_is_relayed_and_estimated() {
 }
 
 #[tokio::test]
-async fn any_other_answer_is_relayed_and_costs_a_request_only() {
+async fn any_other_answer_is_relayed_and_costs_no_tokens() {
     let gateway = Gateway::start("");
     for status in [400, 404, 429, 500, 529] {
         let script =
@@ -168,7 +168,7 @@ async fn any_other_answer_is_relayed_and_costs_a_request_only() {
         let answer = gateway.ask(CHAT, json!({"stream": true})).await.expect(status);
         assert_eq!((answer.header("retry-after"), &answer.body), ("7", &script.bytes()));
     }
-    assert_eq!(gateway.used("all").await, (5, 0));
+    assert_eq!(gateway.used("all").await, (2, 0), "a budget gets back those that were not served");
 }
 
 #[tokio::test]

@@ -108,6 +108,31 @@ async fn the_slot_comes_back_however_a_socket_is_left_and_a_cut_response_is_esti
 }
 
 #[tokio::test]
+async fn a_turn_that_is_cut_is_charged_for_the_conversation_that_it_continues() {
+    let gateway = Gateway::start("");
+    let mut socket = connect(&gateway, RESPONSES).await.unwrap();
+    let first = socket.respond(json!({"model": "gpt-4o", "instructions": "long"})).await;
+    let id = &first["response"]["id"];
+    socket
+        .create(json!({"model": "gpt-4o", "instructions": "hang", "previous_response_id": id}))
+        .await;
+    socket.until(&["response.output_text.delta"]).await;
+    drop(socket);
+    let second = gateway.tokens().await - 150_050;
+    assert!((150_050..151_000).contains(&second), "{second}");
+}
+
+#[tokio::test]
+async fn a_socket_that_is_left_after_the_text_is_charged_the_usage_that_follows() {
+    let gateway = Gateway::start("");
+    let mut socket = connect(&gateway, RESPONSES).await.unwrap();
+    socket.create(json!({"model": "gpt-4o", "instructions": "linger"})).await;
+    socket.until(&["response.output_text.done"]).await;
+    drop(socket);
+    assert_eq!(gateway.tokens().await, 150);
+}
+
+#[tokio::test]
 async fn a_browsers_key_is_taken_from_its_subprotocols() {
     let gateway = Gateway::start("");
     gateway
@@ -131,7 +156,7 @@ async fn a_handshake_fails_over_and_otherwise_gets_the_providers_answer() {
     assert_eq!(connect(&gateway, "/v1/realtime?model=busy").await.err(), Some(503));
     assert_eq!(connect(&gateway, "/v1/realtime?call_id=rtc_1").await.err(), Some(400));
     gateway.send(call("GET", REALTIME, ALICE), "").await.expect(426);
-    assert_eq!(gateway.used("all").await, (2, 0));
+    assert_eq!(gateway.used("all").await, (1, 0));
 }
 
 #[tokio::test]

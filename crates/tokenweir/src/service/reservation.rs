@@ -101,6 +101,11 @@ impl Reservation {
         self.release();
     }
 
+    /// Frees the slots of a call that has ended but whose usage is still to come. It keeps its hold.
+    pub fn free_slots(&mut self) {
+        self.engine.with_ledger(|ledger, now| ledger.free_slots(&mut self.hold, now));
+    }
+
     pub(super) fn refund_requests(&mut self, to: RefundTo) {
         let requests = self.quote.estimate.requests;
         self.engine

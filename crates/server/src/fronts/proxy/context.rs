@@ -11,9 +11,6 @@ use super::{ProxySettings, ProxyState};
 use crate::call;
 use crate::config::ProxyConfig;
 
-/// The output that is held for a call that declares no bound.
-const DEFAULT_OUTPUT_HOLD: u64 = 4096;
-
 /// A known caller, and the settings that were in force when it came.
 #[derive(Debug, Clone)]
 pub struct RequestContext {
@@ -27,7 +24,13 @@ pub struct RequestContext {
 pub struct TokenEstimate {
     pub operation: Operation,
     pub input_tokens: u64,
-    pub output_tokens: u64,
+    /// The length of a text that is to be spoken.
+    pub input_characters: u64,
+    /// The most output of all choices together, if the request says.
+    pub declared_bound: Option<u64>,
+    pub choices: u64,
+    pub is_streamed: bool,
+    pub is_background: bool,
 }
 
 impl RequestContext {
@@ -44,13 +47,20 @@ impl RequestContext {
         operation: Operation,
         request: &tokenweir_usage::Request,
     ) -> TokenEstimate {
-        let bound = match operation {
+        // The provider reads the earlier part of a conversation again, though the body lacks it.
+        let earlier = request.previous_response_id.as_ref().filter(|_| operation.costs_tokens());
+        let earlier_tokens = earlier
+            .map_or(0, |id| self.proxy.recent.conversation_tokens(&self.caller.user_path, id));
+        TokenEstimate {
+            operation,
+            input_tokens: request.input_estimate.saturating_add(earlier_tokens),
+            input_characters: request.input_characters,
             // A session is charged response by response, and may be silent for long.
-            _ if operation.is_websocket() => 0,
-            _ => request.output_bound.unwrap_or(DEFAULT_OUTPUT_HOLD),
-        };
-        let output_tokens = self.config().output_hold(bound);
-        TokenEstimate { operation, input_tokens: request.input_estimate, output_tokens }
+            declared_bound: if operation.is_websocket() { Some(0) } else { request.output_bound },
+            choices: request.extra_choices.saturating_add(1),
+            is_streamed: request.stream || request.creates_response,
+            is_background: request.background,
+        }
     }
 
     /// What to ask of the service for sending a call to a target.
@@ -62,7 +72,10 @@ impl RequestContext {
                 call::free_request(subjects)
             }
             operation if !operation.costs_tokens() => call::free_request(subjects),
-            _ => call::request(config, subjects, estimate.input_tokens, estimate.output_tokens),
+            _ => {
+                let bound = self.proxy.recent.output_bound(target, &estimate);
+                call::request(config, subjects, estimate.input_tokens, bound)
+            }
         };
         if estimate.operation == Operation::ResponsesSocket {
             // Each response of this socket is a call of its own.

@@ -12,7 +12,7 @@ use super::call::Call;
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::upstream::{Outgoing, Reply, UpstreamError};
-use super::{headers, other_models, pacing};
+use super::{headers, opening, other_models, pacing};
 use crate::call;
 
 const DEFAULT_REST: Duration = Duration::from_secs(1);
@@ -33,12 +33,20 @@ pub async fn forward(
     let (target, reservation) =
         choice.acquire().await.map_err(|refusal| refused(refusal, route))?;
     let mut call = Call::new(context, target, reservation, estimate, &outgoing.request);
-    if let Some(lag) = pacing::lag_behind_bucket(&call) {
+    if let Some(lag) = pacing::delay(&call) {
         tokio::time::sleep(lag).await;
     }
     loop {
-        let outcome = send(context, &call.target, outgoing).await;
-        let is_good = outcome.as_ref().is_ok_and(|answer| !is_worth_failing_over(answer.status()));
+        call.start();
+        let mut outcome = send(context, &call.target, outgoing).await;
+        let is_good = match &mut outcome {
+            // Looking into an answer holds it up, so that is done only if the call can move on.
+            Ok(answer) if answer.status().is_success() && choice.has_untried() => {
+                !opening::is_error(answer, &estimate).await
+            }
+            Ok(answer) => !is_worth_failing_over(answer.status()),
+            Err(_) => false,
+        };
         if !is_good && let Some(next) = choice.fail_over(&mut call.reservation).await {
             call.target = next.clone();
             continue;
@@ -96,8 +104,11 @@ pub async fn send(
 
 /// Ends a call that got no answer.
 pub fn unanswered(mut call: Call, error: &UpstreamError) -> Failure {
-    if !error.may_have_been_served() {
-        call.release();
+    match error {
+        // The provider may still be at work, so dropping the call charges it as cut off.
+        UpstreamError::Stalled(_) => {}
+        _ if error.may_have_been_served() => call.settle_input(),
+        _ => call.release_unserved(),
     }
     let (status, code) = match error {
         UpstreamError::Stalled(_) => (StatusCode::GATEWAY_TIMEOUT, "provider_timeout"),
@@ -106,7 +117,7 @@ pub fn unanswered(mut call: Call, error: &UpstreamError) -> Failure {
     Failure::new(status, code, format!("the provider {} {error}", call.target.provider()))
 }
 
-fn is_worth_failing_over(status: StatusCode) -> bool {
+pub fn is_worth_failing_over(status: StatusCode) -> bool {
     // OpenRouter answers 402 once the credit is spent, and 408 when its own upstream is slow.
     matches!(status.as_u16(), 402 | 408 | 429) || status.is_server_error()
 }

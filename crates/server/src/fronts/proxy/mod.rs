@@ -1,9 +1,10 @@
 //! The enforcing proxy.
 //!
 //! A request goes one way: identify ([`caller`]), estimate ([`intake`], [`context`]), pick a route
-//! ([`directory`]), acquire and forward ([`forward`]), meter ([`relay`], [`socket`]) and settle
-//! ([`call`]).
+//! ([`directory`]), acquire and forward ([`forward`]), meter ([`relay`], [`account`], [`socket`]) and
+//! settle ([`call`]). What the provider does not tell is estimated from [`recent`] calls.
 
+mod account;
 mod body;
 mod call;
 mod caller;
@@ -13,10 +14,12 @@ mod failure;
 mod forward;
 mod headers;
 mod intake;
+mod opening;
 mod other_models;
 mod own_usage;
 mod pacing;
 mod query;
+mod recent;
 mod relay;
 mod secrets;
 mod socket;
@@ -33,12 +36,12 @@ use hyper::body::Incoming;
 use tokenweir::Service;
 use tokenweir_usage::{Api, Endpoint, OddPath, Operation};
 
+use account::Billing;
 pub use body::ProxyBody;
 use caller::Callers;
 use context::RequestContext;
 use directory::Directory;
 use failure::Failure;
-use relay::Billing;
 pub use stored::{collect_background_usage, save_background_responses};
 
 use crate::config::Config;
@@ -52,6 +55,8 @@ pub struct ProxyState {
     settings: ArcSwap<ProxySettings>,
     body_memory: intake::BodyMemory,
     responses: stored::StoredResponses,
+    running: stored::RunningResponses,
+    recent: recent::RecentCalls,
 }
 
 impl ProxyState {
@@ -62,6 +67,8 @@ impl ProxyState {
             settings: ArcSwap::from_pointee(settings),
             body_memory: intake::BodyMemory::default(),
             responses: stored::StoredResponses::default(),
+            running: stored::RunningResponses::default(),
+            recent: recent::RecentCalls::default(),
         })
     }
 

@@ -12,7 +12,7 @@ const LAG_MAX: Duration = Duration::from_secs(1);
 
 /// A batch that waits keeps a provider's bucket empty. Its first calls had to connect, so the
 /// provider began to refill later than we did, and calls that are sent on time would be early.
-pub fn lag_behind_bucket(call: &Call) -> Option<Duration> {
+pub fn delay(call: &Call) -> Option<Duration> {
     let Call { context, target, reservation, .. } = call;
     let Headers { requests, tokens } = reservation.headers();
     let has_room =

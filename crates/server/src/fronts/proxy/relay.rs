@@ -5,83 +5,64 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_LENGTH;
 use http::response::Parts;
 use http::{Response, StatusCode};
-use tokenweir_usage::Meter;
-use tokio::task::JoinHandle;
+use tokenweir::route::Target;
+use tokio::time::timeout;
 
-use super::call::Call;
+use super::account::{Account, Billing};
+use super::call::{AnswerEnd, Call};
 use super::secrets::Secrets;
-use super::stored::{Creation, UnchargedResponse};
 use super::upstream::{Outgoing, Reply};
-use super::{ProxyBody, headers};
+use super::{ProxyBody, forward, headers, opening};
 
 /// How much of a provider's error is searched for its key.
-const COMPLAINT_BYTES_MAX: usize = 64 * 1024;
-/// How long a slow store may hold up the end of an answer about a background response.
+const ERROR_BYTES_MAX: usize = 64 * 1024;
+/// How long a slow store may hold up the end of an answer about a stored response.
 const SAVING_WAIT_MAX: Duration = Duration::from_millis(500);
+/// How long the usage of a finished answer is waited for once the client has left.
+pub const USAGE_WAIT_MAX: Duration = Duration::from_secs(5);
 
-/// What the usage in an answer is for.
-#[derive(Debug)]
-pub enum Billing {
-    /// This call.
-    Plain,
-    /// This call, which creates a response that can be fetched later.
-    Creates(Creation),
-    /// An earlier call, which may still owe some of it.
-    Repeats(Option<UnchargedResponse>),
-}
-
-struct Relay {
+/// An answer that is being read. Dropping it closes the provider's connection, and charges the call.
+struct Reading {
     reply: Reply,
-    call: Call,
-    /// None when there is nothing to meter, or no more.
-    meter: Option<Meter>,
-    billing: Billing,
+    target: Target,
+    /// None once the call has ended.
+    account: Option<Account>,
 }
+
+/// An answer on its way to the client, which drops it by leaving.
+struct Relay(Option<Box<Reading>>);
 
 pub async fn relay(
-    call: Call,
+    mut call: Call,
     answer: Response<Reply>,
     outgoing: &Outgoing,
     billing: Billing,
 ) -> Response<ProxyBody> {
-    let (mut head, reply) = answer.into_parts();
+    let (mut head, mut reply) = answer.into_parts();
     prepare_head(&mut head, &call, outgoing);
-    let meter = (head.status.is_success() && call.estimate.operation.costs_tokens()).then(|| {
-        let content_type = headers::text(&head.headers, &CONTENT_TYPE);
-        let mut meter =
-            Meter::new(call.estimate.operation, call.estimate.input_tokens, content_type);
-        meter.set_input_characters(outgoing.request.input_characters);
-        if head.headers.contains_key(CONTENT_ENCODING) {
-            // An unknown encoding still reaches the client, and is estimated.
-            let _ = meter.decoding(headers::text(&head.headers, &CONTENT_ENCODING));
+    let target = call.target.clone();
+    if head.status >= StatusCode::MULTIPLE_CHOICES {
+        match forward::is_worth_failing_over(head.status) {
+            true => call.release_unserved(),
+            false => call.release(),
         }
-        let provider = call.context.settings.directory.provider(call.target.provider());
-        if provider.is_some_and(|provider| provider.adds_usage_chunk(&outgoing.request)) {
-            meter.strip_usage_chunk();
-            head.headers.remove(CONTENT_LENGTH);
-        }
-        meter
-    });
-    let mut relay = Relay { reply, call, meter, billing };
-    let first = if head.status >= StatusCode::MULTIPLE_CHOICES {
         head.headers.remove(CONTENT_LENGTH);
-        relay.complaint().await
-    } else {
-        relay.reply.read_at_hand().await
-    };
-    let first = relay.pass(first).await;
-    let body = match relay.reply.end() {
-        Some(Ok(())) => ProxyBody::whole(first),
-        _ => {
-            // A copy, so that an open stream does not keep the buffer that its head was read into.
-            let first = Bytes::copy_from_slice(&first);
-            ProxyBody::streamed(first, stream::unfold(Box::new(relay), Relay::next).fuse())
-        }
-    };
-    Response::from_parts(head, body)
+        let error = read_redacted_error(&mut reply, secrets_of(&call)).await;
+        return Response::from_parts(head, Reading { reply, target, account: None }.after(error));
+    }
+    let mut meter = opening::meter_for(&call.estimate, &head.headers);
+    let provider = call.context.settings.directory.provider(target.provider());
+    if provider.is_some_and(|provider| provider.adds_usage_chunk(&outgoing.request)) {
+        meter.strip_usage_chunk();
+        head.headers.remove(CONTENT_LENGTH);
+    }
+    let mut reading = Reading { reply, target, account: Some(Account { call, meter, billing }) };
+    let first = reading.reply.read_buffered().await;
+    let first = reading.pass(first).await;
+    Response::from_parts(head, reading.after(first))
 }
 
 /// Makes the head of a provider's answer into that of ours.
@@ -98,16 +79,80 @@ fn secrets_of(call: &Call) -> Option<&Secrets> {
     provider.map(|provider| &provider.secrets)
 }
 
-impl Relay {
-    async fn next(mut self: Box<Self>) -> Option<(io::Result<Bytes>, Box<Self>)> {
-        let piece = match self.reply.end() {
-            None => {
-                let data = self.reply.read().await;
-                Ok(self.pass(data).await)
+/// Reads the start of an error or a redirect, in which some servers quote the operator's key.
+async fn read_redacted_error(reply: &mut Reply, secrets: Option<&Secrets>) -> Bytes {
+    let mut text = Vec::new();
+    while reply.end().is_none() && text.len() < ERROR_BYTES_MAX {
+        text.extend_from_slice(&reply.read().await);
+    }
+    match secrets {
+        Some(secrets) => secrets.conceal(text).into(),
+        None => text.into(),
+    }
+}
+
+impl Reading {
+    /// The body for the client: `first`, and then whatever is still to be read.
+    fn after(self, first: Bytes) -> ProxyBody {
+        if matches!(self.reply.end(), Some(Ok(()))) {
+            return ProxyBody::whole(first);
+        }
+        // A copy, so that an open stream does not keep the buffer that its head was read into.
+        let first = Bytes::copy_from_slice(&first);
+        ProxyBody::streamed(first, stream::unfold(Relay(Some(Box::new(self))), Relay::next).fuse())
+    }
+
+    async fn read(&mut self) -> Bytes {
+        let data = self.reply.read().await;
+        self.pass(data).await
+    }
+
+    /// Meters bytes, and returns those for the client. It gets the final ones only after the settle.
+    async fn pass(&mut self, data: Bytes) -> Bytes {
+        let Some(account) = &mut self.account else { return data };
+        let end = match self.reply.end() {
+            None => return account.pass(data, false),
+            Some(Ok(())) => AnswerEnd::Whole,
+            Some(Err(_)) => AnswerEnd::CutOff,
+        };
+        let data = account.pass(data, true);
+        if let Some(saving) = self.account.take().and_then(|account| account.close(end)) {
+            let _ = timeout(SAVING_WAIT_MAX, saving).await;
+        }
+        data
+    }
+
+    fn awaits_only_usage(&self) -> bool {
+        self.account.as_ref().is_some_and(Account::awaits_only_usage)
+    }
+
+    /// Reads on for nobody, until the usage has come or the content turns out to go on.
+    async fn wait_for_usage(mut self: Box<Self>) {
+        let reading = async {
+            while self.awaits_only_usage() {
+                self.read().await;
             }
+        };
+        let _ = timeout(USAGE_WAIT_MAX, reading).await;
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        if let Some(account) = self.account.take() {
+            account.close(AnswerEnd::CutOff);
+        }
+    }
+}
+
+impl Relay {
+    async fn next(mut self) -> Option<(io::Result<Bytes>, Self)> {
+        let reading = self.0.as_mut()?;
+        let piece = match reading.reply.end() {
+            None => Ok(reading.read().await),
             Some(Ok(())) => return None,
             Some(Err(error)) => {
-                error.log(self.call.target.provider());
+                error.log(reading.target.provider());
                 // The error closes the client's connection, so let what came before it out first.
                 tokio::task::yield_now().await;
                 Err(io::ErrorKind::ConnectionAborted.into())
@@ -115,73 +160,17 @@ impl Relay {
         };
         Some((piece, self))
     }
-
-    /// Meters bytes, and returns those for the client. It has the last only once the call is settled.
-    async fn pass(&mut self, mut data: Bytes) -> Bytes {
-        let is_last = self.reply.end().is_some();
-        if let Some(meter) = &mut self.meter {
-            data = meter.forward(data);
-            if is_last {
-                let held = meter.finish();
-                if !held.is_empty() {
-                    data = [data, held].concat().into();
-                }
-            } else if !matches!(self.billing, Billing::Repeats(_)) {
-                self.call.keep_up_with(meter.usage());
-                if let Billing::Creates(creation) = &mut self.billing {
-                    creation.watch(&self.call, meter);
-                }
-            }
-        }
-        if is_last && let Some(saving) = self.settle() {
-            let _ = tokio::time::timeout(SAVING_WAIT_MAX, saving).await;
-        }
-        data
-    }
-
-    /// Returns the task that tells the store of a background response, if there is one.
-    fn settle(&mut self) -> Option<JoinHandle<()>> {
-        let Some(meter) = self.meter.take() else {
-            self.call.release();
-            return None;
-        };
-        let report = meter.report();
-        match std::mem::replace(&mut self.billing, Billing::Plain) {
-            Billing::Plain => {
-                self.call.settle(&report);
-                None
-            }
-            Billing::Creates(creation) => {
-                self.call.settle(&report);
-                creation.finish(&self.call, &report)
-            }
-            Billing::Repeats(uncharged) => {
-                self.call.release();
-                let uncharged = uncharged.filter(|_| !report.estimated)?;
-                let proxy = &self.call.context.proxy;
-                Some(proxy.instance.tasks.spawn(uncharged.charge(proxy.clone(), report)))
-            }
-        }
-    }
-
-    /// Reads the start of an error or a redirect, in which some servers quote the operator's key.
-    async fn complaint(&mut self) -> Bytes {
-        let mut text = Vec::new();
-        while self.reply.end().is_none() && text.len() < COMPLAINT_BYTES_MAX {
-            text.extend_from_slice(&self.reply.read().await);
-        }
-        match secrets_of(&self.call) {
-            Some(secrets) => secrets.conceal(text).into(),
-            None => text.into(),
-        }
-    }
 }
 
 impl Drop for Relay {
     fn drop(&mut self) {
-        if let Some(meter) = &mut self.meter {
-            meter.finish();
+        if let Some(mut reading) = self.0.take_if(|reading| reading.awaits_only_usage())
+            && let Some(account) = &mut reading.account
+        {
+            // To the client the call is over, and its next one may be on the way.
+            account.call.reservation.free_slots();
+            let instance = account.call.context.proxy.instance.clone();
+            instance.spawn(reading.wait_for_usage());
         }
-        self.settle();
     }
 }

@@ -100,7 +100,7 @@ impl SocketPair {
     }
 }
 
-async fn receive(socket: &mut WebSocket) -> Result<Message, Closing> {
+pub async fn receive(socket: &mut WebSocket) -> Result<Message, Closing> {
     loop {
         let next = socket.next().await;
         socket.get_mut().end_message();

@@ -13,11 +13,11 @@ use hyper::upgrade::OnUpgrade;
 use tokenweir_usage::{Endpoint, Operation};
 use tokio_tungstenite::tungstenite::protocol::Role;
 
+use super::account::Billing;
 use super::context::RequestContext;
 use super::failure::Failure;
-use super::relay::{self, Billing};
 use super::upstream::{Reply, UpstreamError, forwarded_query};
-use super::{ProxyBody, forward, headers, intake};
+use super::{ProxyBody, forward, headers, intake, relay};
 use link::{SocketPair, WebSocket, socket};
 
 /// Whether the client asks for a WebSocket, on a connection that can become one.

@@ -6,17 +6,20 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
+use serde_json::Value;
 use tokenweir::Refusal;
 use tokenweir::route::Target;
 use tokenweir_usage::{Report, Request, SessionMeter};
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 
-use super::link::{Closing, SocketMessage, SocketPair, bytes_of, with_model};
+use super::link::{Closing, SocketMessage, SocketPair, bytes_of, receive, with_model};
 use super::upgrade;
-use crate::fronts::proxy::call::Call;
+use crate::fronts::proxy::call::{AnswerEnd, Call};
 use crate::fronts::proxy::context::RequestContext;
 use crate::fronts::proxy::failure::Failure;
 use crate::fronts::proxy::intake::MemoryShare;
+use crate::fronts::proxy::relay::USAGE_WAIT_MAX;
 use crate::fronts::proxy::stored::{self, Creation};
 use crate::fronts::proxy::upstream::Outgoing;
 use crate::fronts::proxy::{directory, forward};
@@ -61,6 +64,9 @@ pub(super) async fn run(
         ResponsesSession { context, handshake, connected, chosen_for: None, turn: None, waiting };
     loop {
         if let Err(closing) = session.step(link).await {
+            if let Some(turn) = &mut session.turn {
+                let _ = timeout(USAGE_WAIT_MAX, turn.wait_for_usage(link)).await;
+            }
             return closing;
         }
     }
@@ -137,7 +143,7 @@ impl ResponsesSession {
                 upgrade(context, is_open.then_some(answer)?).await.ok()
             };
             let Some((_, socket)) = connecting.await else {
-                call.release();
+                call.release_unserved();
                 let message = format!("the provider {} opens no WebSocket", call.target.provider());
                 return Err(Failure::new(StatusCode::BAD_GATEWAY, "provider_unreachable", message));
             };
@@ -146,6 +152,7 @@ impl ResponsesSession {
         let message = with_model(&message, &request, call.target.model());
         self.connected = call.target.clone();
         self.chosen_for = request.model;
+        call.start();
         self.turn = Some(Turn { call, meter, other_messages: 0, errors: 0 });
         Ok(message)
     }
@@ -158,37 +165,67 @@ impl Turn {
 
     /// Fails if a response that was not admitted by itself has spent a cap.
     fn observe(&mut self, message: &[u8]) -> Result<(), Refusal> {
-        if let Some(report) = self.meter.server_message(message) {
+        let report = self.meter.server_message(message);
+        self.call.note(self.meter.progress());
+        if let Some(report) = report {
             Creation::default().finish(&self.call, &report);
-            return self.pay(&report);
+            return self.pay(report, AnswerEnd::Whole);
         }
-        let kind = Envelope::of(message).r#type;
+        let Envelope { r#type: kind, status, .. } = Envelope::of(message);
         if is_reply(&kind) {
             self.other_messages = self.other_messages.saturating_sub(1);
         } else if kind == "error" {
             self.errors += 1;
         } else if let Some(so_far) = self.meter.unfinished().first() {
-            self.call.keep_up_with(so_far.usage);
+            self.call.grow_hold_to(so_far.usage);
         }
         if self.errors > self.other_messages {
             self.errors = self.other_messages;
-            self.cut();
+            self.fail(&status);
         }
         Ok(())
     }
 
-    fn pay(&mut self, report: &Report) -> Result<(), Refusal> {
-        if self.call.is_settled() {
-            return self.call.charge(report);
+    /// Reads on for nobody, if the provider has only its usage left to tell.
+    async fn wait_for_usage(&mut self, link: &mut SocketPair) {
+        self.call.reservation.free_slots();
+        while !self.is_over()
+            && self.meter.progress().has_content_ended
+            && let Ok(message) = receive(&mut link.provider).await
+        {
+            let _ = self.observe(&bytes_of(&message));
         }
-        self.call.settle(report);
+    }
+
+    /// Ends a response that the provider has answered with an error event.
+    fn fail(&mut self, status: &Value) {
+        if !self.meter.progress().has_failed {
+            return self.cut();
+        }
+        self.meter = SessionMeter::default();
+        match status.as_u64() {
+            Some(429 | 500..) => self.call.release_unserved(),
+            _ => self.call.release(),
+        }
+    }
+
+    fn pay(&mut self, mut report: Report, end: AnswerEnd) -> Result<(), Refusal> {
+        if self.call.is_settled() {
+            return self.call.charge(&report);
+        }
+        if report.estimated {
+            // The meter knows only this turn's message, and not the conversation that it continues.
+            let input = &mut report.usage.input_tokens;
+            *input = self.call.estimate.input_tokens.max(*input);
+        }
+        self.call.settle(report, end);
         Ok(())
     }
 
     /// Charges the estimate of what will not finish.
     fn cut(&mut self) {
         for report in std::mem::take(&mut self.meter).unfinished() {
-            let _ = self.pay(&report);
+            let _ = self.pay(report, AnswerEnd::CutOff);
         }
         self.call.release();
     }
@@ -205,6 +242,9 @@ struct Envelope {
     r#type: String,
     /// The lane of a socket that carries several conversations.
     stream_id: Option<String>,
+    /// The HTTP status that an error stands for.
+    #[serde(default)]
+    status: Value,
 }
 
 impl Envelope {

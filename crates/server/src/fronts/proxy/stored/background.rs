@@ -1,4 +1,7 @@
-//! Charges a background response once its usage is known.
+//! Holds for a background response while it runs, and charges it once its usage is known.
+//!
+//! The instance that admitted it keeps its call, and asks the provider until it has ended. The charge
+//! goes by the response's stored record, so any instance can make it, also after a restart.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +12,21 @@ use tokenweir::pricing::Bill;
 use tokenweir::route::Target;
 use tokenweir::{Nanos, SECOND};
 use tokenweir_usage::{Endpoint, Meter, Operation, Report};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::records::{self, StoredResponse};
 use crate::fronts::proxy::ProxyState;
+use crate::fronts::proxy::call::{AnswerEnd, Call};
 use crate::fronts::proxy::context::RequestContext;
 use crate::fronts::proxy::{forward, intake};
 
 /// No longer than the service knows a charge to have been made.
 const RECORD_LIFE: Nanos = 24 * 3600 * SECOND;
 const POLL_INTERVAL: Duration = Duration::from_secs(15);
+/// How often a running response's record is checked for a charge by another instance.
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const FIRST_POLL_AFTER: Duration = Duration::from_secs(3);
 const POLL_TIME_MAX: Duration = Duration::from_secs(30);
 
 /// A background response whose final usage has not been charged.
@@ -29,11 +37,29 @@ pub struct UnchargedResponse {
 }
 
 impl UnchargedResponse {
+    /// Acts on what a client's fetch or cancel has shown. Returns the task that charges it, if any.
+    pub fn fetched(
+        self,
+        proxy: &Arc<ProxyState>,
+        report: Report,
+        end: AnswerEnd,
+    ) -> Option<JoinHandle<()>> {
+        if !report.estimated {
+            return Some(proxy.instance.tasks.spawn(self.charge(proxy.clone(), report)));
+        }
+        if end == AnswerEnd::Whole && has_stopped(&report) {
+            // The answer to a cancel may lack the usage that the next poll finds.
+            proxy.running.stop(&self.id);
+        }
+        None
+    }
+
     /// Charges what goes beyond the estimate, once among all fetches on all instances.
-    pub async fn charge(self, proxy: Arc<ProxyState>, report: Report) {
+    async fn charge(self, proxy: Arc<ProxyState>, mut report: Report) {
         let service = &proxy.service;
         let responses = &proxy.responses;
         let Some(open) = responses.close(service, &self.id) else { return };
+        proxy.running.conclude(&self.id, &mut report);
         let (context, target) = self.context(&proxy);
         let subjects = context.subjects(&target);
         let whole = service.priced(subjects, Bill::from(&report));
@@ -42,7 +68,14 @@ impl UnchargedResponse {
             tracing::warn!("a background response is not charged yet: {error}");
             responses.keep(self.id.clone(), self.record);
         }
+        proxy.running.remove(&self.id);
         records::save(proxy, self.id).await;
+    }
+
+    async fn charge_if_ended(self, proxy: &Arc<ProxyState>) {
+        if let Ok(Some(report)) = timeout(POLL_TIME_MAX, self.poll(proxy)).await {
+            self.charge(proxy.clone(), report).await;
+        }
     }
 
     fn context(&self, proxy: &Arc<ProxyState>) -> (RequestContext, Target) {
@@ -79,7 +112,39 @@ impl UnchargedResponse {
     }
 }
 
-/// Charges the background responses that nobody fetches, and forgets old ones. It never returns.
+fn has_stopped(report: &Report) -> bool {
+    report.status.is_some() && !report.is_pending()
+}
+
+/// Charges a background response what it has used so far, and keeps its slot and hold.
+pub fn hold_until_it_ends(mut call: Call, id: String, report: &Report) {
+    call.charge_so_far(report);
+    let proxy = call.context.proxy.clone();
+    proxy.running.add(id.clone(), call);
+    proxy.instance.clone().spawn(async move {
+        proxy.instance.stopping.run_until_cancelled(watch(&proxy, &id)).await;
+        proxy.running.remove(&id);
+    });
+}
+
+/// Returns once a response has been charged, here or elsewhere, or has been forgotten.
+async fn watch(proxy: &Arc<ProxyState>, id: &str) {
+    let mut age = Duration::ZERO;
+    let mut next_poll = FIRST_POLL_AFTER;
+    loop {
+        sleep(WATCH_INTERVAL).await;
+        age += WATCH_INTERVAL;
+        let record = proxy.responses.find(&proxy.service, id);
+        let Some(record) = record.filter(|record| record.open.is_some()) else { return };
+        if age >= next_poll {
+            // A response that has run for long is likely to run on.
+            next_poll = age + (age / 2).min(POLL_INTERVAL);
+            UnchargedResponse { id: id.to_owned(), record }.charge_if_ended(proxy).await;
+        }
+    }
+}
+
+/// Charges the background responses that no call here holds for, and forgets old ones. It never returns.
 pub async fn collect_background_usage(proxy: Arc<ProxyState>) {
     let service = &proxy.service;
     let responses = &proxy.responses;
@@ -91,11 +156,8 @@ pub async fn collect_background_usage(proxy: Arc<ProxyState>) {
             let Some(record) = responses.find(service, &id) else { continue };
             if service.now().saturating_sub(record.created) > RECORD_LIFE {
                 records::forget(&proxy, &id).await;
-            } else if record.open.is_some() {
-                let uncharged = UnchargedResponse { id, record };
-                if let Ok(Some(report)) = timeout(POLL_TIME_MAX, uncharged.poll(&proxy)).await {
-                    uncharged.charge(proxy.clone(), report).await;
-                }
+            } else if record.open.is_some() && !proxy.running.has(&id) {
+                UnchargedResponse { id, record }.charge_if_ended(&proxy).await;
             }
         }
     }

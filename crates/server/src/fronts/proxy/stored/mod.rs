@@ -4,6 +4,7 @@
 
 mod background;
 mod records;
+mod running;
 
 use std::sync::Arc;
 
@@ -13,15 +14,16 @@ use tokenweir::route::Route;
 use tokenweir_usage::{Endpoint, Meter, Report, Request};
 use tokio::task::JoinHandle;
 
+use super::account::Billing;
 use super::call::Call;
 use super::context::RequestContext;
 use super::directory;
 use super::failure::Failure;
-use super::relay::Billing;
 use super::upstream::{Outgoing, forwarded_query};
-pub use background::{UnchargedResponse, collect_background_usage};
+pub use background::{UnchargedResponse, collect_background_usage, hold_until_it_ends};
 use records::{PendingUsage, StoredResponse};
 pub use records::{StoredResponses, save_background_responses};
+pub use running::RunningResponses;
 
 /// A call that creates a response.
 #[derive(Debug, Default)]

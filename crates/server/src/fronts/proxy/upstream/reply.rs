@@ -20,6 +20,8 @@ const BATCH_BYTES: usize = 32 * 1024;
 pub struct Reply {
     body: Incoming,
     state: State,
+    /// Bytes that were read and put back.
+    unread: Bytes,
     pool: Arc<Pool>,
 }
 
@@ -30,14 +32,14 @@ enum State {
 
 impl Reply {
     pub(super) fn new(body: Incoming, connection: Connection, pool: Arc<Pool>) -> Self {
-        Self { body, state: State::Open(connection), pool }
+        Self { body, state: State::Open(connection), unread: Bytes::new(), pool }
     }
 
     /// How the body ended, once all of it has been read.
     pub fn end(&self) -> Option<&Result<(), UpstreamError>> {
         match &self.state {
             State::Open(_) => None,
-            State::Ended(end) => Some(end),
+            State::Ended(end) => self.unread.is_empty().then_some(end),
         }
     }
 
@@ -51,8 +53,13 @@ impl Reply {
     }
 
     /// The bytes that have arrived, which may be none.
-    pub async fn read_at_hand(&mut self) -> Bytes {
+    pub async fn read_buffered(&mut self) -> Bytes {
         future::poll_fn(|cx| Poll::Ready(self.gather(cx))).await
+    }
+
+    /// Puts back all that has been read, for the next read.
+    pub fn unread(&mut self, data: Bytes) {
+        self.unread = data;
     }
 
     /// The socket behind a 101 answer.
@@ -83,6 +90,9 @@ impl Reply {
 
     /// None if nothing more has arrived, or nothing more will.
     fn next_chunk(&mut self, cx: &mut Context<'_>) -> Option<Bytes> {
+        if !self.unread.is_empty() {
+            return Some(mem::take(&mut self.unread));
+        }
         let State::Open(connection) = &mut self.state else { return None };
         let Poll::Ready(next) = connection.poll(cx, |cx| Pin::new(&mut self.body).poll_frame(cx))
         else {
