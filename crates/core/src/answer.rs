@@ -4,9 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{
-    Dimension, InputError, Length, Money, Nanos, Period, Rule, Scope, retry_after_seconds,
-};
+use crate::{Dimension, InputError, Length, Money, Nanos, Period, Rule, Scope, Time, wording};
 
 /// Why a request was not admitted. Nothing was charged.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -15,7 +13,7 @@ pub enum Refusal {
     #[error(transparent)]
     Exceeded(Box<Exceeded>),
     /// A `deny` rule matches it.
-    #[error("this request is not allowed for {}{}", .0.subject_label(), banned_by(.0))]
+    #[error("this request is not allowed for {}{}{}", .0.subject_label(), banned_by(.0), ban_end(.0))]
     Denied(Arc<Rule>),
     /// A cost rule matches it, and its model has no price.
     #[error(
@@ -88,6 +86,13 @@ fn banned_by(rule: &Rule) -> String {
     }
 }
 
+/// When a temporary ban ends, unless another ban lies under it.
+fn ban_end(rule: &Rule) -> String {
+    let stays_banned = rule.successor.as_ref().is_some_and(|next| next.spec().deny);
+    let end = rule.ends_at().filter(|_| !stays_banned);
+    end.map(|end| format!(", until {}", wording::date(end, rule))).unwrap_or_default()
+}
+
 /// The limit that blocks a request longest.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -110,6 +115,8 @@ pub struct Exceeded {
     pub fitting_bound: Option<u64>,
     /// What the matching rules have left.
     pub headers: Headers,
+    /// The moment from which `retry_after` counts.
+    pub(crate) refused_at: Time,
 }
 
 /// Why a limit has no room.
@@ -153,7 +160,7 @@ impl fmt::Display for Exceeded {
             _ => write!(f, " {unit}")?,
         }
         if let Some(period) = self.rule.period().filter(|period| *period != Period::Concurrent) {
-            write!(f, " per {period}")?;
+            write!(f, " per {}", wording::period(period))?;
         }
         match self.cause {
             Cause::TooLarge => {
@@ -168,8 +175,8 @@ impl fmt::Display for Exceeded {
         if let Some(bound) = self.fitting_bound {
             write!(f, "; it would fit with at most {bound} output tokens")?;
         }
-        let seconds = self.retry_after.map(retry_after_seconds);
-        seconds.map_or(Ok(()), |seconds| write!(f, "; retry in {seconds}s"))
+        let retry = self.retry_after.map(|wait| wording::retry(wait, self.refused_at, &self.rule));
+        retry.map_or(Ok(()), |retry| write!(f, "; {retry}"))
     }
 }
 

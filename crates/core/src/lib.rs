@@ -30,6 +30,7 @@ mod table;
 mod text;
 mod time;
 mod windows;
+mod wording;
 
 pub use admission::Hold;
 pub use amounts::{Amounts, Dimension, Usage};

@@ -22,6 +22,7 @@ pub(crate) fn refusal(
         cause: block.cause,
         fitting_bound,
         headers,
+        refused_at: terms.now,
     }))
 }
 

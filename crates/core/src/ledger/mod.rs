@@ -2,6 +2,7 @@
 
 mod admit;
 mod batch;
+mod free;
 mod lookup;
 mod report;
 mod rules;

@@ -111,6 +111,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     server::serve(app.clone(), listener).await;
 
     proxy::save_background_responses(&app.proxy).await;
+    proxy::save_marks(app.proxy.clone()).await;
     // Closing ends the open leases, which are the log's last rows.
     let closed = app.service.close().await;
     usage_log.finish().await;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::net::IpAddr;
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -42,6 +43,14 @@ pub struct ProxyConfig {
     /// How long it may wait when only the holds of other calls are in its way.
     #[serde(deserialize_with = "duration")]
     pub max_wait_for_holds: Duration,
+    /// How long a coding agent's call may wait for room, if that is longer than `max_wait`.
+    #[serde(deserialize_with = "duration")]
+    pub max_wait_for_agents: Duration,
+    /// How many calls that cost nothing, such as counting tokens, each caller may make.
+    pub free_calls_per_minute: NonZeroU64,
+    /// Whom a refused caller should ask, such as `#ai-platform on Slack`.
+    #[schemars(with = "Option<String>")]
+    pub contact: Option<Contact>,
 }
 
 impl Default for ProxyConfig {
@@ -59,6 +68,10 @@ impl Default for ProxyConfig {
             max_output_hold: 131_072,
             max_wait: Duration::ZERO,
             max_wait_for_holds: Duration::from_secs(30),
+            // Gemini CLI, like many a load balancer, gives up on an answer after a minute.
+            max_wait_for_agents: Duration::from_secs(40),
+            free_calls_per_minute: const { NonZeroU64::new(600).unwrap() },
+            contact: None,
         }
     }
 }
@@ -144,6 +157,30 @@ impl TryFrom<String> for Credential {
 impl fmt::Debug for Credential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("[hidden]")
+    }
+}
+
+/// Whom to ask, as one line at the end of a refusal.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Contact(String);
+
+impl Contact {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Contact {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim();
+        if (1..=512).contains(&text.len()) && !text.contains(char::is_control) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err("contact must be one line of 1 to 512 bytes")
+        }
     }
 }
 
@@ -340,6 +377,11 @@ impl ProxyConfig {
             // A load balancer before the proxy passes on whatever the public sends.
             None => &[],
         }
+    }
+
+    /// An agent retries only a few times, so it waits in line, where it cannot lose its turn.
+    pub(crate) fn max_wait_of(&self, is_agent: bool) -> Duration {
+        if is_agent { self.max_wait.max(self.max_wait_for_agents) } else { self.max_wait }
     }
 
     /// The output to hold for a call that declares this bound.

@@ -24,6 +24,8 @@ pub async fn dispatch(
     let mut response = if let Some(asset) = dashboard::asset(request.method(), request.uri().path())
     {
         asset.map(Either::Left)
+    } else if proxy::is_warm_up(&request) {
+        Response::new(Either::Right(proxy::ProxyBody::default()))
     } else if api::owns(request.uri().path()) {
         api::handle(&app.api, request, peer.ip()).await.map(Either::Left)
     } else {

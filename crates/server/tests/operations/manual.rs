@@ -37,6 +37,11 @@ fn the_guide_to_team_budgets_goes_as_shown() {
 }
 
 #[test]
+fn the_guide_to_coding_agents_goes_as_shown() {
+    follow(&read("docs/guides/coding-agents.md"));
+}
+
+#[test]
 fn the_guide_to_a_self_hosted_model_goes_as_shown() {
     follow(&read("docs/guides/self-hosted-model.md"));
 }

@@ -83,7 +83,7 @@ async fn a_background_response_is_charged_once_however_often_it_is_fetched() {
     set_status(&gateway, "completed");
     join_all((0..10).map(|_| fetch(&gateway, ALICE))).await;
     gateway.send(post(&format!("{FETCH}/cancel")), "").await.expect(200);
-    assert_eq!(gateway.used("all").await, (13, 150));
+    assert_eq!(gateway.used("all").await, (1, 150));
     assert_eq!(gateway.server.output().matches("output_tokens: 50").count(), 1);
 }
 
@@ -98,7 +98,7 @@ async fn a_background_response_that_nobody_fetches_is_charged_too() {
     })
     .await;
     fetch(&gateway, ALICE).await.expect(200);
-    assert_eq!(gateway.used("all").await, (2, 150));
+    assert_eq!(gateway.used("all").await, (1, 150));
 }
 
 #[tokio::test]
@@ -132,7 +132,7 @@ async fn a_response_is_shown_only_to_whom_it_belongs() {
         gateway.send(call("POST", &format!("{FETCH}/cancel"), BOB), "").await.expect(404);
         assert_eq!(gateway.provider.calls(), 1);
         fetch(&gateway, ALICE).await.expect(200);
-        assert_eq!(gateway.used("all").await, (2, 150));
+        assert_eq!(gateway.used("all").await, (1, 150));
     }
 }
 
@@ -190,14 +190,19 @@ async fn queue_in_an_outage(redis: &mut tokenweir_testkit::Server, gateway: &Gat
 #[tokio::test]
 async fn a_response_that_is_queued_in_a_store_outage_is_saved_afterwards() {
     let Some(mut redis) = tokenweir_testkit::Server::start(Kind::Redis) else { return };
-    let config = format!("store: {}\nflush_interval: 100ms", redis.fresh_url());
+    let store = redis.fresh_url();
+    let config = format!("store: {store}\nflush_interval: 100ms\nfree_calls_per_minute: 1000000");
     let first = Gateway::start(&config);
     queue_in_an_outage(&mut redis, &first).await;
 
     let second = Gateway::start(&config);
     set_status(&second, "completed");
     eventually("the other knows it", async || fetch(&second, ALICE).await.status == 200).await;
-    eventually("it is charged", async || first.tokens().await == 150).await;
+    eventually("a fetch there charges it", async || {
+        fetch(&second, ALICE).await.expect(200);
+        charged_so_far(&first).await == 150
+    })
+    .await;
 }
 
 #[tokio::test]

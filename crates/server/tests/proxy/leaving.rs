@@ -34,7 +34,6 @@ async fn the_slot_comes_back_on_every_endpoint_however_the_client_leaves() {
         "/v1/images/generations",
         "/openai/deployments/gpt-4o/chat/completions",
         MESSAGES,
-        "/v1/messages/count_tokens",
         GENERATE,
         "/v1beta/models/gemini-2.5-flash:streamGenerateContent?alt=sse",
         "/v1beta/models/gemini-embedding-001:embedContent",

@@ -1,6 +1,7 @@
 //! The proxy, through the real binary and against a stand-in provider.
 
 mod access;
+mod agents;
 mod background;
 mod callers;
 #[path = "../common/mod.rs"]
@@ -8,12 +9,15 @@ mod common;
 mod endings;
 mod examples;
 mod forwarding;
+mod free_calls;
 mod gateway;
 mod holds;
 mod leaving;
 mod limits;
 mod metering;
+mod models;
 mod other_models;
+mod owners;
 mod prices;
 mod provider_bill;
 mod refusals;

@@ -38,7 +38,7 @@ async fn every_api_is_charged_its_usage_streamed_or_not() {
         }
     }
     gateway.send(call("GET", "/v1/models", ALICE), "").await.expect(200);
-    assert_eq!(gateway.used("all").await, (35, expected));
+    assert_eq!(gateway.used("all").await, (28, expected));
 }
 
 #[tokio::test]

@@ -33,10 +33,10 @@ async fn openai_works_plain_streamed_refused_backing_off_and_over_sockets() {
 
 #[tokio::test]
 async fn anthropic_works_plain_streamed_and_refused() {
-    assert!(run("check_anthropic").await.is_none_or(|used| used == (4, 3 * 150)));
+    assert!(run("check_anthropic").await.is_none_or(|used| used == (3, 3 * 150)));
 }
 
 #[tokio::test]
 async fn google_genai_works_plain_streamed_and_refused() {
-    assert!(run("check_gemini").await.is_none_or(|used| used == (4, 3 * 150)));
+    assert!(run("check_gemini").await.is_none_or(|used| used == (3, 3 * 150)));
 }

@@ -7,6 +7,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
+use crate::agents::{CODEX, after_spending};
 use crate::common::eventually;
 use crate::common::stand_in::{Script, vendor};
 use crate::gateway::{ALICE, Gateway, RESPONSES, call};
@@ -19,8 +20,13 @@ struct Socket(WebSocketStream<TcpStream>);
 
 /// Alice's socket, or the status that refused it.
 async fn connect(gateway: &Gateway, path: &str) -> Result<Socket, u16> {
+    connect_as("an SDK", gateway, path).await
+}
+
+async fn connect_as(user_agent: &str, gateway: &Gateway, path: &str) -> Result<Socket, u16> {
     let mut request = format!("ws://gateway{path}").into_client_request().unwrap();
     request.headers_mut().insert("authorization", format!("Bearer {ALICE}").parse().unwrap());
+    request.headers_mut().insert("user-agent", user_agent.parse().unwrap());
     let stream = TcpStream::connect(gateway.server.address).await.unwrap();
     stream.set_nodelay(true).unwrap();
     match client_async(request, stream).await {
@@ -280,4 +286,42 @@ async fn an_error_ends_a_response_once_every_other_message_has_had_its_reply() {
     socket.0.send(Message::text(r#"{"type":"content_part_buffer.create"}"#)).await.unwrap();
     socket.until(&["content_part_buffer.created"]).await;
     assert_eq!(gateway.status("slot").await["in_flight"], 0);
+}
+
+#[tokio::test]
+async fn pings_are_answered_while_a_response_waits_for_room() {
+    let gateway = Gateway::start(&format!("max_wait: 10m\n{ONE_SLOT}"));
+    let mut first = connect(&gateway, RESPONSES).await.unwrap();
+    first.create(json!({"model": "gpt-4o", "instructions": "hang"})).await;
+    first.until(&["response.created"]).await;
+
+    let mut waiting = connect(&gateway, RESPONSES).await.unwrap();
+    for _ in 0..2 {
+        waiting.create(json!({"model": "gpt-4o"})).await;
+        waiting.0.send(Message::Ping("there?".into())).await.unwrap();
+        let answer = tokio::time::timeout(crate::common::PATIENCE, waiting.0.next()).await;
+        assert_eq!(answer.unwrap().unwrap().unwrap(), Message::Pong("there?".into()));
+    }
+    drop(first);
+    for _ in 0..2 {
+        assert_eq!(waiting.outcome().await["type"], "response.completed");
+    }
+}
+
+#[tokio::test]
+async fn codex_hears_on_its_socket_whether_to_pause_or_to_stop() {
+    let refusal = async |caps| {
+        let gateway = after_spending(caps, json!({"cost": 3})).await;
+        let mut socket = connect_as(CODEX.0, &gateway, RESPONSES).await.unwrap();
+        socket.respond(json!({"model": "gpt-4o"})).await
+    };
+    let pause = refusal("period: minute, window: bucket, max_cost: 1").await;
+    let wait: u64 = pause["error"]["headers"]["retry-after"].as_str().unwrap().parse().unwrap();
+    assert!(pause["status"] == 429 && (60..=121).contains(&wait), "{pause}");
+    assert_eq!(pause["error"]["type"], "requests");
+
+    let stop = refusal("period: $LONG, max_cost: 1").await;
+    assert_eq!(stop["error"]["type"], "usage_limit_reached");
+    assert!(stop["error"]["resets_at"].is_u64());
+    assert_eq!(stop["headers"]["x-codex-promo-message"], stop["error"]["message"]);
 }

@@ -53,6 +53,16 @@ impl Service {
         Ok(reservation)
     }
 
+    /// Admits a call that costs nothing, such as one that lists models. It passes every cap, takes
+    /// no slot and is counted nowhere, but a ban still refuses it.
+    pub fn acquire_free(&self, subjects: Subjects<'_>) -> Result<Reservation, Refusal> {
+        let engine = &self.parts.engine;
+        let hold = engine.with_ledger(|ledger, now| ledger.admit_free(&subjects, now));
+        let mut reservation = Reservation::new(engine);
+        reservation.hold = hold.map_err(|refusal| self.refused(subjects, refusal))?;
+        Ok(reservation)
+    }
+
     /// What [`try_acquire`](Self::try_acquire) would answer. Nothing is charged.
     pub fn check(&self, request: &Request<'_>) -> Result<Headers, Refusal> {
         let request = Request { estimate: self.estimate(request), ..*request };

@@ -82,6 +82,7 @@ pub struct Service {
 }
 
 struct Parts {
+    store: Arc<dyn Store>,
     engine: Arc<Engine>,
     rules: Arc<Rules>,
     claims: Arc<Claims>,
@@ -104,7 +105,7 @@ impl Service {
     pub async fn new(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
         let engine = Arc::new(Engine::new(options));
         let connection = Connection::new(Arc::clone(&store), Arc::clone(&engine));
-        let rules = Arc::new(Rules::new(store, Arc::clone(&engine)));
+        let rules = Arc::new(Rules::new(Arc::clone(&store), Arc::clone(&engine)));
         let claims = Arc::new(Claims::new(Arc::clone(&engine), connection.clone()));
         let replicator = Arc::new(Replicator::new(
             Arc::clone(&engine),
@@ -117,7 +118,7 @@ impl Service {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(run_timers(Arc::clone(&engine), Arc::clone(&rules)));
-        let parts = Parts { engine, rules, claims, replicator, tasks: Mutex::new(tasks) };
+        let parts = Parts { store, engine, rules, claims, replicator, tasks: Mutex::new(tasks) };
         Ok(Self { parts: Arc::new(parts), source: "" })
     }
 
@@ -145,6 +146,12 @@ impl Service {
     #[must_use]
     pub fn with_source(&self, source: &'static str) -> Self {
         Self { source, ..self.clone() }
+    }
+
+    /// The store that it was made with, in which the server keeps marks of its own.
+    #[doc(hidden)]
+    pub fn store(&self) -> &dyn Store {
+        &*self.parts.store
     }
 
     /// The time by which this service counts, which follows the store's.

@@ -55,6 +55,8 @@ pub enum Operation {
     StreamGenerate,
     /// Gemini's `embedContent` and `batchEmbedContents`.
     Embed,
+    /// Searches the web for Codex. Its answer tells no usage.
+    Search,
     /// Counts tokens, and consumes none.
     CountTokens,
     /// Lists models or describes one.
@@ -66,7 +68,7 @@ pub enum Operation {
 impl Operation {
     /// Whether the call is charged tokens.
     pub fn costs_tokens(self) -> bool {
-        !matches!(self, Self::CountTokens | Self::ListModels | Self::Unmeterable)
+        !matches!(self, Self::Search | Self::CountTokens | Self::ListModels | Self::Unmeterable)
     }
 
     /// Whether the call is a WebSocket handshake.

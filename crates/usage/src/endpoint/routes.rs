@@ -22,6 +22,7 @@ const OPENAI: Routes = &[
     ("POST", "/images/edits", Operation::Images),
     ("POST", "/images/variations", Operation::Images),
     ("POST", "/moderations", Operation::Moderations),
+    ("POST", "/alpha/search", Operation::Search),
     ("GET", "/responses", Operation::ResponsesSocket),
     ("GET", "/responses/{id}", Operation::FetchResponse),
     ("GET", "/realtime", Operation::Realtime),

@@ -46,7 +46,7 @@ impl Caller {
     /// Fails once the caller's key has been revoked, or has left the config.
     pub fn check_key(&self, proxy: &ProxyState) -> Result<(), Refusal> {
         match self.key {
-            Some(key) if proxy.settings.load().callers.holder(&proxy.service, key).is_none() => {
+            Some(key) if proxy.settings.load().callers.owner(&proxy.service, key).is_none() => {
                 Err(InputError::new("key", "has been revoked").into())
             }
             _ => Ok(()),
@@ -66,7 +66,7 @@ impl Caller {
 
 /// What a key stands for.
 #[derive(Debug, Clone)]
-struct Holder {
+struct KeyOwner {
     caller: Arc<Caller>,
     is_delegate: bool,
 }
@@ -74,7 +74,7 @@ struct Holder {
 #[derive(Debug)]
 pub struct Callers {
     /// By SHA-256, so that the time of a look-up tells nothing about a key.
-    keys: HashMap<Digest, Holder>,
+    keys: HashMap<Digest, KeyOwner>,
     /// The parent of all anonymous callers.
     anonymous: Option<Caller>,
     trusted_proxies: Vec<Network>,
@@ -88,7 +88,7 @@ impl Callers {
         let keys = config.keys.iter().map(|key| {
             let digest = digest(key.key.expose());
             let caller = Arc::new(caller(&key.user_path, &key.plan, Some(digest)));
-            (digest, Holder { caller, is_delegate: key.delegate })
+            (digest, KeyOwner { caller, is_delegate: key.delegate })
         });
         Self {
             keys: keys.collect(),
@@ -105,9 +105,9 @@ impl Callers {
         peer: IpAddr,
     ) -> Result<(Arc<Caller>, Option<String>), Failure> {
         let known = offered_keys(head)
-            .find_map(|key| Some((self.holder(service, digest(&key))?, key.into_owned())));
-        let (holder, key) = match (known, &self.anonymous) {
-            (Some((holder, key)), _) => (holder, Some(key)),
+            .find_map(|key| Some((self.owner(service, digest(&key))?, key.into_owned())));
+        let (owner, key) = match (known, &self.anonymous) {
+            (Some((owner, key)), _) => (owner, Some(key)),
             _ if offered_keys(head).next().is_some() => {
                 return Err(unauthorized("this key is not one of tokenweir's keys"));
             }
@@ -115,27 +115,27 @@ impl Callers {
                 let id = address_key(client_address(&head.headers, peer, &self.trusted_proxies));
                 let user_path = format!("{}/{id}", parent.user_path.trim_end_matches('/'));
                 let caller = Arc::new(Caller { id, ..Caller::at(user_path, &parent.plan, None) });
-                (Holder { caller, is_delegate: false }, None)
+                (KeyOwner { caller, is_delegate: false }, None)
             }
             (None, None) => {
                 return Err(unauthorized("no key was sent; send it as Authorization: Bearer KEY"));
             }
         };
-        if holder.is_delegate {
-            return Ok((Arc::new(delegated(service, &holder.caller, &head.headers)?), key));
+        if owner.is_delegate {
+            return Ok((Arc::new(delegated(service, &owner.caller, &head.headers)?), key));
         }
         if head.headers.contains_key(&USER_PATH) || head.headers.contains_key(&PLAN) {
             return Err(forbidden("only a delegate key may send X-User-Path or X-Plan"));
         }
-        Ok((holder.caller, key))
+        Ok((owner.caller, key))
     }
 
     /// The one place where keys are looked up.
-    fn holder(&self, service: &Service, digest: Digest) -> Option<Holder> {
+    fn owner(&self, service: &Service, digest: Digest) -> Option<KeyOwner> {
         self.keys.get(&digest).cloned().or_else(|| {
             let key = keys::find(service, &digest)?;
             let caller = Caller::at(key.user_path, &key.plan.unwrap_or_default(), Some(digest));
-            Some(Holder { caller: Arc::new(caller), is_delegate: key.delegate })
+            Some(KeyOwner { caller: Arc::new(caller), is_delegate: key.delegate })
         })
     }
 }

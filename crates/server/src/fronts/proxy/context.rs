@@ -6,6 +6,7 @@ use tokenweir::route::Target;
 use tokenweir::{Request, Service, Subjects};
 use tokenweir_usage::Operation;
 
+use super::agent::Agent;
 use super::caller::Caller;
 use super::{ProxySettings, ProxyState};
 use crate::call;
@@ -17,6 +18,7 @@ pub struct RequestContext {
     pub proxy: Arc<ProxyState>,
     pub settings: Arc<ProxySettings>,
     pub caller: Arc<Caller>,
+    pub agent: Option<Agent>,
 }
 
 /// What a call is expected to use, wherever it is sent.
@@ -67,27 +69,20 @@ impl RequestContext {
     pub fn request<'a>(&'a self, target: &'a Target, estimate: TokenEstimate) -> Request<'a> {
         let subjects = self.subjects(target);
         let config = self.config();
-        let mut request = match estimate.operation {
-            Operation::ResponsesSocket | Operation::FetchResponse | Operation::CancelResponse => {
-                call::free_request(subjects)
-            }
-            operation if !operation.costs_tokens() => call::free_request(subjects),
-            _ => {
-                let bound = self.proxy.recent.output_bound(target, &estimate);
-                call::request(config, subjects, estimate.input_tokens, bound)
-            }
+        let mut request = if estimate.operation.costs_tokens() {
+            let bound = self.proxy.recent.output_bound(target, &estimate);
+            call::request(config, subjects, estimate.input_tokens, bound)
+        } else {
+            call::free_request(subjects)
         };
-        if estimate.operation == Operation::ResponsesSocket {
-            // Each response of this socket is a call of its own.
-            request.estimate.requests = 0;
-        } else if subjects.model.is_empty() && !request.estimate.is_free {
+        if subjects.model.is_empty() && !request.estimate.is_free {
             // The provider will pick the model, so even a call with no estimate needs a price.
             if self.service().estimate(&request.tokens(1, 1)).input_cost.is_none() {
                 request.estimate.input_cost = None;
             }
         }
         Request {
-            max_wait: config.max_wait,
+            max_wait: config.max_wait_of(self.agent.is_some()),
             max_wait_for_holds: config.max_wait_for_holds,
             ..request
         }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Context;
-use http::StatusCode;
 use http::request::Parts;
+use http::{Response, StatusCode};
 use tokenweir::route::{Route, Target};
 use tokenweir_core::ModelName;
 use tokenweir_usage::{Api, Endpoint, Operation};
 
 use super::failure::Failure;
-use super::upstream::Provider;
+use super::upstream::{Outgoing, Provider, Reply, UpstreamError};
 use crate::config::ProxyConfig;
 use crate::outbound::Trust;
 
@@ -85,7 +85,7 @@ impl Directory {
 
     /// The first provider that speaks an API.
     pub fn first(&self, api: Api, model: &str) -> Result<Arc<Route>, Failure> {
-        let provider = self.providers.iter().find(|provider| provider.api == api);
+        let provider = self.providers_of(api).next();
         provider.map(|provider| only(&provider.name, model)).ok_or_else(|| {
             let message = format!("no provider in the config has api: {}", api_name(api));
             Failure::new(StatusCode::NOT_FOUND, "no_provider", message)
@@ -112,6 +112,41 @@ impl Directory {
             provider.name.eq_ignore_ascii_case(name)
                 || (!name.is_ascii() && provider.name.to_lowercase() == name.to_lowercase())
         })
+    }
+
+    /// The providers that speak an API, in the config's order.
+    pub fn providers_of(&self, api: Api) -> impl Iterator<Item = &Provider> {
+        self.providers.iter().filter(move |provider| provider.api == api)
+    }
+
+    /// Sends a call to one target, and logs why if there is no answer.
+    pub async fn send(
+        &self,
+        target: &Target,
+        outgoing: &Outgoing,
+    ) -> Result<Response<Reply>, UpstreamError> {
+        let provider = self.provider(target.provider()).ok_or(UpstreamError::Unknown)?;
+        let outcome = provider.send(outgoing, target.model()).await;
+        outcome.inspect_err(|error| error.log(target.provider()))
+    }
+
+    /// The route of this name, if it speaks that API.
+    pub fn named_route(&self, api: Api, name: &str) -> Option<&Route> {
+        let (spoken, route) = self.routes.get(&name.to_lowercase())?;
+        (*spoken == api).then_some(route.as_ref())
+    }
+
+    /// What a caller must name to get this model of this provider.
+    pub fn name_for(&self, provider: &Provider, model: &str) -> String {
+        let first = self.providers_of(provider.api).next();
+        let is_first = first.is_some_and(|first| first.name == provider.name);
+        let leads_elsewhere =
+            self.split(model).is_some() || self.routes.contains_key(&model.to_lowercase());
+        if is_first && !leads_elsewhere {
+            model.to_owned()
+        } else {
+            format!("{}/{model}", provider.name)
+        }
     }
 
     fn split<'a>(&self, model: &'a str) -> Option<(&Provider, &'a str)> {

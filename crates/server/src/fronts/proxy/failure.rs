@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use http::header::WWW_AUTHENTICATE;
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 use tokenweir::route::RouteRefusal;
-use tokenweir::{Dimension, Exceeded, Nanos, Refusal, limit_headers, retry_after_seconds};
+use tokenweir::{
+    Dimension, Exceeded, Nanos, Refusal, SECOND, limit_headers, nanos, retry_after_seconds,
+};
 use tokenweir_usage::{Api, DecodeError, OddPath, RequestError};
 
+use super::agent::{Agent, PAUSE_MAX};
 use super::{ProxyBody, headers};
+use crate::config::ProxyConfig;
+
+const CODEX_NOTICE: HeaderName = HeaderName::from_static("x-codex-promo-message");
 
 /// Why a call gets no answer from a provider.
 #[derive(Debug)]
@@ -20,12 +26,14 @@ pub struct Failure {
     param: Option<&'static str>,
     retry_after: Option<Duration>,
     exceeded: Option<Box<Exceeded>>,
+    /// The coding agent that this refusal is put for.
+    agent: Option<Agent>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { status, code, message, param: None, retry_after: None, exceeded: None }
+        Self { status, code, message, param: None, retry_after: None, exceeded: None, agent: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -41,6 +49,11 @@ impl Failure {
         Refusal::Overloaded(message).into()
     }
 
+    pub fn rate_limited(message: String, retry_after: Option<Duration>) -> Self {
+        let failure = Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message);
+        Self { retry_after, ..failure }
+    }
+
     pub fn of_param(self, param: &'static str) -> Self {
         Self { param: Some(param), ..self }
     }
@@ -50,9 +63,34 @@ impl Failure {
         Self { message: format!("{circumstance}: {}", self.message), ..self }
     }
 
+    /// Adds whom to ask to a refusal, and puts it so that a coding agent pauses or stops.
+    pub fn addressed_to(mut self, agent: Option<Agent>, config: &ProxyConfig) -> Self {
+        if !matches!(self.status.as_u16(), 401 | 403 | 429) {
+            return self;
+        }
+        if let Some(contact) = &config.contact {
+            self.message = format!("{}; ask {}", self.message, contact.as_str());
+        }
+        let Some(agent) = agent else { return self };
+        self.agent = Some(agent);
+        match self.retry_after {
+            Some(wait) if self.is_pause() => self.retry_after = Some(agent.bearable(wait)),
+            Some(_) => {}
+            None => self.status = agent.final_status(self.status),
+        }
+        self
+    }
+
+    /// Whether an agent should wait for the limit to lift.
+    fn is_pause(&self) -> bool {
+        let period = self.exceeded.as_ref().and_then(|exceeded| exceeded.rule.period());
+        let is_by_the_minute = period.is_some_and(|period| period.seconds() <= 60);
+        self.retry_after.is_some_and(|wait| is_by_the_minute || wait <= PAUSE_MAX)
+    }
+
     pub fn into_response(self, api: Api, now: Nanos) -> Response<ProxyBody> {
         let mut response = ProxyBody::json(&match api {
-            Api::OpenAi => json!({ "error": self.openai_error() }),
+            Api::OpenAi => json!({ "error": self.openai_error(now) }),
             Api::Anthropic => self.anthropic_body(),
             Api::Gemini => self.gemini_body(),
         });
@@ -61,31 +99,67 @@ impl Failure {
         if let Some(exceeded) = &self.exceeded {
             headers::set_limits(map, api, &exceeded.headers, || now);
         }
-        if self.retry_after.is_some() || self.status == StatusCode::TOO_MANY_REQUESTS {
-            limit_headers::set_retry(map, self.retry_after);
-        } else if self.status == StatusCode::UNAUTHORIZED {
-            map.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
+        self.set_advice(map);
         response
     }
 
     /// As an event of OpenAI's WebSockets.
-    pub fn into_event(self) -> Value {
-        let status = self.status.as_u16();
-        let error = self.openai_error();
-        json!({ "type": "error", "event_id": "event_tokenweir", "status": status, "error": error })
+    pub fn into_event(self, now: Nanos) -> Value {
+        let mut advice = HeaderMap::new();
+        self.set_advice(&mut advice);
+        let advice: Value =
+            advice.keys().map(|name| (name.as_str(), headers::text(&advice, name))).collect();
+        let mut error = self.openai_error(now);
+        // Codex looks for the time to wait in the error, and for other headers in the event.
+        error["headers"] = advice.clone();
+        json!({
+            "type": "error",
+            "event_id": "event_tokenweir",
+            "status": self.status.as_u16(),
+            "error": error,
+            "headers": advice,
+        })
     }
 
-    fn openai_error(&self) -> Value {
+    /// Sets the headers that tell a client what to do next.
+    fn set_advice(&self, map: &mut HeaderMap) {
+        let is_limit = self.status == StatusCode::TOO_MANY_REQUESTS;
+        if is_limit || self.retry_after.is_some() || self.agent.is_some() {
+            limit_headers::set_retry(map, self.retry_after);
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            map.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if self.codex_usage_limit().is_some() {
+            // Codex shows this header in place of the message, and only if it is ASCII.
+            let plain = self.message.replace(|letter| !matches!(letter, ' '..='~'), "?");
+            map.extend(HeaderValue::try_from(plain).map(|value| (CODEX_NOTICE, value)));
+        }
+    }
+
+    /// The wait that Codex is not to sit out. It would, for hours, unless it hears of a usage limit.
+    fn codex_usage_limit(&self) -> Option<Duration> {
+        self.retry_after.filter(|_| self.agent == Some(Agent::Codex) && !self.is_pause())
+    }
+
+    fn openai_error(&self, now: Nanos) -> Value {
         let dimension = self.exceeded.as_ref().map(|exceeded| exceeded.dimension);
         let kind = match (self.status.as_u16(), dimension) {
-            (429, Some(Dimension::Cost)) => "insufficient_quota",
+            // Codex stops at `insufficient_quota`, even if the limit lifts in a second.
+            (429, Some(Dimension::Cost)) if self.agent != Some(Agent::Codex) => {
+                "insufficient_quota"
+            }
             (429, Some(dimension)) if dimension.is_tokens() => "tokens",
             (429, _) => "requests",
             (500.., _) => "server_error",
             _ => "invalid_request_error",
         };
-        json!({ "message": self.message, "type": kind, "param": self.param, "code": self.code })
+        let mut error = json!({ "message": self.message, "type": kind, "param": self.param, "code": self.code });
+        if let Some(wait) = self.codex_usage_limit() {
+            error["type"] = "usage_limit_reached".into();
+            error["resets_at"] = (now.saturating_add(nanos(wait)) / SECOND).into();
+        }
+        error
     }
 
     fn anthropic_body(&self) -> Value {
@@ -146,8 +220,7 @@ impl From<RouteRefusal> for Failure {
             RouteRefusal::Resting(rest) => Some(rest),
             RouteRefusal::Empty => None,
         };
-        let failure = Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message);
-        Self { retry_after, ..failure }
+        Self::rate_limited(message, retry_after)
     }
 }
 

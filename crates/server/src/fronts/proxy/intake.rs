@@ -29,7 +29,7 @@ const INLINE_BYTES_MAX: usize = 4 << 20;
 const UNPACKERS_MAX: usize = 2;
 const UNPACKER_WAIT_MAX: Duration = Duration::from_secs(5);
 /// A declared length is only a promise, so room is made for this many times what has come.
-const TRUST: usize = 16;
+const PREALLOCATION_FACTOR: usize = 16;
 
 /// The largest body or WebSocket message of this caller.
 pub fn max_body(context: &RequestContext) -> usize {
@@ -115,7 +115,9 @@ async fn collect(
             return Ok(data);
         }
         if length > whole.capacity() && length <= declared {
-            whole.reserve_exact(declared.min(length.saturating_mul(TRUST)) - whole.len());
+            whole.reserve_exact(
+                declared.min(length.saturating_mul(PREALLOCATION_FACTOR)) - whole.len(),
+            );
         }
         whole.extend_from_slice(&data);
         let earned = Duration::from_secs(length as u64 / BYTES_A_SECOND_MIN);

@@ -5,6 +5,7 @@
 //! settle ([`call`]). What the provider does not tell is estimated from [`recent`] calls.
 
 mod account;
+mod agent;
 mod body;
 mod call;
 mod caller;
@@ -12,8 +13,10 @@ mod context;
 mod directory;
 mod failure;
 mod forward;
+mod free;
 mod headers;
 mod intake;
+mod models;
 mod opening;
 mod other_models;
 mod own_usage;
@@ -34,15 +37,22 @@ use http::request::Parts;
 use http::{Method, Request, Response};
 use hyper::body::Incoming;
 use tokenweir::Service;
+use tokenweir::route::Route;
 use tokenweir_usage::{Api, Endpoint, OddPath, Operation};
 
 use account::Billing;
+use agent::Agent;
+pub use agent::is_warm_up;
 pub use body::ProxyBody;
+use call::Call;
 use caller::Callers;
 use context::RequestContext;
 use directory::Directory;
 use failure::Failure;
-pub use stored::{collect_background_usage, save_background_responses};
+pub use stored::{
+    collect_background_usage, save_background_responses, save_marks, save_marks_after_outages,
+};
+use upstream::{Outgoing, Reply};
 
 use crate::config::Config;
 use crate::instance::Instance;
@@ -57,6 +67,7 @@ pub struct ProxyState {
     responses: stored::StoredResponses,
     running: stored::RunningResponses,
     recent: recent::RecentCalls,
+    unsaved_marks: stored::UnsavedMarks,
 }
 
 impl ProxyState {
@@ -69,6 +80,7 @@ impl ProxyState {
             responses: stored::StoredResponses::default(),
             running: stored::RunningResponses::default(),
             recent: recent::RecentCalls::default(),
+            unsaved_marks: stored::UnsavedMarks::default(),
         })
     }
 
@@ -87,13 +99,15 @@ pub struct ProxySettings {
     config: Arc<Config>,
     callers: Callers,
     directory: Directory,
+    free_calls: free::Allowance,
 }
 
 impl ProxySettings {
     pub fn new(config: Arc<Config>) -> anyhow::Result<Self> {
         let callers = Callers::new(&config.proxy);
         let directory = Directory::new(&config.proxy)?;
-        Ok(Self { config, callers, directory })
+        let free_calls = free::Allowance::new(config.proxy.free_calls_per_minute);
+        Ok(Self { config, callers, directory, free_calls })
     }
 }
 
@@ -106,6 +120,7 @@ pub async fn handle(
     let (head, body) = request.into_parts();
     let endpoint = classify(&head);
     let api = api_of(endpoint.as_ref().ok(), &head);
+    let agent = Agent::of(&head.headers);
     let answer = async {
         let settings = proxy.settings();
         let (caller, key) = settings.callers.identify(&proxy.service, &head, peer.ip())?;
@@ -122,10 +137,22 @@ pub async fn handle(
         if endpoint.operation.is_websocket() && !socket::is_handshake(&head) {
             return Err(socket::not_a_handshake());
         }
+        if free::is_free(endpoint.operation) {
+            settings.free_calls.take(&caller)?;
+        }
         headers::keep_for_provider(&mut head.headers, key.as_deref(), endpoint.operation);
-        serve(RequestContext { proxy: proxy.clone(), settings, caller }, endpoint, head, body).await
+        serve(
+            RequestContext { proxy: proxy.clone(), settings, caller, agent },
+            endpoint,
+            head,
+            body,
+        )
+        .await
     };
-    answer.await.unwrap_or_else(|failure| failure.into_response(api, proxy.service.now()))
+    answer.await.unwrap_or_else(|failure| {
+        let failure = failure.addressed_to(agent, &proxy.settings().config.proxy);
+        failure.into_response(api, proxy.service.now())
+    })
 }
 
 fn classify(head: &Parts) -> Result<Endpoint, OddPath> {
@@ -146,16 +173,22 @@ async fn serve(
         }
         Operation::Unmeterable => {
             let route = directory.listing(endpoint.api, &head)?;
-            stored::check_path(&context, head.uri.path())?;
+            stored::check_path(&context, head.uri.path()).await?;
             (Some(route), Billing::Plain)
         }
         Operation::FetchResponse | Operation::CancelResponse => {
-            let (route, billing) = stored::follow(&context, &endpoint, &head)?;
+            let (route, billing) = stored::follow(&context, &endpoint, &head).await?;
             (Some(route), billing)
         }
         _ => (None, Billing::Plain),
     };
     let (outgoing, _memory) = intake::read(&context, endpoint, head, body).await?;
+    if outgoing.endpoint.operation == Operation::ListModels
+        && outgoing.endpoint.model.is_none()
+        && let Some(list) = Box::pin(models::list(&context, &outgoing)).await
+    {
+        return Ok(list);
+    }
     let route = match known_route {
         Some(route) => route,
         None => directory.route(&outgoing.endpoint, outgoing.request.model.as_deref())?,
@@ -163,13 +196,25 @@ async fn serve(
     if outgoing.request.model.is_none() {
         other_models::check_default(&context, &route, outgoing.endpoint.operation)?;
     }
-    let route = stored::continuing(&context, route, &outgoing.request)?;
+    let route = stored::continuing(&context, route, &outgoing.request).await?;
     let billing = match outgoing.endpoint.operation {
         Operation::Responses => Billing::Creates(stored::Creation::new(&outgoing)),
         _ => billing,
     };
-    let (call, answer) = forward::forward(&context, &route, &outgoing).await?;
+    let (call, answer) = admit_and_send(&context, &route, &outgoing).await?;
     Ok(relay::relay(call, answer, &outgoing, billing).await)
+}
+
+async fn admit_and_send(
+    context: &RequestContext,
+    route: &Route,
+    outgoing: &Outgoing,
+) -> Result<(Call, Response<Reply>), Failure> {
+    if free::is_free(outgoing.endpoint.operation) {
+        Box::pin(free::forward(context, route, outgoing)).await
+    } else {
+        forward::forward(context, route, outgoing).await
+    }
 }
 
 /// Where several APIs share a path, the headers that their SDKs send tell them apart.

@@ -29,6 +29,7 @@ enum Needs {
 const ROUTES: &[(&str, Needs, u16)] = &[
     ("GET /healthz", Nothing, 200),
     ("GET /readyz", Nothing, 200),
+    ("HEAD /api/hello", Nothing, 200),
     ("GET /metrics", Metrics, 200),
     ("POST /api/v1/acquire", Service, 200),
     ("POST /api/v1/check", Service, 200),
@@ -76,6 +77,7 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("POST /v1/audio/transcriptions", Key, 200),
     ("POST /v1/audio/speech", Key, 200),
     ("POST /v1/images/generations", Key, 200),
+    ("POST /v1/alpha/search", Key, 200),
     ("POST /v1/moderations", Key, 200),
     ("GET /v1/realtime?model=m", Key, 101),
     ("POST /v1/messages", Key, 200),

@@ -1,6 +1,8 @@
 //! The two sockets of a session.
 
+use std::collections::VecDeque;
 use std::io::ErrorKind;
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,6 +23,7 @@ use crate::fronts::proxy::failure::Failure;
 use crate::fronts::proxy::intake::{self, MemoryShare};
 
 const READ_BUFFER_BYTES: usize = 8 * 1024;
+const EARLY_MESSAGES_MAX: usize = 64;
 const CLOSING_TIME_MAX: Duration = Duration::from_secs(2);
 
 pub type WebSocket = WebSocketStream<Wire>;
@@ -52,23 +55,52 @@ impl Closing {
 }
 
 pub struct SocketPair {
-    pub client: WebSocket,
+    client: WebSocket,
     pub provider: WebSocket,
-    pub timeouts: Timeouts,
+    context: RequestContext,
+    timeouts: Timeouts,
+    /// The messages that came during [`attend`](Self::attend), with the memory that they take.
+    early: VecDeque<(SocketMessage, MemoryShare)>,
 }
 
 impl SocketPair {
+    pub fn new(context: &RequestContext, client: WebSocket, provider: WebSocket) -> Self {
+        let timeouts = context.config().timeouts;
+        Self { client, provider, context: context.clone(), timeouts, early: VecDeque::new() }
+    }
+
     pub async fn next(&mut self) -> Result<SocketMessage, Closing> {
-        let either = async {
-            tokio::select! {
-                message = receive(&mut self.client) => message.map(SocketMessage::Client),
-                message = receive(&mut self.provider) => message.map(SocketMessage::Provider),
-            }
-        };
-        let next = timeout(self.timeouts.provider, either).await;
+        if let Some((message, _memory)) = self.early.pop_front() {
+            return Ok(message);
+        }
+        let next = timeout(self.timeouts.provider, self.receive_either()).await;
         next.unwrap_or_else(|_| {
             Err(Closing::new(CloseCode::Away, "the session was idle for too long"))
         })
+    }
+
+    /// Reads both sockets while `work` waits, so that pings are answered and a hang-up ends the wait.
+    pub async fn attend<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Closing> {
+        let mut work = pin!(work);
+        loop {
+            let has_room = self.early.len() < EARLY_MESSAGES_MAX;
+            let message = tokio::select! {
+                biased;
+                outcome = &mut work => return Ok(outcome),
+                message = self.receive_either(), if has_room => message?,
+            };
+            let (SocketMessage::Client(content) | SocketMessage::Provider(content)) = &message;
+            let mut memory = MemoryShare::new(&self.context);
+            memory.grow(content.len()).map_err(|_| out_of_memory())?;
+            self.early.push_back((message, memory));
+        }
+    }
+
+    async fn receive_either(&mut self) -> Result<SocketMessage, Closing> {
+        tokio::select! {
+            message = receive(&mut self.client) => message.map(SocketMessage::Client),
+            message = receive(&mut self.provider) => message.map(SocketMessage::Provider),
+        }
     }
 
     pub async fn tell_client(&mut self, message: Message) -> Result<(), Closing> {
@@ -80,7 +112,22 @@ impl SocketPair {
     }
 
     pub async fn refuse(&mut self, failure: impl Into<Failure>) -> Result<(), Closing> {
-        self.tell_client(Message::text(failure.into().into_event().to_string())).await
+        self.refuse_in(None, failure.into()).await
+    }
+
+    /// Refuses in one lane of a socket that carries several conversations.
+    pub async fn refuse_in(
+        &mut self,
+        lane: Option<String>,
+        failure: Failure,
+    ) -> Result<(), Closing> {
+        let RequestContext { proxy, agent, .. } = &self.context;
+        let failure = failure.addressed_to(*agent, &proxy.settings().config.proxy);
+        let mut event = failure.into_event(proxy.service.now());
+        if let Some(lane) = lane {
+            event["stream_id"] = lane.into();
+        }
+        self.tell_client(Message::text(event.to_string())).await
     }
 
     pub async fn end_if_spent(&mut self, verdict: Result<(), Refusal>) -> Result<(), Closing> {
@@ -113,7 +160,7 @@ pub async fn receive(socket: &mut WebSocket) -> Result<Message, Closing> {
                 Err(Closing::new(CloseCode::Size, "a message is too large"))
             }
             Some(Err(tungstenite::Error::Io(error))) if error.kind() == ErrorKind::OutOfMemory => {
-                Err(Closing::new(CloseCode::Again, "max_body_memory is full"))
+                Err(out_of_memory())
             }
             Some(Err(_)) | None => Err(lost()),
         };
@@ -122,6 +169,10 @@ pub async fn receive(socket: &mut WebSocket) -> Result<Message, Closing> {
 
 async fn send(socket: &mut WebSocket, message: Message, patience: Duration) -> Result<(), Closing> {
     timeout(patience, socket.send(message)).await.ok().and_then(Result::ok).ok_or_else(lost)
+}
+
+fn out_of_memory() -> Closing {
+    Closing::new(CloseCode::Again, "max_body_memory is full")
 }
 
 fn lost() -> Closing {

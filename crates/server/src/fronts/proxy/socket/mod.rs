@@ -17,7 +17,7 @@ use super::account::Billing;
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::upstream::{Reply, UpstreamError, forwarded_query};
-use super::{ProxyBody, forward, headers, intake, relay};
+use super::{ProxyBody, admit_and_send, forward, headers, intake, relay};
 use link::{SocketPair, WebSocket, socket};
 
 /// Whether the client asks for a WebSocket, on a connection that can become one.
@@ -43,7 +43,7 @@ pub async fn open(
         None if !is_realtime || only_transcribes() => directory.first(endpoint.api, "")?,
         model => directory.route(endpoint, model)?,
     };
-    let (mut call, answer) = forward::forward(&context, &route, &outgoing).await?;
+    let (call, answer) = admit_and_send(&context, &route, &outgoing).await?;
     if answer.status() != StatusCode::SWITCHING_PROTOCOLS {
         return Ok(relay::relay(call, answer, &outgoing, Billing::Plain).await);
     }
@@ -53,13 +53,10 @@ pub async fn open(
     };
     relay::prepare_head(&mut head, &call, &outgoing);
     headers::set_upgrade(&mut head.headers);
-    if !is_realtime {
-        call.release();
-    }
     context.proxy.instance.clone().spawn(async move {
         let Ok(client) = client.await else { return };
         let client = socket(&context, client, Role::Server).await;
-        let mut link = SocketPair { client, provider, timeouts: context.config().timeouts };
+        let mut link = SocketPair::new(&context, client, provider);
         let closing = match is_realtime {
             true => realtime::run(&mut link, call).await,
             false => responses::run(&mut link, context, call.target.clone(), outgoing).await,

@@ -79,9 +79,13 @@ impl ResponsesSession {
             && let Some(create) = self.waiting.pop_front()
         {
             let message = create.message.clone();
-            return match self.begin(link, create).await {
+            let begun = match link.attend(self.admit(&create.request)).await? {
+                Ok(call) => self.begin(link, create, call).await,
+                Err(failure) => Err(failure),
+            };
+            return match begun {
                 Ok(message) => link.tell_provider(message).await,
-                Err(failure) => link.tell_client(error_event(failure, &message)).await,
+                Err(failure) => link.refuse_in(Envelope::of(&message).stream_id, failure).await,
             };
         }
         match link.next().await? {
@@ -118,9 +122,7 @@ impl ResponsesSession {
         Ok(None)
     }
 
-    /// Admits a response, connects to its provider, and returns the message to send there.
-    async fn begin(&mut self, link: &mut SocketPair, create: Create) -> Result<Message, Failure> {
-        let Create { message, request, meter, .. } = create;
+    async fn admit(&mut self, request: &Request) -> Result<Call, Failure> {
         // Each message is a new call, so it follows a reloaded config.
         self.context.settings = self.context.proxy.settings();
         let context = &self.context;
@@ -134,8 +136,19 @@ impl ResponsesSession {
                 .directory
                 .route(&self.handshake.endpoint, request.model.as_deref())?,
         };
-        let route = stored::continuing(context, route, &request)?;
-        let mut call = forward::admit(context, &route, &request).await?;
+        let route = stored::continuing(context, route, request).await?;
+        forward::admit(context, &route, request).await
+    }
+
+    /// Connects to an admitted response's provider, and returns the message to send there.
+    async fn begin(
+        &mut self,
+        link: &mut SocketPair,
+        create: Create,
+        mut call: Call,
+    ) -> Result<Message, Failure> {
+        let Create { message, request, meter, .. } = create;
+        let context = &self.context;
         if call.target.provider() != self.connected.provider() {
             let connecting = async {
                 let answer = forward::send(context, &call.target, &self.handshake).await.ok()?;
@@ -257,12 +270,4 @@ impl Envelope {
 fn is_reply(kind: &str) -> bool {
     matches!(kind, "response.steer.accepted" | "response.steer.failed")
         || kind.starts_with("content_part_buffer.")
-}
-
-fn error_event(failure: Failure, refused: &[u8]) -> Message {
-    let mut event = failure.into_event();
-    if let Some(lane) = Envelope::of(refused).stream_id {
-        event["stream_id"] = lane.into();
-    }
-    Message::text(event.to_string())
 }

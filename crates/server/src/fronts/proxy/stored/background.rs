@@ -84,6 +84,7 @@ impl UnchargedResponse {
             proxy: proxy.clone(),
             settings: proxy.settings(),
             caller: caller.clone(),
+            agent: None,
         };
         (context, Target::new(provider, model))
     }

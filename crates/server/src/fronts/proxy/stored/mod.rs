@@ -3,6 +3,7 @@
 //! All callers share the provider's key, so the provider would show any of them any response.
 
 mod background;
+mod marks;
 mod records;
 mod running;
 
@@ -21,6 +22,8 @@ use super::directory;
 use super::failure::Failure;
 use super::upstream::{Outgoing, forwarded_query};
 pub use background::{UnchargedResponse, collect_background_usage, hold_until_it_ends};
+use marks::Owner;
+pub use marks::{UnsavedMarks, save_marks, save_marks_after_outages};
 use records::{PendingUsage, StoredResponse};
 pub use records::{StoredResponses, save_background_responses};
 pub use running::RunningResponses;
@@ -31,13 +34,15 @@ pub struct Creation {
     /// For a background response, the path and the query that created it.
     background: Option<(String, String)>,
     is_remembered: bool,
+    /// The task that tells the store whose the response is.
+    marking: Option<JoinHandle<()>>,
 }
 
 impl Creation {
     pub fn new(outgoing: &Outgoing) -> Self {
         let uri = &outgoing.head.uri;
         let place = || (uri.path().to_owned(), forwarded_query(uri).collect::<Vec<_>>().join("&"));
-        Self { background: outgoing.request.background.then(place), is_remembered: false }
+        Self { background: outgoing.request.background.then(place), ..Self::default() }
     }
 
     /// Lets the owner fetch or cancel a response as soon as its stream has told the id.
@@ -46,6 +51,7 @@ impl Creation {
             && let Some(id) = meter.report().response_id
         {
             self.is_remembered = true;
+            self.marking = marks::leave(call, &id);
             call.context.proxy.responses.remember(id, StoredResponse::new(call));
         }
     }
@@ -54,9 +60,10 @@ impl Creation {
         let id = report.response_id.clone()?;
         let mut record = StoredResponse::new(call);
         let proxy = &call.context.proxy;
+        let marking = if self.is_remembered { self.marking } else { marks::leave(call, &id) };
         let Some((path, query)) = self.background else {
             proxy.responses.remember(id, record);
-            return None;
+            return marking;
         };
         if report.estimated {
             let location = format!("{path}/{id}?{query}").trim_end_matches('?').to_owned();
@@ -68,13 +75,13 @@ impl Creation {
 }
 
 /// Finds where to send a fetch or a cancel, if the response is the caller's.
-pub fn follow(
+pub async fn follow(
     context: &RequestContext,
     endpoint: &Endpoint,
     head: &Parts,
 ) -> Result<(Arc<Route>, Billing), Failure> {
     let id = endpoint.response_id.clone().unwrap_or_default();
-    match find_own(context, &id)? {
+    match find_own(context, &id).await? {
         Some(record) => {
             let route = directory::only(&record.provider, &record.model);
             Ok((
@@ -90,28 +97,39 @@ pub fn follow(
 }
 
 /// Keeps other callers from a response's unmetered calls, such as its input items.
-pub fn check_path(context: &RequestContext, path: &str) -> Result<(), Failure> {
-    path.split('/').try_for_each(|segment| find_own(context, segment).map(drop))
+pub async fn check_path(context: &RequestContext, path: &str) -> Result<(), Failure> {
+    let mut segments = path.split('/');
+    if segments.any(|segment| segment.eq_ignore_ascii_case("responses"))
+        && let Some(id) = segments.next()
+    {
+        find_own(context, id).await?;
+    }
+    Ok(())
 }
 
 /// Keeps a conversation at the provider that has its earlier part.
-pub fn continuing(
+pub async fn continuing(
     context: &RequestContext,
     route: Arc<Route>,
     request: &Request,
 ) -> Result<Arc<Route>, Failure> {
     let Some(id) = &request.previous_response_id else { return Ok(route) };
-    let Some(record) = find_own(context, id)? else { return Ok(route) };
+    let Some(record) = find_own(context, id).await? else { return Ok(route) };
     let there: Vec<_> =
         route.targets().filter(|target| target.provider() == record.provider).cloned().collect();
     Ok(if there.is_empty() { route } else { Arc::new(Route::ordered(there)) })
 }
 
 /// Fails if the response is known to be another caller's.
-fn find_own(context: &RequestContext, id: &str) -> Result<Option<StoredResponse>, Failure> {
+async fn find_own(context: &RequestContext, id: &str) -> Result<Option<StoredResponse>, Failure> {
     match context.proxy.responses.find(context.service(), id) {
-        Some(record) if record.caller.user_path != context.caller.user_path => Err(not_found(id)),
-        record => Ok(record),
+        Some(record) if record.caller.user_path == context.caller.user_path => Ok(Some(record)),
+        Some(_) => Err(not_found(id)),
+        None => match marks::owner(context, id).await? {
+            Owner::Caller { provider } => Ok(Some(StoredResponse::at(context, provider, ""))),
+            Owner::Another => Err(not_found(id)),
+            Owner::Unknown => Ok(None),
+        },
     }
 }
 

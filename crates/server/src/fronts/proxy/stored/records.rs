@@ -11,6 +11,7 @@ use tokenweir::{Health, Nanos, Service, Usage};
 use crate::fronts::proxy::ProxyState;
 use crate::fronts::proxy::call::Call;
 use crate::fronts::proxy::caller::Caller;
+use crate::fronts::proxy::context::RequestContext;
 
 const KEY_PREFIX: &str = "response/";
 const GENERATION_SIZE: usize = 50_000;
@@ -35,11 +36,15 @@ pub struct PendingUsage {
 
 impl StoredResponse {
     pub fn new(call: &Call) -> Self {
+        Self::at(&call.context, call.target.provider(), call.target.model())
+    }
+
+    pub fn at(context: &RequestContext, provider: &str, model: &str) -> Self {
         Self {
-            caller: call.context.caller.clone(),
-            provider: call.target.provider().to_owned(),
-            model: call.target.model().to_owned(),
-            created: call.context.service().now(),
+            caller: context.caller.clone(),
+            provider: provider.to_owned(),
+            model: model.to_owned(),
+            created: context.service().now(),
             open: None,
         }
     }
