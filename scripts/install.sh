@@ -15,6 +15,7 @@ programs=(
   "npm           npm           nodejs"
   "chromium      chromium      -"
   "wrk           wrk           wrk"
+  "ip            iproute2      -"
 )
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/tokenweir

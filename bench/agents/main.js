@@ -1,0 +1,70 @@
+// Runs each agent through each situation, one at a time. Start it with scripts/agents.
+
+import { mkdtemp, rm } from "node:fs/promises";
+import { networkInterfaces, tmpdir } from "node:os";
+import { join } from "node:path";
+
+import { AGENTS, runAgent } from "./agents.js";
+import { KEY, startGateway } from "./gateway.js";
+import { startProvider } from "./provider.js";
+import { SITUATIONS } from "./situations.js";
+
+async function tryAgent(setUp, situation) {
+  const folder = await mkdtemp(join(tmpdir(), "tokenweir-agents-"));
+  const provider = await startProvider();
+  const gateway = await startGateway(folder, provider.url, situation.rules);
+  try {
+    if (situation.used) await gateway.record(situation.used);
+    const agent = setUp(gateway.url, situation.key ?? KEY);
+    const run = await runAgent(agent, join(folder, "home"), situation.secondsMax);
+    return { ...run, calls: provider.calls };
+  } finally {
+    await gateway.stop();
+    provider.stop();
+    await rm(folder, { recursive: true, force: true, maxRetries: 3 });
+  }
+}
+
+function faultsOf(agent, run, expected) {
+  const faults = expected.shows
+    .filter((text) => !run.output.includes(text))
+    .map((text) => `it did not show "${text}"`);
+  if (run.exitCode === null) {
+    faults.push("it did not end in time");
+  } else if ((run.exitCode === 0) !== expected.succeeds) {
+    faults.push(`it exited with ${run.exitCode}`);
+  }
+  if (run.seconds < expected.secondsMin) faults.push("it did not pause");
+  if (agent === "codex-websocket" && run.calls.some((call) => call.startsWith("POST"))) {
+    faults.push("it fell back on HTTP");
+  }
+  return faults;
+}
+
+if (Object.keys(networkInterfaces()).join() !== "lo") {
+  throw new Error("the agents run only where loopback is all there is; use scripts/agents");
+}
+
+const words = process.argv.slice(2);
+let runs = 0;
+let failures = 0;
+for (const [situationName, situation] of Object.entries(SITUATIONS)) {
+  for (const [agent, setUp] of Object.entries(AGENTS)) {
+    const name = `${situationName} ${agent}`;
+    if (!words.every((word) => name.includes(word))) continue;
+    const run = await tryAgent(setUp, situation);
+    const faults = faultsOf(agent, run, situation);
+    runs += 1;
+    console.log(`${faults.length ? "FAILED" : "ok    "} ${name}, ${run.seconds.toFixed(1)} s`);
+    if (faults.length) {
+      failures += 1;
+      console.log([...faults, "The provider got:", ...run.calls, "The agent wrote:"].join("\n"));
+      console.log(run.output);
+    } else {
+      const shown = run.output.split("\n").findLast((line) => line.includes(situation.shows[0]));
+      console.log(`       ${shown.trim()}`);
+    }
+  }
+}
+console.log(`${runs - failures} of ${runs} runs went as they should`);
+process.exit(runs > 0 && failures === 0 ? 0 : 1);
