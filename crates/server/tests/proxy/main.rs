@@ -12,6 +12,7 @@ mod forwarding;
 mod free_calls;
 mod gateway;
 mod holds;
+mod interactions;
 mod leaving;
 mod limits;
 mod metering;

@@ -25,7 +25,7 @@ pub enum Operation {
     Chat,
     /// Legacy completions.
     Completions,
-    /// Creates a response.
+    /// Creates a response, or an interaction, which is Gemini's name for one.
     Responses,
     /// Opens a WebSocket that creates responses.
     ResponsesSocket,
@@ -37,6 +37,8 @@ pub enum Operation {
     Compact,
     /// OpenAI's embeddings.
     Embeddings,
+    /// Ranks documents by a query, at a compatible server.
+    Rerank,
     /// Transcribes or translates audio.
     Transcription,
     /// Speaks text.
@@ -77,7 +79,8 @@ impl Operation {
     }
 
     pub(crate) fn has_output(self) -> bool {
-        self.costs_tokens() && !matches!(self, Self::Embeddings | Self::Embed | Self::Moderations)
+        self.costs_tokens()
+            && !matches!(self, Self::Embeddings | Self::Embed | Self::Rerank | Self::Moderations)
     }
 }
 

@@ -12,6 +12,7 @@ const OPENAI: Routes = &[
     ("POST", "/responses", Operation::Responses),
     ("POST", "/embeddings", Operation::Embeddings),
     ("POST", "/completions", Operation::Completions),
+    ("POST", "/rerank", Operation::Rerank),
     ("POST", "/responses/compact", Operation::Compact),
     ("POST", "/responses/input_tokens", Operation::CountTokens),
     ("POST", "/responses/{id}/cancel", Operation::CancelResponse),
@@ -45,6 +46,9 @@ const GEMINI: Routes = &[
     ("POST", "/models/{model}:embedContent", Operation::Embed),
     ("POST", "/models/{model}:batchEmbedContents", Operation::Embed),
     ("POST", "/models/{model}:countTokens", Operation::CountTokens),
+    ("POST", "/interactions", Operation::Responses),
+    ("POST", "/interactions/{id}/cancel", Operation::CancelResponse),
+    ("GET", "/interactions/{id}", Operation::FetchResponse),
     ("GET", "/models", Operation::ListModels),
     ("GET", "/models/{model}", Operation::ListModels),
 ];
@@ -63,6 +67,7 @@ const PREFIXES: &[(&str, Api, Routes)] = &[
     ("/*/publishers/google", Api::Gemini, GEMINI),
     ("/*/projects/*/locations/*/publishers/google", Api::Gemini, GEMINI),
     ("/*/projects/*/locations/*/publishers/anthropic", Api::Anthropic, ANTHROPIC_ON_VERTEX),
+    ("/v2", Api::OpenAi, &[("POST", "/rerank", Operation::Rerank)]),
     ("", Api::OpenAi, OPENAI),
 ];
 

@@ -62,6 +62,18 @@ fn count_named(group: &str, key: &str) -> Option<Count> {
             CacheRead
         }
         ("", "cached_tokens") => CacheRead,
+        // Gemini's Interactions API.
+        ("", "total_input_tokens") => Input,
+        ("", "total_output_tokens") => Output,
+        ("", "total_thought_tokens") => Thoughts,
+        ("", "total_tool_use_tokens") => ToolInput,
+        ("", "total_cached_tokens") => CacheRead,
+        ("input_tokens_by_modality", "audio") => InputAudio,
+        ("input_tokens_by_modality", "image") => InputImage,
+        ("cached_tokens_by_modality", "audio") => CacheAudio,
+        ("cached_tokens_by_modality", "image") => CacheImage,
+        ("output_tokens_by_modality", "audio") => OutputAudio,
+        ("output_tokens_by_modality", "image") => OutputImage,
         ("", "reasoning_tokens") => Reasoning,
         ("cached_tokens_details", "cached_image_tokens") => CacheImage,
         ("", "seconds" | "prompt_audio_seconds") => Seconds,
@@ -178,7 +190,7 @@ impl Counts {
                         self.read(
                             key,
                             entry["modality"].as_str().unwrap_or_default(),
-                            &entry["tokenCount"],
+                            entry.get("tokens").unwrap_or(&entry["tokenCount"]),
                         );
                     }
                 }

@@ -11,6 +11,8 @@ pub(super) enum Role {
     Envelope,
     /// Anthropic's answer within its first event, or Ollama's piece of output.
     Message,
+    /// What Cohere's answer says about itself.
+    Meta,
     /// The alternatives of chat and Gemini.
     Choices,
     /// A structure that holds output.
@@ -74,8 +76,10 @@ impl Role {
             (Root, b"choices" | b"candidates") => Choices,
             (Root, b"delta" | b"audio") | (Message, b"content" | b"thinking") => Text(Piece),
             (Root, b"content" | b"text" | b"transcript") => Text(Whole),
-            (Root, b"response" | b"x_groq") => Envelope,
+            (Root, b"response" | b"interaction" | b"x_groq") => Envelope,
             (Root, b"message") => Message,
+            (Root, b"meta") => Meta,
+            (Meta, b"tokens") => Usage,
             (Root, b"type") => Label(self::Label::EventType),
             (Root, b"response_id") => Label(self::Label::Id),
             (Root, b"prompt_eval_count") => InputCount,
@@ -96,7 +100,7 @@ impl Role {
                 b"model" | b"modelVersion" => Label(self::Label::Model),
                 b"service_tier" => Label(self::Label::ServiceTier),
                 b"status" => Label(self::Label::Status),
-                b"output" => Output(Whole),
+                b"output" | b"outputs" | b"steps" => Output(Whole),
                 b"tool_usage" => ToolUsage,
                 b"tools" => Tools,
                 _ => Ignored,

@@ -62,6 +62,8 @@ pub(super) const BODY: Fields = &[
     (&["instructions"], Field::Content),
     (&["prompt"], Field::Prompts),
     (&["suffix"], Field::Content),
+    (&["query"], Field::Content),
+    (&["documents"], Field::Content),
     (&["images"], Field::Images),
     (&["functions"], Field::Tools),
     (&["response_format"], Field::Schema),
@@ -131,6 +133,19 @@ pub(super) const GEMINI: Fields = &[
     (&["generationConfig", "generation_config"], Field::Nested(GENERATION_CONFIG)),
     (&["requests"], Field::Nested(INNER_REQUEST)),
     (&["generateContentRequest", "generate_content_request"], Field::Nested(INNER_REQUEST)),
+];
+
+pub(super) const INTERACTION: Fields = &[
+    (&["model"], Field::Model),
+    (&["input"], Field::Content),
+    (&["stream"], Field::Stream),
+    (&["system_instruction", "systemInstruction"], Field::Content),
+    (&["tools"], Field::Tools),
+    (&["response_format", "responseFormat"], Field::Schema),
+    (&["generation_config", "generationConfig"], Field::Nested(GENERATION_CONFIG)),
+    (&["background"], Field::Background),
+    (&["service_tier", "serviceTier"], Field::ServiceTier),
+    (&["previous_interaction_id", "previousInteractionId"], Field::PreviousResponse),
 ];
 
 const INNER_REQUEST: Fields = &[(&["model"], Field::Model), (&["content"], Field::Content)];

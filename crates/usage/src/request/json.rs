@@ -22,6 +22,7 @@ pub(super) fn inspect(
     body: &[u8],
 ) -> Result<Request> {
     let (fields, model_syntax) = match (api, operation) {
+        (Api::Gemini, Operation::Responses) => (fields::INTERACTION, ModelSyntax::JsonString),
         (Api::Gemini, _) => (fields::GEMINI, ModelSyntax::JsonResource),
         (_, Operation::Realtime) => (fields::MESSAGE, ModelSyntax::JsonString),
         _ => (fields::BODY, ModelSyntax::JsonString),

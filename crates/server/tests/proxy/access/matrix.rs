@@ -74,6 +74,7 @@ const ROUTES: &[(&str, Needs, u16)] = &[
     ("POST /v1/responses/{id}/cancel", Key, 404),
     ("POST /v1/responses/compact", Key, 200),
     ("POST /v1/embeddings", Key, 200),
+    ("POST /v1/rerank", Key, 200),
     ("POST /v1/audio/transcriptions", Key, 200),
     ("POST /v1/audio/speech", Key, 200),
     ("POST /v1/images/generations", Key, 200),
