@@ -99,7 +99,10 @@ pub async fn follow(
 /// Keeps other callers from a response's unmetered calls, such as its input items.
 pub async fn check_path(context: &RequestContext, path: &str) -> Result<(), Failure> {
     let mut segments = path.split('/');
-    if segments.any(|segment| segment.eq_ignore_ascii_case("responses"))
+    let is_collection = |segment: &str| {
+        segment.eq_ignore_ascii_case("responses") || segment.eq_ignore_ascii_case("interactions")
+    };
+    if segments.any(is_collection)
         && let Some(id) = segments.next()
     {
         find_own(context, id).await?;
