@@ -1,7 +1,7 @@
 //! Charges an admitted request to every counter that it matches.
 
+use super::hold::RateHold;
 use super::{Attempt, Evaluation, Hold, Sharing};
-use crate::Estimate;
 use crate::counters::{CounterMut, Counters, Held, Need};
 
 /// Counts the request, takes its slots and holds, and notes all that in the empty `hold`.
@@ -31,7 +31,7 @@ pub(crate) fn commit(
         };
         hold.counters.push(counter.id);
         let held = match estimate.has_large_bound() {
-            true => large_hold(&counter.reborrow(), estimate, hold),
+            true => large_hold(&counter.reborrow(), attempt, hold),
             false => need.held,
         };
         if !is_first_attempt && attempt.charged.contains(&counter.id) {
@@ -54,10 +54,12 @@ pub(crate) fn commit(
 
 /// What a request with a large bound holds on one counter. A rate's part is noted in `hold`.
 #[cold]
-fn large_hold(counter: &CounterMut<'_>, estimate: &Estimate, hold: &mut Hold) -> Held {
+fn large_hold(counter: &CounterMut<'_>, attempt: &Attempt<'_>, hold: &mut Hold) -> Held {
+    let estimate = attempt.estimate;
     let held = Need::on(counter, estimate).held;
     if counter.rate_hold(estimate).is_some() {
-        hold.by_rates.push((counter.id, held));
+        let pace = counter.pace_of_repayment(attempt.query.plan);
+        hold.by_rates.push(RateHold { counter: counter.id, held, pace });
     }
     held
 }

@@ -46,14 +46,20 @@ fn first_fit(attempt: &Attempt<'_>, counter: &CounterMut<'_>, earliest: Time) ->
     let plan = attempt.query.plan;
     let need = Need::on(counter, attempt.estimate);
     let mut rule = &**counter.terms.rule;
-    let mut tally = counter.view().tally;
+    let mut tally = counter.counter.charges(counter.terms, counter.cluster).tally;
+    let mut debt = counter.counter.debt();
     let mut now = counter.terms.now;
     loop {
         let span = rule.schedule.span_at(now);
+        let mut with_debt = tally;
+        if let Some(debt) = debt {
+            debt.add_to(&mut with_debt, &span);
+        }
         let check = CapCheck {
             caps: &rule.limits(rule.plan_index(plan)).caps,
-            tally: &tally,
+            tally: &with_debt,
             held: &Held::NOTHING,
+            debt,
             moment: moment(rule, plan, now, &span),
         };
         let wait = check.block(&need).map_or(Length::ZERO, |block| block.wait);
@@ -72,6 +78,7 @@ fn first_fit(attempt: &Attempt<'_>, counter: &CounterMut<'_>, earliest: Time) ->
         let ending = moment(rule, plan, now, &last_span);
         tally.advance(ending);
         tally = tally.moved(ending, moment(next, plan, now, &next_span));
+        debt = debt.filter(|_| next.schedule == rule.schedule);
         rule = next;
     }
 }

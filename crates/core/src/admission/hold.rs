@@ -1,7 +1,7 @@
 //! What an admitted request keeps until it settles.
 
 use crate::counters::{CounterId, CounterIds, Held};
-use crate::{Headers, Time, Usage};
+use crate::{Amounts, Headers, Time, Usage};
 
 /// The slots, tokens and cost that an admitted request holds, until it is given to
 /// [`Ledger::settle`](crate::Ledger::settle).
@@ -12,11 +12,20 @@ pub struct Hold {
     /// What it holds on each of those counters, but for those of `by_rates`.
     pub(crate) held: Held,
     /// What it holds on the counters of rates, if its bound on the output is large.
-    pub(crate) by_rates: Vec<(CounterId, Held)>,
+    pub(crate) by_rates: Vec<RateHold>,
     pub(crate) admitted_at: Time,
     pub(crate) abandoned: Usage,
     pub(crate) headers: Headers,
     pub(crate) needs_settling: bool,
+}
+
+/// The part of a large bound that one rate holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RateHold {
+    pub counter: CounterId,
+    pub held: Held,
+    /// The caps that the request was admitted under, at whose pace an excess is paid back.
+    pub pace: Amounts,
 }
 
 impl Hold {
@@ -49,7 +58,7 @@ impl Hold {
     /// What it holds on a counter, if that is a rate's and holds only a part of its bound.
     #[inline(always)]
     pub(crate) fn by_rate(&self, id: CounterId) -> Option<Held> {
-        self.by_rates.iter().find(|(rate, _)| *rate == id).map(|(_, held)| *held)
+        self.by_rates.iter().find(|rate| rate.counter == id).map(|rate| rate.held)
     }
 
     /// What to settle it with if nobody says what the request used.

@@ -3,7 +3,7 @@
 use super::{CounterMut, Held, Need, View};
 use crate::replication::SlackFit;
 use crate::rules::Cap;
-use crate::windows::{Moment, Tally, scale};
+use crate::windows::{Debt, Moment, Tally, scale};
 use crate::{Amounts, Cause, Dimension, Estimate, Headers, Headroom, Length};
 
 /// When to try again for slots and holds, whose end nobody knows.
@@ -25,6 +25,8 @@ pub(crate) struct CapCheck<'a> {
     pub caps: &'a [Cap],
     pub tally: &'a Tally,
     pub held: &'a Held,
+    /// What `tally` includes of earlier windows, and passes on to later ones.
+    pub debt: Option<&'a Debt>,
     pub moment: Moment<'a>,
 }
 
@@ -32,7 +34,8 @@ impl<'a> CapCheck<'a> {
     /// Goes by the counts of all instances.
     #[inline(always)]
     pub fn new(counter: &'a CounterMut<'_>, view: &'a View, plan: Option<&str>) -> Self {
-        Self { tally: &view.tally, held: &view.held, ..Self::of_own_counts(counter, plan) }
+        let debt = counter.counter.debt();
+        Self { tally: &view.tally, held: &view.held, debt, ..Self::of_own_counts(counter, plan) }
     }
 
     /// Goes by this instance's own counts.
@@ -43,6 +46,7 @@ impl<'a> CapCheck<'a> {
             caps: &counter.terms.rule.limits(plan).caps,
             tally: &counter.counter.tally,
             held: &counter.counter.held,
+            debt: None,
             moment: counter.terms.moment(plan),
         }
     }
@@ -111,7 +115,7 @@ impl<'a> CapCheck<'a> {
         } else if least > capacity {
             block(Cause::TooLarge, used, Length::FOREVER)
         } else if used.saturating_add(least) > capacity {
-            block(Cause::Spent, used, self.tally.wait(least, cap, self.moment))
+            block(Cause::Spent, used, self.wait(least, cap))
         } else if dimension == Dimension::Concurrency {
             block(Cause::Slots, held, UNKNOWN_WAIT)
         } else if held > 0 {
@@ -119,6 +123,14 @@ impl<'a> CapCheck<'a> {
         } else {
             // A lone request is never refused for its bound on the output.
             None
+        }
+    }
+
+    /// How long until so much more fits a cap beside what is used.
+    fn wait(&self, amount: u64, cap: Cap) -> Length {
+        match self.debt {
+            Some(debt) => debt.wait(self.tally, amount, cap, self.moment),
+            None => self.tally.wait(amount, cap, self.moment),
         }
     }
 

@@ -92,6 +92,16 @@ impl Counter {
 
     #[inline(always)]
     pub(super) fn view(&self, terms: Terms<'_>, cluster: &Cluster) -> View {
+        let mut view = self.charges(terms, cluster);
+        if let Some(debt) = self.debt() {
+            debt.add_to(&mut view.tally, &terms.span);
+        }
+        view
+    }
+
+    /// The view without what earlier windows owe.
+    #[inline(always)]
+    pub fn charges(&self, terms: Terms<'_>, cluster: &Cluster) -> View {
         let mut view = View { tally: self.tally, held: self.held, pending: Amounts::ZERO };
         if let Some(peers) = &self.peers {
             peers.add_to(&mut view, terms.moment(self.plan), cluster);

@@ -122,6 +122,7 @@ impl<'a> CounterMut<'a> {
         let used = usage.amounts(self.terms.rule.counts_cached);
         self.counter.held.free(held);
         self.charge(used, at);
+        self.follow_debt();
         if self.cluster.has_peers() {
             self.reborrow().note_settled(held, used);
         }
@@ -145,6 +146,7 @@ impl<'a> CounterMut<'a> {
         if let Some(peers) = &mut self.counter.peers {
             peers.run.unreported -= amounts;
         }
+        self.follow_debt();
         self.mark_dirty();
     }
 

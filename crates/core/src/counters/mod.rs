@@ -14,6 +14,7 @@ mod eras;
 mod held;
 mod need;
 mod overrides;
+mod repayment;
 mod sweep;
 mod terms;
 mod transfer;

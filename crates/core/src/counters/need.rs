@@ -97,7 +97,7 @@ impl CounterMut<'_> {
     }
 
     /// Takes in the output of a call with a large bound. The hold rises at once, and falls slowly.
-    pub fn note_output(&mut self, tokens: u64) {
+    pub(super) fn note_output(&mut self, tokens: u64) {
         let tokens = u32::try_from(tokens).unwrap_or(u32::MAX);
         let recent = &mut self.counter.recent_output;
         *recent = tokens.max(*recent - recent.saturating_sub(tokens) / 8);

@@ -38,13 +38,25 @@ impl Ledger {
             |counter| {
                 let by_rate = hold.by_rate(counter.id);
                 counter.settle(by_rate.unwrap_or(hold.held), usage, counter.terms.now);
-                if by_rate.is_some() && usage.output_tokens > 0 {
-                    counter.note_output(usage.output_tokens);
-                }
             },
         );
+        if !hold.by_rates.is_empty() {
+            self.note_output(hold, usage.output_tokens, now);
+        }
         hold.counters.clear();
         hold.by_rates.clear();
+    }
+
+    /// Tells the rates that hold a part of a large bound how much output the call had. Settling does
+    /// so too, so this is for a call whose usage another instance has charged.
+    #[inline(never)]
+    pub fn note_output(&mut self, hold: &Hold, output_tokens: u64, now: Time) {
+        self.advance(now);
+        for rate in hold.by_rates.iter().filter(|_| output_tokens > 0) {
+            if let Some(mut counter) = self.counters.get_by_id(rate.counter) {
+                counter.note_answer(output_tokens, rate.pace);
+            }
+        }
     }
 
     /// Frees a hold's slots under caps on concurrency. It must still be settled.
@@ -85,7 +97,7 @@ impl Ledger {
             }
         });
         hold.held = grown(hold.held);
-        hold.by_rates.iter_mut().for_each(|(_, held)| *held = grown(*held));
+        hold.by_rates.iter_mut().for_each(|rate| rate.held = grown(rate.held));
     }
 
     /// Charges part of a session's usage while it goes on. Refuses once a token or cost cap is spent.
@@ -189,6 +201,7 @@ fn spent_cap(counter: &CounterMut<'_>) -> Option<crate::counters::Block> {
             caps: &[*cap],
             tally: &view.tally,
             held: &view.held,
+            debt: counter.counter.debt(),
             moment: counter.moment(),
         };
         check.block(&need).filter(|block| block.cause == Cause::Spent)

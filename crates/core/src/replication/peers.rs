@@ -8,7 +8,7 @@ use super::RowData;
 use super::row::GRACE;
 use crate::counters::{Carried, Epoch, RunTotals, Terms, View};
 use crate::rules::Cap;
-use crate::windows::{Moment, Schedule, Tally, scale};
+use crate::windows::{Debt, Moment, Schedule, Tally, scale};
 use crate::{Amounts, Cluster, Length, Time};
 
 #[derive(Debug, Default)]
@@ -29,6 +29,7 @@ pub(crate) struct Peers {
     pub(super) published_since: Time,
     pub run: Run,
     pub carried: Option<Box<Carried>>,
+    pub debt: Option<Box<Debt>>,
 }
 
 /// This writer's running total for a bucket, by whose growth its peers drain theirs.
@@ -108,6 +109,7 @@ impl Peers {
         self.unsaved = Amounts::ZERO;
         self.run = Run::default();
         self.carried = None;
+        self.debt = None;
     }
 
     /// Moves on to another era. Returns how much of a bucket's use it knew of in the one that ended.
@@ -116,6 +118,7 @@ impl Peers {
         let known = self.known_total() + self.run.unreported;
         let run = std::mem::take(&mut self.run);
         self.epoch.era = next;
+        self.debt = None;
         RunTotals { total: run.total + run.unreported, known }
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::peers::PeerRow;
 use crate::counters::{CounterMut, Epoch, EraTally, Flags, Held, RunTotals, Terms};
-use crate::windows::{Moment, Schedule, Tally};
+use crate::windows::{Debt, Moment, Schedule, Tally};
 use crate::{Amounts, Length, RuleId, Time};
 
 /// Long enough for every peer that is in touch to read a row, or to hear of an epoch.
@@ -65,6 +65,9 @@ pub struct RowData {
     pub(super) pending_since: Time,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) run: Option<Box<RunData>>,
+    /// What a sliding window owes, over all writers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    debt: Option<Box<Debt>>,
 }
 
 /// What a bucket's row adds while there are peers.
@@ -114,6 +117,12 @@ impl RowData {
     #[inline]
     pub(super) fn has_holds(&self) -> bool {
         !(self.held.is_nothing() && self.pending.is_zero())
+    }
+
+    /// Its account of the debt, unless a reset or another kind of window has ended that.
+    fn debt_in(&self, terms: Terms<'_>) -> Option<Debt> {
+        let debt = self.debt.as_deref()?;
+        (self.era == terms.era() && self.is_of(&terms.epoch())).then_some(*debt)
     }
 
     /// What the writer has taken from a bucket since its row before.
@@ -167,6 +176,7 @@ impl CounterMut<'_> {
             self.add_pending(&mut data, seq);
             self.add_earlier_eras(&mut data);
             self.add_run(&mut data);
+            self.add_debt(&mut data);
         }
         // A row that frees a hold must stay until even a peer that is only now joining has read it.
         if self.cluster.has_peers() || self.terms.rule.needs_settling() {
@@ -226,6 +236,14 @@ impl CounterMut<'_> {
         }
     }
 
+    fn add_debt(&self, data: &mut RowData) {
+        let span = &self.terms.span;
+        if let Some(debt) = self.counter.debt().filter(|debt| debt.matters_in(span)) {
+            data.debt = Some(Box::new(*debt));
+            data.counts_until = data.counts_until.max(debt.paid_at(span.len()));
+        }
+    }
+
     fn add_run(&mut self, data: &mut RowData) {
         let now = self.terms.now;
         let run_life = run_life(self.terms, self.counter.plan);
@@ -267,6 +285,7 @@ impl CounterMut<'_> {
         let is_news = data.is_of(&peers.epoch) && before.as_ref().is_none_or(|row| row.seq < seq);
         let growth = data.growth_since(before.as_ref().map(|row| &row.data));
         let plan = data.plan;
+        let debt = data.debt_in(terms);
         let is_of_this_era = data.era == terms.era();
         // The row that this one replaces may have been carried, though this one is not.
         let is_carried =
@@ -288,6 +307,7 @@ impl CounterMut<'_> {
             }
             _ => self.counter.estimate_bucket(terms),
         }
+        self.take_in_debt(debt);
     }
 
     /// Adds back what this writer's id saved before a restart or an eviction.
@@ -315,7 +335,8 @@ impl CounterMut<'_> {
         data.earlier.clear();
         let Some(old_run) = &mut data.run else {
             let moment = self.moment();
-            return self.counter.tally.add(counts, moment);
+            self.counter.tally.add(counts, moment);
+            return self.take_in_debt(data.debt_in(terms));
         };
         // A shared bucket's running total goes on, and its old view is one among the peers'.
         let peers = self.peers();

@@ -1,11 +1,13 @@
 //! The arithmetic of windows and buckets.
 
 mod bucket;
+mod debt;
 mod schedule;
 mod tally;
 mod window;
 
 pub use bucket::{Refill, Ticks};
+pub(crate) use debt::Debt;
 pub(crate) use schedule::Schedule;
 pub(crate) use tally::{Moment, Tally};
 pub use window::{Span, Windows};

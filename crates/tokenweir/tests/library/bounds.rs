@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use tokenweir::store::MemoryStore;
 use tokenweir::{Cause, Dimension, Options, Refusal, Request, Reservation, Service, Usage};
-use tokio::task::JoinSet;
-use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -59,46 +57,6 @@ async fn a_rate_holds_what_large_calls_have_lately_used() {
     assert_eq!(hold_then_use(64_000, 100), 30_000);
     let holds: Vec<_> = (0..20).map(|_| hold_then_use(64_000, 100)).collect();
     assert!(holds.is_sorted_by(|a, b| a >= b) && holds[19] == 4_096, "{holds:?}");
-}
-
-/// The output of the ten minutes after a first call of 30,000 tokens, while agents make more such.
-async fn output_of_ten_minutes(agents: usize, call_seconds: f64) -> u64 {
-    let service = service(RATE).await;
-    service.try_acquire(&tokens(0, 128_000)).unwrap().settle(Usage::tokens(0, 30_000));
-    let end = Instant::now() + seconds(600.0);
-    let mut running = JoinSet::new();
-    for _ in 0..agents {
-        let service = service.clone();
-        running.spawn(async move {
-            let mut output = 0;
-            while Instant::now() + seconds(call_seconds) <= end {
-                let Ok(mut call) = service.try_acquire(&tokens(0, 128_000)) else {
-                    pass(1.0).await;
-                    continue;
-                };
-                for tenth in 1..=10 {
-                    pass(call_seconds / 10.0).await;
-                    call.grow_hold(Usage::tokens(0, tenth * 3_000));
-                }
-                call.settle(Usage::tokens(0, 30_000));
-                output += 30_000;
-            }
-            output
-        });
-    }
-    running.join_all().await.into_iter().sum()
-}
-
-#[tokio::test(start_paused = true)]
-async fn once_a_rate_has_seen_a_large_call_more_of_them_stay_within_it() {
-    let mut shares = Vec::new();
-    for agents in [10, 30, 100] {
-        for call_seconds in [1.0, 20.0, 120.0] {
-            let share = output_of_ten_minutes(agents, call_seconds).await as f64 / 4e6;
-            shares.push((agents, call_seconds, share));
-        }
-    }
-    assert!(shares.iter().all(|(.., share)| (0.2..=1.1).contains(share)), "{shares:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -17,6 +17,7 @@ mod overrides;
 mod policies;
 mod pricing;
 mod races;
+mod repayment;
 mod reports;
 mod rules;
 mod scale;

@@ -205,7 +205,8 @@ impl State {
         };
         // Also if it lost: the winner may have died before it could tell the holder.
         if claim.kind == Kind::Settle {
-            self.notify(Notice::AlreadyCharged { number: claim.number }, now);
+            let output_tokens = claim.usage.output_tokens;
+            self.notify(Notice::AlreadyCharged { number: claim.number, output_tokens }, now);
         }
         claim.waiter.iter_mut().for_each(|waiter| waiter.has_counted = has_won);
         // The charge is saved before the caller is answered, since a retry would lose its claim.

@@ -26,6 +26,8 @@ pub(in crate::service) enum Notice {
     #[serde(rename = "settled")]
     AlreadyCharged {
         number: u64,
+        #[serde(default)]
+        output_tokens: u64,
     },
     /// The usage is for the holder to charge, since only it can tell whether the lease is open.
     #[serde(rename = "settle")]
@@ -185,8 +187,9 @@ impl State {
             Notice::Renew { number, until } => {
                 self.leases.move_end(number, |end| end.max(until));
             }
-            Notice::AlreadyCharged { number } => {
+            Notice::AlreadyCharged { number, output_tokens } => {
                 if let Some(mut open) = self.leases.close(number) {
+                    self.ledger.note_output(&open.hold, output_tokens, now);
                     self.ledger.settle(&mut open.hold, &Usage::default(), now);
                 }
             }
