@@ -76,6 +76,8 @@ pub struct RuleStats {
     pub untracked: u64,
     /// The counters in memory now.
     pub tracked: usize,
+    /// Whether those are all that it has. If not, the others are in the store.
+    pub is_whole: bool,
 }
 
 /// What this instance has seen since it started.

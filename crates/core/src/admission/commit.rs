@@ -2,7 +2,7 @@
 
 use super::hold::RateHold;
 use super::{Attempt, Evaluation, Hold, Sharing};
-use crate::counters::{CounterMut, Counters, Held, Need};
+use crate::counters::{CounterMut, Counters, Held, Need, Room};
 
 /// Counts the request, takes its slots and holds, and notes all that in the empty `hold`.
 #[inline(never)]
@@ -24,7 +24,7 @@ pub(crate) fn commit(
     for found in evaluation.to_charge() {
         let mut counter = match counters.get_by_id(found.id) {
             Some(counter) => counter,
-            None => match counters.get_for_charge(found) {
+            None => match counters.get_for_charge(found, room_for(attempt)) {
                 Some(made) => made,
                 None => continue,
             },
@@ -50,6 +50,11 @@ pub(crate) fn commit(
     hold.abandoned = estimate.abandoned();
     hold.headers = evaluation.headers;
     hold.needs_settling = evaluation.needs_settling;
+}
+
+/// A request that never waits for the store must not outrun it, so it keeps to `max_keys`.
+fn room_for(attempt: &Attempt<'_>) -> Room {
+    if matches!(attempt.sharing, Sharing::Ignore) { Room::Usual } else { Room::Any }
 }
 
 /// What a request with a large bound holds on one counter. A rate's part is noted in `hold`.

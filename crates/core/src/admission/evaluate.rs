@@ -62,6 +62,8 @@ pub(crate) struct Evaluation<'a> {
     pub fitting_bound: Option<u64>,
     /// A counter that cannot admit the request before a sync.
     pub needs_sync: Option<usize>,
+    /// Whether a counter must be read from the store before the request can be judged.
+    pub needs_fetch: bool,
     /// How it fits the counter that has the least slack for it.
     pub slack_fit: SlackFit,
     pub headers: Headers,
@@ -75,7 +77,7 @@ pub(crate) struct Evaluation<'a> {
 impl<'a> Evaluation<'a> {
     #[inline]
     pub fn admits(&self) -> bool {
-        self.block.is_none() && self.needs_sync.is_none()
+        self.block.is_none() && self.needs_sync.is_none() && !self.needs_fetch
     }
 
     /// The counters that the request is charged to if it is admitted.
@@ -158,7 +160,7 @@ fn check_in_full(
     evaluation: &mut Evaluation<'_>,
 ) -> Result<(), Refusal> {
     let Attempt { query, estimate, .. } = attempt;
-    let counter = counters.get_or_blank(&evaluation.matches[index]);
+    let mut counter = counters.get_or_blank(&evaluation.matches[index]);
     let need = &Need::on(&counter, estimate);
     let rule = counter.terms.rule;
     let view = counter.view();
@@ -186,6 +188,16 @@ fn check_in_full(
     }
 
     let block = if check.fits(need, &mut evaluation.headers) { None } else { check.block(need) };
+    let is_in_doubt = counter.is_unknown() || (block.is_some() && counter.is_stale());
+    if is_in_doubt && counter.cluster.health().is_connected() {
+        if matches!(attempt.sharing, Sharing::Ignore) {
+            evaluation.note_block(index, block);
+            counter.request_fetch();
+        } else {
+            evaluation.needs_fetch = true;
+        }
+        return Ok(());
+    }
     evaluation.note_block(index, block);
     if rule.is_strict && block.is_some() {
         let fitting = check.fitting_bound(estimate);

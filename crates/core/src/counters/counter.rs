@@ -8,31 +8,29 @@ use crate::{Amounts, Cluster};
 
 bitflags::bitflags! {
     #[derive(Clone, Copy, Debug, Default)]
-    pub(crate) struct Flags: u8 {
+    pub(crate) struct Flags: u16 {
         /// It has changed since it was last saved.
         const DIRTY = 1;
         /// It is waiting for an early sync.
         const URGENT = 1 << 1;
         /// Requests wait in its line.
         const QUEUED = 1 << 2;
-        /// The store may hold counts from before it was evicted. It is not saved until they are back.
-        const NEEDS_LOAD = 1 << 3;
-        /// Counts the writes of its row that are under way: a flush has two, an early sync one.
-        const SAVING = 0b1111 << 4;
-    }
-}
-
-impl Flags {
-    const ONE_WRITE: u8 = 1 << 4;
-
-    pub fn begin_write(&mut self) {
-        debug_assert!(!self.contains(Self::SAVING), "too many writes of one row are under way");
-        *self = Self::from_bits_retain(self.bits().wrapping_add(Self::ONE_WRITE));
-    }
-
-    pub fn end_write(&mut self) {
-        debug_assert!(self.intersects(Self::SAVING), "a write ended that had not begun");
-        *self = Self::from_bits_retain(self.bits().wrapping_sub(Self::ONE_WRITE));
+        /// The store may hold rows that it lacks. It is not saved until they have been read.
+        const UNREAD = 1 << 3;
+        /// It is unread, but has this writer's own row.
+        const HAS_OWN_ROW = 1 << 4;
+        /// It is waiting for a fetch.
+        const WANTS_FETCH = 1 << 5;
+        /// It is waiting for the watch.
+        const WATCHED = 1 << 6;
+        /// Its last row told the peers of slots or holds.
+        const HOLDS_SAVED = 1 << 7;
+        /// Any of these keeps it in memory.
+        const IN_USE = Self::DIRTY.bits()
+            | Self::URGENT.bits()
+            | Self::QUEUED.bits()
+            | Self::WANTS_FETCH.bits()
+            | Self::WATCHED.bits();
     }
 }
 
@@ -52,6 +50,10 @@ pub(crate) struct Counter {
     /// The plan of the latest request, at whose pace a bucket refills.
     pub plan: u8,
     pub flags: Flags,
+    /// How many writes and reads of it are under way.
+    pub calls: u8,
+    /// The cluster's turnover when it was last read.
+    pub turnover: u16,
 }
 
 /// A counter summed over all instances.
@@ -64,12 +66,12 @@ pub(crate) struct View {
 }
 
 impl Counter {
-    pub(super) fn new(serial: u32, terms: Terms<'_>, needs_load: bool) -> Self {
+    pub(super) fn new(serial: u32, terms: Terms<'_>, is_unread: bool) -> Self {
         let mut counter = Self {
             tally: Tally::new(terms.moment(0)),
             serial,
             generation: terms.generation,
-            flags: if needs_load { Flags::NEEDS_LOAD } else { Flags::empty() },
+            flags: if is_unread { Flags::UNREAD } else { Flags::empty() },
             ..Self::default()
         };
         if !terms.transfers().is_empty() {
@@ -80,8 +82,8 @@ impl Counter {
 
     /// Makes the blank counter like a new one under these terms.
     #[inline(never)]
-    pub(super) fn renew(&mut self, terms: Terms<'_>, needs_load: bool) -> &mut Self {
-        *self = Self::new(BLANK, terms, needs_load);
+    pub(super) fn renew(&mut self, terms: Terms<'_>) -> &mut Self {
+        *self = Self::new(BLANK, terms, !terms.is_whole());
         self
     }
 
@@ -114,7 +116,9 @@ impl Counter {
     pub(super) fn advance(&mut self, terms: Terms<'_>, cluster: &Cluster) {
         let is_current =
             self.generation == terms.generation && self.tally.stands_still(&terms.span);
-        if !is_current || self.peers.as_ref().is_some_and(|peers| !peers.stands_still(cluster)) {
+        if !is_current
+            || self.peers.as_ref().is_some_and(|peers| !peers.stands_still(terms, cluster))
+        {
             self.let_time_pass(terms, cluster);
         }
     }
@@ -126,7 +130,7 @@ impl Counter {
         }
         let moment = terms.moment(self.plan);
         if let Some(peers) = &mut self.peers {
-            peers.advance(&self.tally, moment, cluster);
+            peers.advance(&self.tally, terms, moment, cluster);
         }
         self.tally.keep_within(&terms.rule.limits(self.plan).lifted, moment);
         self.tally.advance(moment);

@@ -43,6 +43,7 @@ impl<'a> CounterMut<'a> {
     pub fn is_plain(&self) -> bool {
         let spec = self.terms.rule.spec();
         !(spec.shadow | spec.deny | self.has(Flags::QUEUED) | self.counter.peers.is_some())
+            && !self.is_unknown()
     }
 
     #[inline]
@@ -173,7 +174,8 @@ impl<'a> CounterMut<'a> {
 
     /// Whether it takes in its peers' use as they report it.
     pub fn is_in_step(&self) -> bool {
-        self.cluster.health() == Health::Healthy && !self.has(Flags::NEEDS_LOAD)
+        self.cluster.health() == Health::Healthy
+            && !(self.has(Flags::UNREAD) || self.is_unknown() || self.is_stale())
     }
 
     /// What a request takes from this counter's caps: its hold, with its slot if slots are capped,
@@ -187,12 +189,24 @@ impl<'a> CounterMut<'a> {
         taken
     }
 
-    /// Has the counter saved at the next flush.
+    /// Has the counter saved at the next flush, once it has been read.
     #[inline]
     pub fn mark_dirty(&mut self) {
         if !self.has(Flags::DIRTY) && self.outbox.is_open {
             self.counter.flags |= Flags::DIRTY;
-            self.outbox.dirty.push(self.id);
+            if self.has(Flags::UNREAD) {
+                self.reborrow().request_fetch();
+            } else {
+                self.outbox.dirty.push(self.id);
+            }
+        }
+    }
+
+    /// Has the next call of the watch look at the counter.
+    pub fn watch(&mut self) {
+        if self.exists() && !self.has(Flags::WATCHED) {
+            self.counter.flags |= Flags::WATCHED;
+            self.outbox.watched.push_back(self.id);
         }
     }
 

@@ -10,11 +10,13 @@ mod cap_check;
 mod carried;
 mod counter;
 mod counter_mut;
+mod coverage;
 mod eras;
 mod held;
 mod need;
 mod overrides;
 mod repayment;
+mod room;
 mod sweep;
 mod terms;
 mod transfer;
@@ -29,9 +31,7 @@ use smallvec::SmallVec;
 
 use crate::rules::matching::{Link, Map, RuleHandle};
 use crate::windows::Tally;
-use crate::{
-    Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Time, Worth,
-};
+use crate::{Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Time};
 use backlog::Backlog;
 pub use backlog::Unsaved;
 pub use basis::{Basis, Carryover};
@@ -40,10 +40,12 @@ pub(crate) use cap_check::{Block, CapCheck};
 pub(crate) use carried::Carried;
 pub(crate) use counter::{Counter, Flags, View};
 pub(crate) use counter_mut::CounterMut;
+pub(crate) use coverage::Coverage;
 pub(crate) use held::Held;
 pub(crate) use need::Need;
 pub use need::RATE_HOLD;
 pub(crate) use overrides::Override;
+pub(crate) use room::{Room, SPARE_KEYS};
 pub use sweep::Cursor;
 use terms::{Edit, RuleState};
 pub(crate) use terms::{Epoch, Terms};
@@ -100,11 +102,9 @@ pub(crate) struct RuleEntry {
     pub stats: RuleStats,
     table: Table<CompactString, Counter>,
     sweep_at: Option<Time>,
-    /// Until then the store may hold counts of keys that the table lacks.
-    incomplete_until: Time,
 }
 
-/// The counters that the store has not been told about.
+/// The counters that wait for a call to the store.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     /// False until there is a store to tell.
@@ -113,6 +113,12 @@ pub(crate) struct Outbox {
     pub dirty: Backlog,
     /// Those that cannot wait for the next flush.
     pub urgent: VecDeque<CounterId>,
+    /// Those to read, although no request waits for them.
+    pub fetches: VecDeque<CounterId>,
+    /// Those on which holds have ended here, or are waited for.
+    pub watched: VecDeque<CounterId>,
+    /// The number of the latest early sync.
+    pub last_sync: u64,
 }
 
 /// The counters of all rules, with what every one of them is read by.
@@ -127,6 +133,9 @@ pub(crate) struct Counters {
     sweeps: BTreeSet<(Time, RuleHandle)>,
     /// The rules that have moved to other windows, whose rows must be saved to last as long.
     resaves: Vec<(RuleHandle, Cursor)>,
+    /// The rules with each [`Coverage`] but `Whole`.
+    loading: BTreeSet<RuleHandle>,
+    partial: BTreeSet<RuleHandle>,
     hasher: Hasher,
     last_serial: u32,
     /// Stands in for a counter that does not exist, so that a refusal or a report adds none.
@@ -165,7 +174,7 @@ impl Counters {
 
     pub fn stats(&self, rule: RuleHandle) -> RuleStats {
         let entry = &self.entries[rule];
-        RuleStats { tracked: entry.table.len(), ..entry.stats }
+        RuleStats { tracked: entry.table.len(), is_whole: entry.state.is_whole(), ..entry.stats }
     }
 
     /// Makes an entry for a rule that is not in force yet.
@@ -180,7 +189,6 @@ impl Counters {
             stats: RuleStats::default(),
             table: Table::new(self.hasher.clone()),
             sweep_at: None,
-            incomplete_until: Time::EPOCH,
         });
         self.handles.insert(id, handle);
         handle
@@ -198,7 +206,7 @@ impl Counters {
                 self.sweep_soon(handle);
             }
             Edit::Cleared => {
-                self.entries[handle].incomplete_until = Time::EPOCH;
+                self.reload_soon(handle);
                 self.sweep_soon(handle);
             }
         }
@@ -214,6 +222,7 @@ impl Counters {
 
     pub fn remove_rule(&mut self, handle: RuleHandle) -> RuleEntry {
         self.schedule_sweep(handle, None);
+        self.set_coverage(handle, Coverage::Whole);
         self.resaves.retain(|(other, _)| *other != handle);
         let removed = self.entries.remove(handle);
         debug_assert!(!removed.is_in_force, "a rule is taken out of force before it is removed");
@@ -248,29 +257,25 @@ impl Counters {
     #[inline(always)]
     pub fn get_or_blank<'a, 'k: 'a>(&'a mut self, wanted: &CounterRef<'k>) -> CounterMut<'a> {
         let Self { now, cluster, outbox, entries, blank, .. } = self;
-        let RuleEntry { state, stats, table, incomplete_until, .. } = &mut entries[wanted.rule()];
+        let RuleEntry { state, stats, table, .. } = &mut entries[wanted.rule()];
         state.advance(*now);
         let terms = state.terms(wanted.key);
         let counter = match table.get(wanted.id.hash, wanted.key) {
             Some((_, counter)) => counter,
-            None => blank.renew(terms, *now < *incomplete_until),
+            None => blank.renew(terms),
         };
         let id = CounterId { serial: counter.serial, ..wanted.id };
         CounterMut { id, counter, terms, stats, cluster, outbox }.advanced()
     }
 
-    /// The counter, made if need be. `None` if the table is full of counters that must stay.
-    pub fn get_or_insert<'a>(&'a mut self, wanted: &CounterRef<'a>) -> Option<CounterMut<'a>> {
-        let exists = self.contains(wanted) || self.insert(wanted);
-        exists.then(|| self.get_or_blank(wanted))
-    }
-
-    /// Like [`get_or_insert`](Self::get_or_insert), and counts a charge that finds no counter.
-    #[inline(never)]
-    pub fn get_for_charge<'a>(&'a mut self, wanted: &CounterRef<'a>) -> Option<CounterMut<'a>> {
-        let exists = self.contains(wanted) || self.insert(wanted);
-        self.entries[wanted.rule()].stats.untracked += u64::from(!exists);
-        exists.then(|| self.get_or_blank(wanted))
+    /// A blank counter, even if the key has a real one.
+    pub fn blank<'a>(&'a mut self, wanted: &CounterRef<'a>) -> CounterMut<'a> {
+        let Self { now, cluster, outbox, entries, blank, .. } = self;
+        let RuleEntry { state, stats, .. } = &mut entries[wanted.rule()];
+        state.advance(*now);
+        let terms = state.terms(wanted.key);
+        let id = CounterId { serial: BLANK, ..wanted.id };
+        CounterMut { id, counter: blank.renew(terms), terms, stats, cluster, outbox }
     }
 
     /// The counter, unless it or its rule has been dropped since.
@@ -304,37 +309,5 @@ impl Counters {
         if counter.exists() && counter.follow_plan(plan) {
             counter.mark_dirty();
         }
-    }
-
-    /// Notes that until then the store holds counts of a key that the rule's table lacks.
-    pub fn mark_incomplete(&mut self, rule: RuleHandle, until: Time) {
-        let incomplete_until = &mut self.entries[rule].incomplete_until;
-        *incomplete_until = until.max(*incomplete_until);
-    }
-
-    /// Makes a counter that does not exist, unless the table is full of counters that must stay.
-    fn insert(&mut self, wanted: &CounterRef<'_>) -> bool {
-        let rule = wanted.rule();
-        if self.entries[rule].sweep_at.is_some_and(|at| at <= self.now) {
-            self.sweep_rule(rule);
-        }
-        let is_full = self.entries[rule].table.len() >= self.policy.max_keys.max(1);
-        if is_full && self.evict(rule) == Worth::Kept {
-            return false;
-        }
-        self.last_serial = self.last_serial.checked_add(1).unwrap_or(BLANK + 1);
-        let entry = &mut self.entries[rule];
-        entry.state.advance(self.now);
-        let needs_load = self.now < entry.incomplete_until;
-        let counter = Counter::new(self.last_serial, entry.state.terms(wanted.key), needs_load);
-        entry.table.insert(wanted.id.hash, wanted.key.into(), counter);
-        if entry.sweep_at.is_none() {
-            let at = entry.state.next_sweep();
-            self.schedule_sweep(rule, Some(at));
-        }
-        if needs_load {
-            self.get_or_blank(wanted).request_sync();
-        }
-        true
     }
 }

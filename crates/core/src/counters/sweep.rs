@@ -1,8 +1,8 @@
-//! Walks over counters, and drops those that are idle or that must make room.
+//! Walks over counters, and drops those that are idle.
 
 use std::hash::BuildHasher;
 
-use super::{Counter, CounterId, CounterMut, Counters, Flags, RuleEntry, Terms};
+use super::{Counter, CounterId, CounterMut, Counters, Coverage, Flags, RuleEntry, Terms};
 use crate::replication::run_life;
 use crate::rules::matching::RuleHandle;
 use crate::table::Pass;
@@ -27,7 +27,7 @@ impl Counters {
         if let Some(rule) = self.rule_due_for_sweep() {
             self.sweep_rule(rule);
         }
-        self.rule_due_for_sweep().is_some()
+        self.rule_due_for_sweep().is_some() || self.trim()
     }
 
     /// Visits a few more counters, of one rule or of all. Returns whether any are left.
@@ -88,25 +88,6 @@ impl Counters {
         }
         self.sweeps.extend(at.map(|at| (at, rule)));
     }
-
-    /// Drops the counter that is worth least, of a sample. Returns what that was worth.
-    pub(super) fn evict(&mut self, rule: RuleHandle) -> Worth {
-        let RuleEntry { state, table, stats, .. } = &mut self.entries[rule];
-        state.advance(self.now);
-        let mut counts_until = Time::EPOCH;
-        let evicted = table.evict(|key, counter| {
-            let (worth, until) = counter.worth(state.terms(key), &self.cluster);
-            counts_until = counts_until.max(until);
-            worth
-        });
-        if let Worth::Spent(_) = evicted {
-            stats.evicted += 1;
-            if self.outbox.is_open {
-                self.mark_incomplete(rule, counts_until);
-            }
-        }
-        evicted
-    }
 }
 
 impl Counter {
@@ -115,10 +96,16 @@ impl Counter {
     }
 
     /// What dropping the counter would cost, and until when its rows would count.
-    fn worth(&mut self, terms: Terms<'_>, cluster: &Cluster) -> (Worth, Time) {
+    pub(super) fn worth(&mut self, terms: Terms<'_>, cluster: &Cluster) -> (Worth, Time) {
         let is_waited_for = self.peers.as_ref().is_some_and(|peers| !peers.waiting.is_zero());
-        if !self.flags.is_empty() || !self.held.is_nothing() || is_waited_for {
+        let is_in_use = self.flags.intersects(Flags::IN_USE) || self.calls > 0;
+        if is_in_use || !self.held.is_nothing() || is_waited_for {
             return (Worth::Kept, Time::EPOCH);
+        }
+        // A load that was given up has left it, and it would have to be read in any case.
+        let is_partial = matches!(terms.coverage, Coverage::Partial { .. });
+        if is_partial && self.flags.contains(Flags::UNREAD) {
+            return (Worth::Idle, Time::EPOCH);
         }
         self.advance(terms, cluster);
         let moment = terms.moment(self.plan);
@@ -130,14 +117,13 @@ impl Counter {
         if empty_at <= terms.now && !knows_of_peers {
             return (Worth::Idle, Time::EPOCH);
         }
-        if !view.held.is_nothing() {
+        if !view.held.is_nothing() && !is_partial {
             return (Worth::Kept, Time::EPOCH);
         }
         let caps = terms.rule.limits(self.plan).caps.iter();
-        let worths =
-            caps.map(|cap| Worth::of_use(view.tally.used(cap.dimension, moment), cap.capacity));
-        let worth =
-            worths.fold(Worth::Spent(0.0), |most, worth| if worth > most { worth } else { most });
+        let shares =
+            caps.map(|cap| view.tally.used(cap.dimension, moment) as f64 / cap.capacity as f64);
+        let worth = Worth::Spent(shares.fold(0.0, f64::max));
         (worth, empty_at.max(terms.now + run_life * 2))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use super::Coverage;
 use super::basis::{Basis, EraTally};
 use super::overrides::Overrides;
 use crate::rules::matching::RuleHandle;
@@ -38,6 +39,7 @@ pub(crate) struct RuleState {
     pub rule: Arc<Rule>,
     pub basis: Basis,
     pub overrides: Overrides,
+    pub coverage: Coverage,
     pub now: Time,
     pub span: Span,
     /// Counts resets and edits, so that a counter can tell how many it has missed.
@@ -67,6 +69,7 @@ impl RuleState {
             rule,
             basis,
             overrides: Overrides::default(),
+            coverage: Coverage::Whole,
             now: Time::EPOCH,
             span: Span::default(),
             generation: 0,
@@ -125,6 +128,12 @@ impl RuleState {
     pub fn terms<'a>(&'a self, key: &'a str) -> Terms<'a> {
         let rule = self.overrides.find(key).map_or(&self.rule, |found| &found.rule);
         Terms { state: self, rule, key }
+    }
+
+    /// Whether all of the rule's counters are in memory.
+    #[inline(always)]
+    pub fn is_whole(&self) -> bool {
+        matches!(self.coverage, Coverage::Whole)
     }
 
     pub fn era(&self) -> u32 {

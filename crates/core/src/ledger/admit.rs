@@ -54,13 +54,24 @@ impl Ledger {
 
     /// What admitting a request [at once](Manner::AtOnce) would answer. Nothing is charged or counted.
     pub fn check(&mut self, request: &Request<'_>, now: Time) -> Result<Headers, Refusal> {
+        self.check_as(request, Sharing::Ignore, now)
+    }
+
+    /// Unless sharing is ignored, a block that a read of the store might lift is left out.
+    pub(super) fn check_as(
+        &mut self,
+        request: &Request<'_>,
+        sharing: Sharing<'_>,
+        now: Time,
+    ) -> Result<Headers, Refusal> {
         self.advance(now);
         let query = Query::new(&request.subjects)?;
         let mut evaluation = Evaluation::default();
         let turn = self.queue.next_turn(request);
-        let attempt = Attempt::new(&query, &request.estimate, turn, Sharing::Ignore);
+        let attempt = Attempt::new(&query, &request.estimate, turn, sharing);
         self.evaluate(&attempt, &mut evaluation)?;
-        match evaluation.block {
+        let is_in_doubt = !matches!(sharing, Sharing::Ignore) && self.doubts_block(&evaluation);
+        match evaluation.block.filter(|_| !is_in_doubt) {
             None => Ok(admission::headers_now(&mut self.counters, &evaluation.matches, query.plan)),
             Some(block) => Err(self.refusal_for(block, &evaluation, &query)),
         }

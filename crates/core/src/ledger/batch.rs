@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::settle::IfFull;
 use super::{Ledger, Manner};
+use crate::admission::Sharing;
 use crate::counters::{CounterId, CounterIds, CounterMut, Held};
 use crate::rules::matching::Query;
 use crate::{Headers, Hold, InputError, Refusal, Request, Subjects, Time, Usage};
@@ -25,9 +26,11 @@ impl BatchCharges {
 }
 
 impl Ledger {
-    /// Checks every part, and counts the refusal that lasts longest. Nothing is charged.
+    /// Checks every part, and counts the refusal that lasts longest. Nothing is charged. A part
+    /// passes if only the store can tell.
     pub fn check_all(&mut self, parts: &[Request<'_>], now: Time) -> Vec<Result<Headers, Refusal>> {
-        let answers: Vec<_> = parts.iter().map(|part| self.check(part, now)).collect();
+        let answers: Vec<_> =
+            parts.iter().map(|part| self.check_as(part, Sharing::Slack, now)).collect();
         let refusals = answers.iter().zip(parts);
         let refusals = refusals.filter_map(|(answer, part)| Some((answer.as_ref().err()?, part)));
         if let Some((refusal, part)) = refusals.max_by_key(|(refusal, _)| refusal.lasts())

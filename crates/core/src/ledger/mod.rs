@@ -4,6 +4,7 @@ mod admit;
 mod batch;
 mod free;
 mod lookup;
+mod reading;
 mod report;
 mod rules;
 mod settle;
@@ -13,7 +14,7 @@ use crate::activity::Activity;
 use crate::counters::Counters;
 use crate::queue::Queue;
 use crate::rule_set::RuleSet;
-use crate::{Cluster, Hasher, Policy, Replica, Time};
+use crate::{Cluster, Hasher, Lane, Policy, Replica, Time};
 pub use admit::Manner;
 pub use batch::BatchCharges;
 pub use settle::RefundTo;
@@ -104,10 +105,25 @@ impl Ledger {
         Replica(self)
     }
 
-    /// Whether anything waits for an early sync.
+    /// Whether it [wants](Self::wants) a call in any lane, or has peers. This is quicker to ask.
     #[inline]
-    pub fn wants_early_sync(&self) -> bool {
-        !self.counters.outbox.urgent.is_empty() || self.queue.has_pending()
+    pub fn may_want_store(&self) -> bool {
+        let outbox = &self.counters.outbox;
+        self.counters.cluster.has_peers()
+            || !self.queue.is_idle()
+            || !(outbox.urgent.is_empty() && outbox.fetches.is_empty() && outbox.watched.is_empty())
+    }
+
+    /// Whether anything waits for a call in this lane.
+    #[inline]
+    pub fn wants(&self, lane: Lane) -> bool {
+        let outbox = &self.counters.outbox;
+        let has_work = match lane {
+            Lane::EarlySync => !outbox.urgent.is_empty() || self.queue.has_unsent(),
+            Lane::Fetch => !outbox.fetches.is_empty(),
+            Lane::Watch => !outbox.watched.is_empty(),
+        };
+        has_work || self.queue.has_readers(lane)
     }
 
     /// Threads read the clock before they take their turn, so time may seem to go back a little.

@@ -1,25 +1,45 @@
 //! Reading counters without changing them.
 
-use std::sync::Arc;
+use compact_str::CompactString;
 
 use super::Ledger;
-use crate::counters::{CounterRef, Counters};
+use crate::counters::{CounterRef, Counters, Flags};
 use crate::rules::Relation;
 use crate::rules::matching::{Purpose, Query, RuleHandle};
-use crate::{Cursor, InputError, RecentRefusal, RuleId, RuleStats, Stats, Status, Subjects, Time};
+use crate::{
+    Cursor, InputError, RecentRefusal, RuleId, RuleStats, SavedRow, Stats, Status, Subjects, Time,
+};
 
 impl Ledger {
     /// A rule's counter. That of a rule with one for each child is empty.
     pub fn status(&mut self, id: RuleId, now: Time) -> Option<Status> {
         self.advance(now);
+        let (rule, key) = self.counter_of(id)?;
+        let wanted = self.counters.locate(rule, &key);
+        Some(status_of(&mut self.counters, &wanted, None))
+    }
+
+    /// The status of one counter, from all of its stored rows and what memory has beyond those. A
+    /// counter that is not in memory stays out of it.
+    pub fn status_of_rows(
+        &mut self,
+        id: RuleId,
+        key: &str,
+        rows: Vec<SavedRow>,
+        now: Time,
+    ) -> Option<Status> {
+        self.advance(now);
         let counters = &mut self.counters;
-        let handle = counters.handle_in_force(id)?;
-        let rule = Arc::clone(counters.written(handle));
-        let on_template = shared_template(counters, handle).and_then(|template| {
-            let key = counters.written(template).key_if_child(rule.only_child()?)?;
-            Some(counters.locate(template, key))
-        });
-        Some(status_of(counters, &on_template.unwrap_or(counters.locate(handle, "")), None))
+        let wanted = counters.locate(counters.handle_in_force(id)?, key);
+        if counters.terms(&wanted).override_beside().is_some() {
+            return Some(status_of(counters, &wanted, None));
+        }
+        let is_unread = counters.get_or_blank(&wanted).has(Flags::UNREAD);
+        let mut counter =
+            if is_unread { counters.blank(&wanted) } else { counters.get_or_blank(&wanted) };
+        rows.into_iter().for_each(|row| counter.take_row(row));
+        self.queue.mark_ready(&counter);
+        Some(counter.status(None))
     }
 
     /// The counters that a request with these subjects must pass.
@@ -82,6 +102,17 @@ impl Ledger {
     /// The last 200 refusals, shadow ones included, from the newest on.
     pub fn recent_refusals(&self) -> impl Iterator<Item = &RecentRefusal> {
         self.activity.recent_refusals()
+    }
+
+    /// The rule and key of the counter whose status a rule has. An override's is its template's.
+    pub(super) fn counter_of(&self, id: RuleId) -> Option<(RuleHandle, CompactString)> {
+        let counters = &self.counters;
+        let handle = counters.handle_in_force(id)?;
+        let on_template = shared_template(counters, handle).and_then(|template| {
+            let child = counters.written(handle).only_child()?;
+            Some((template, counters.written(template).key_if_child(child)?.into()))
+        });
+        Some(on_template.unwrap_or((handle, CompactString::default())))
     }
 
     fn statuses(

@@ -70,11 +70,11 @@ impl Ledger {
 
     /// Whether [`propose_handovers`](Self::propose_handovers) has anything to look at.
     pub fn has_handovers_due(&self) -> bool {
-        self.rules.has_handovers_due()
+        self.rules.has_handovers_due() && !self.counters.is_loading()
     }
 
-    /// Works out which counts must move between overrides and their templates. Every writer's counts
-    /// must have been loaded.
+    /// Works out which counts must move between overrides and their templates. It leaves out those
+    /// whose counters have yet to be [read](crate::Replica::poll_read_for_handovers).
     pub fn propose_handovers(&mut self, now: Time) -> Proposal {
         self.advance(now);
         self.rules.propose_handovers(&mut self.counters)

@@ -1,7 +1,7 @@
 //! What happens to counters after admission.
 
 use super::Ledger;
-use crate::counters::{CapCheck, CounterMut, CounterRefs, Counters, Held, Need};
+use crate::counters::{CapCheck, CounterMut, CounterRefs, Held, Need, Room};
 use crate::rules::Cap;
 use crate::rules::matching::{Purpose, Query};
 use crate::{
@@ -147,7 +147,13 @@ impl Ledger {
 
     /// Has the counters that match saved without waiting for a flush.
     pub fn request_sync(&mut self, subjects: &Subjects<'_>, now: Time) -> Result<(), InputError> {
-        self.change_matching(subjects, now, IfFull::Skip, |counter| counter.request_sync())
+        self.change_matching(subjects, now, IfFull::Skip, |counter| {
+            // A write that is under way may end after this one.
+            if counter.counter.calls > 0 {
+                counter.mark_dirty();
+            }
+            counter.request_sync();
+        })
     }
 
     #[inline(always)]
@@ -172,12 +178,12 @@ impl Ledger {
         let mut matches = CounterRefs::new();
         self.rules.find(&query, Purpose::Admission, &self.counters, &mut matches);
         matches.retain(|found| !self.counters.written(found.rule()).spec().deny);
-        let get = match if_full {
-            IfFull::CountUntracked => Counters::get_for_charge,
-            IfFull::Skip => Counters::get_or_insert,
-        };
         for found in &matches {
-            let Some(mut counter) = get(&mut self.counters, found) else { continue };
+            let counter = match if_full {
+                IfFull::CountUntracked => self.counters.get_for_charge(found, Room::Any),
+                IfFull::Skip => self.counters.get_or_insert(found),
+            };
+            let Some(mut counter) = counter else { continue };
             if query.plan.is_some() {
                 counter.follow_plan(query.plan);
             }

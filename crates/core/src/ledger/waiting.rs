@@ -1,11 +1,12 @@
 //! Tries waiting requests again when the queue says that it is their turn.
 
 use super::Ledger;
+use super::reading::TOO_MANY_NEW_KEYS;
 use crate::admission::{Attempt, Evaluation, Sharing};
-use crate::counters::{Block, CapCheck, CounterIds};
-use crate::queue::{Prospect, Waiter};
+use crate::counters::{Block, CapCheck, CounterId};
+use crate::queue::Waiter;
 use crate::rules::matching::Query;
-use crate::{Cause, Hold, Refusal, Request, Ticket, Time};
+use crate::{Cause, Exchange, Hold, Refusal, Request, Ticket, Time};
 
 impl Ledger {
     /// When [`handle_timeout`](Self::handle_timeout) is next needed.
@@ -58,8 +59,9 @@ impl Ledger {
         evaluation: &Evaluation<'_>,
     ) -> Result<Ticket, Refusal> {
         let has_patience = !(request.max_wait.is_zero() && request.max_wait_for_holds.is_zero());
-        let may_wait_for_room = has_patience && !matches!(attempt.sharing, Sharing::Ignore);
-        if let Some(block) = evaluation.block.filter(|_| !may_wait_for_room) {
+        let may_wait = !matches!(attempt.sharing, Sharing::Ignore)
+            && (has_patience || self.doubts_block(evaluation));
+        if let Some(block) = evaluation.block.filter(|_| !may_wait) {
             return Err(self.refuse(block, evaluation, attempt.query));
         }
         let Some(waiter) = self.queue.arrive(request, attempt.charged, self.counters.now) else {
@@ -70,34 +72,44 @@ impl Ledger {
         self.enqueue(waiter, attempt, evaluation).map(|()| ticket)
     }
 
-    /// Picks, in order, the pending requests that the next sync asks room for.
-    pub(crate) fn publish_pending(&mut self, limit: usize) -> Vec<(Ticket, CounterIds)> {
-        let tickets: Vec<_> = self.queue.pending().take(limit).collect();
-        let mut published = Vec::new();
-        for ticket in tickets {
-            match self.queue.prepare_sync(ticket, &mut self.counters) {
-                Some(Prospect::Published(counters)) => published.push((ticket, counters)),
-                Some(Prospect::Hopeless) => self.try_again(ticket, Sharing::Slack),
-                Some(Prospect::StandsBack) | None => {}
+    /// Has a sync see to the first pending requests, and returns the counters that it must cover.
+    pub(crate) fn publish_pending(
+        &mut self,
+        limit: usize,
+        exchange: &mut Exchange,
+    ) -> Vec<CounterId> {
+        let mut covered = Vec::new();
+        for _ in 0..limit {
+            let Some(ticket) = self.queue.next_unsent() else { break };
+            match self.queue.prepare_sync(ticket, &mut self.counters, exchange) {
+                Some(ids) => covered.extend(ids),
+                None => self.try_again(ticket, Sharing::Slack),
             }
         }
-        published
+        covered
     }
 
-    /// Tries the requests that a sync has spoken for, now that it has read the peers' answers.
-    pub(crate) fn decide_published(&mut self, published: Vec<(Ticket, CounterIds)>) {
-        for (ticket, counters) in published {
+    /// Tries the requests that have waited for an exchange, now that it has been answered.
+    pub(crate) fn decide_after(&mut self, exchange: &mut Exchange) {
+        for (ticket, counters) in exchange.published.drain(..) {
             if self.queue.is_pending(ticket) {
                 self.try_again(ticket, Sharing::Published(&counters));
             }
         }
+        exchange.standing_back.drain(..).for_each(|ticket| self.queue.send_again(ticket));
+        for ticket in exchange.readers.drain(..) {
+            if self.queue.is_reader(ticket) {
+                self.try_again(ticket, Sharing::Slack);
+            }
+        }
     }
 
-    /// Falls back on the outage shares, and decides on every pending request by what is in memory.
+    /// Falls back on the outage shares, and decides by what is in memory on every request that
+    /// waits for the store.
     pub(crate) fn go_on_without_store(&mut self) {
         self.counters.cluster.degrade();
-        while let Some(ticket) = { self.queue.pending().next() } {
-            self.try_again(ticket, Sharing::Ignore);
+        while let Some(ticket) = { self.queue.pending().next() }.or(self.queue.first_reader()) {
+            self.try_again(ticket, Sharing::Slack);
         }
     }
 
@@ -142,18 +154,36 @@ impl Ledger {
         attempt: &Attempt<'_>,
         evaluation: &Evaluation<'_>,
     ) -> Result<(), Refusal> {
+        let is_in_doubt = self.doubts_block(evaluation);
         let Self { counters, queue, activity, .. } = self;
         let query = attempt.query;
+        let looks_again = |(_, block)| is_in_doubt && waiter.may_look_again(&block, counters.now);
+        let looks_again = evaluation.block.is_some_and(looks_again);
+        // A new request learns whether its own budget is spent before it stands in any line.
+        let fetches = evaluation.needs_fetch && (evaluation.block.is_none() || waiter.is_new());
+        if (fetches || looks_again || evaluation.block.is_none()) && !waiter.has_waited_for_store()
+        {
+            activity.count_wait_for_store();
+        }
+        if fetches {
+            return queue.wait_for_fetch(waiter).then_some(()).ok_or(TOO_MANY_NEW_KEYS);
+        }
+        if looks_again {
+            queue.look_again(waiter);
+            return Ok(());
+        }
         let is_waiting = match evaluation.block {
             Some((index, block)) => {
+                if is_in_doubt {
+                    let mut counter = counters.get_or_blank(&evaluation.matches[index]);
+                    counter.watch();
+                    if waiter.is_new() {
+                        counter.request_sync();
+                    }
+                }
                 queue.wait_for_room(waiter, &evaluation.matches[index], block, counters)
             }
-            None => {
-                if !waiter.is_pending() {
-                    activity.count_wait_for_store();
-                }
-                queue.wait_for_sync(waiter, evaluation.to_charge(), counters)
-            }
+            None => queue.wait_for_sync(waiter, evaluation.to_charge(), counters),
         };
         if !is_waiting {
             let block = evaluation.block.unwrap_or_else(|| self.block_by_peers(evaluation, query));

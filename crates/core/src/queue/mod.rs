@@ -13,6 +13,7 @@
 
 mod order;
 mod pending;
+mod reading;
 mod waiter;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -25,7 +26,7 @@ use crate::{Amounts, Cause, Hold, Length, Refusal, Request, Time};
 use order::Line;
 pub use order::Ticket;
 pub(crate) use order::Turn;
-pub(crate) use pending::Prospect;
+use reading::Readers;
 use waiter::State;
 pub(crate) use waiter::Waiter;
 
@@ -39,6 +40,9 @@ pub(crate) struct Queue {
     lines: BTreeMap<CounterId, Line>,
     /// The requests that wait for a sync.
     pending: BTreeSet<Turn>,
+    /// Those of them that no sync under way is for.
+    unsent: BTreeSet<Turn>,
+    readers: Readers,
     timers: BTreeSet<(Time, Ticket)>,
     /// The lines whose first request may fit now.
     ready: BTreeSet<CounterId>,
@@ -87,6 +91,7 @@ impl Queue {
         debug_assert!(had_timer, "every waiting request has a time at which it is tried again");
         match &waiter.state {
             State::Arriving => {}
+            State::Reading(lane) => self.readers.remove(ticket, *lane),
             State::Pending(pending) => self.end_pending(waiter.turn, pending, counters),
             State::InLine { counters: lines, least } => {
                 lines.iter().for_each(|id| self.leave_line(waiter.turn, *id, *least, counters));

@@ -8,16 +8,16 @@ use smallvec::SmallVec;
 use super::waiter::{Pending, State};
 use super::{Queue, Ticket, Turn, Waiter};
 use crate::counters::{CapCheck, CounterIds, CounterRef, Counters, Flags, Need};
-use crate::{Amounts, Length};
+use crate::{Amounts, Exchange, Length};
 
 /// How long a request tries to win room that other instances also want.
 const PATIENCE: Length = Length::SECOND;
 
 /// What the next sync does for a pending request.
-#[derive(Debug)]
-pub(crate) enum Prospect {
-    /// It asks for the request's room on these counters.
-    Published(CounterIds),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Prospect {
+    /// It asks for the request's room.
+    Published,
     /// It only looks whether those ahead of the request have been given theirs.
     StandsBack,
     /// Nothing, since the room is gone.
@@ -25,18 +25,31 @@ pub(crate) enum Prospect {
 }
 
 impl Queue {
+    /// Whether a pending request waits for a sync to begin.
     #[inline]
-    pub fn has_pending(&self) -> bool {
-        !self.pending.is_empty()
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     pub fn is_pending(&self, ticket: Ticket) -> bool {
-        self.waiters.get(&ticket).is_some_and(Waiter::is_pending)
+        self.waiters.get(&ticket).is_some_and(|waiter| matches!(waiter.state, State::Pending(_)))
     }
 
     /// The pending requests, in their order.
     pub fn pending(&self) -> impl Iterator<Item = Ticket> {
         self.pending.iter().map(|turn| turn.ticket)
+    }
+
+    /// The first pending request that no sync is for. One is taken to be from now on.
+    pub fn next_unsent(&mut self) -> Option<Ticket> {
+        self.unsent.pop_first().map(|turn| turn.ticket)
+    }
+
+    /// Has the next sync see to a request that stood back in the last.
+    pub fn send_again(&mut self, ticket: Ticket) {
+        if self.is_pending(ticket) {
+            self.unsent.insert(self.waiters[&ticket].turn);
+        }
     }
 
     /// Has a request wait for the next sync of its counters. Returns false if it has tried for long
@@ -72,11 +85,13 @@ impl Queue {
         }
         waiter.state = State::Pending(Pending { since, wanted });
         self.pending.insert(waiter.turn);
+        self.unsent.insert(waiter.turn);
         self.insert(waiter, deadline);
         true
     }
 
     pub(super) fn end_pending(&mut self, turn: Turn, pending: &Pending, counters: &mut Counters) {
+        self.unsent.remove(&turn);
         let was_pending = self.pending.remove(&turn);
         debug_assert!(was_pending, "a request stops waiting for a sync twice");
         for (id, amounts) in &pending.wanted {
@@ -86,19 +101,29 @@ impl Queue {
         }
     }
 
-    /// Has the next sync cover a pending request's counters, and ask for its room if it may get that.
-    pub fn prepare_sync(&self, ticket: Ticket, counters: &mut Counters) -> Option<Prospect> {
+    /// Has a sync ask for a pending request's room if it may get that. Returns the counters that the
+    /// sync must cover, or `None` if the room is gone.
+    pub fn prepare_sync(
+        &self,
+        ticket: Ticket,
+        counters: &mut Counters,
+        exchange: &mut Exchange,
+    ) -> Option<CounterIds> {
         let waiter = self.waiters.get(&ticket)?;
         let State::Pending(pending) = &waiter.state else { return None };
-        let prospect = prospect(waiter, pending, counters);
-        for (id, amounts) in &pending.wanted {
-            let Some(mut counter) = counters.get_by_id(*id) else { continue };
-            if let Prospect::Published(_) = prospect {
-                counter.publish_pending(*amounts, pending.since);
+        let ids: CounterIds = pending.wanted.iter().map(|(id, _)| *id).collect();
+        match prospect(waiter, pending, counters) {
+            Prospect::Hopeless => return None,
+            Prospect::StandsBack => exchange.standing_back.push(ticket),
+            Prospect::Published => {
+                for &(id, wanted) in &pending.wanted {
+                    let Some(mut counter) = counters.get_by_id(id) else { continue };
+                    counter.publish_pending(exchange.number, wanted, pending.since);
+                }
+                exchange.published.push((ticket, ids.clone()));
             }
-            counter.request_sync();
         }
-        Some(prospect)
+        Some(ids)
     }
 }
 
@@ -115,10 +140,7 @@ fn prospect(waiter: &Waiter, pending: &Pending, counters: &mut Counters) -> Pros
         }
         // Giving way to older requests means that the oldest of all soon stands alone.
         let is_crowded = check.block_after(&need, &counter.pending_before(pending.since)).is_some();
-        stands_back |= is_crowded || counter.has(Flags::NEEDS_LOAD);
+        stands_back |= is_crowded || counter.has(Flags::UNREAD);
     }
-    if stands_back {
-        return Prospect::StandsBack;
-    }
-    Prospect::Published(pending.wanted.iter().map(|(id, _)| *id).collect())
+    if stands_back { Prospect::StandsBack } else { Prospect::Published }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::Turn;
 use crate::counters::{Block, CounterId, CounterIds};
-use crate::{Amounts, Cause, Estimate, Length, OwnedSubjects, Request, Time};
+use crate::{Amounts, Cause, Estimate, Lane, Length, OwnedSubjects, Request, Time};
 
 /// The longest that later requests may pass one that waits for holds.
 const LONGEST_PASSING: Length = Length::seconds(15);
@@ -16,7 +16,7 @@ pub(crate) struct Waiter {
     pub estimate: Estimate,
     /// The counters that admitted it for an earlier target.
     pub charged: CounterIds,
-    arrived_at: Time,
+    pub(super) arrived_at: Time,
     /// Until when it waits for room.
     pub(super) deadline: Time,
     /// Until when it waits for room that is only held.
@@ -27,6 +27,8 @@ pub(crate) struct Waiter {
     pub(super) visited: CounterIds,
     /// Whether it has been sent back to a line that it had left.
     pub(super) has_bounced: bool,
+    /// How often it has had the holds in its way read again.
+    pub(super) looks: u8,
     pub(super) state: State,
 }
 
@@ -39,6 +41,8 @@ pub(super) enum State {
     InLine { counters: CounterIds, least: Amounts },
     /// A round trip to the store.
     Pending(Pending),
+    /// A read of its counters, in this lane.
+    Reading(Lane),
 }
 
 #[derive(Debug)]
@@ -61,13 +65,19 @@ impl Waiter {
             wake_at: now,
             visited: CounterIds::new(),
             has_bounced: false,
+            looks: 0,
             state: State::Arriving,
         }
     }
 
-    /// Whether it has waited for a sync since it last stood in a line.
-    pub fn is_pending(&self) -> bool {
-        matches!(self.state, State::Pending(_))
+    /// Whether it has not waited for anything yet.
+    pub fn is_new(&self) -> bool {
+        matches!(self.state, State::Arriving)
+    }
+
+    /// Whether it has waited for the store since it last stood in a line.
+    pub fn has_waited_for_store(&self) -> bool {
+        matches!(self.state, State::Pending(_) | State::Reading(_))
     }
 
     /// Half of its wait is kept for the requests that have passed it to end, so it cannot starve.

@@ -153,6 +153,10 @@ pub struct Cluster {
     open_writes: BTreeSet<u64>,
     /// Rows up to here were saved, and everybody else's were read after that.
     pub(super) synced_seq: u64,
+    /// Changes when a writer may have left counts that no round loads and no slack allows for.
+    pub(crate) turnover: u16,
+    /// Whether some of this instance's holds are leases, which a peer may settle.
+    pub has_leases: bool,
     last_contact: Time,
     last_sync: Option<Time>,
     outages: u64,
@@ -302,6 +306,10 @@ impl Cluster {
             self.has_news = true;
         }
         let is_waiting = matches!(self.health, Health::Joining | Health::Recovering);
+        let may_have_missed = is_waiting || !self.is_periodic;
+        if round.loads.iter().any(|load| load.last_beat.is_some() || may_have_missed) {
+            self.turnover = self.turnover.wrapping_add(1);
+        }
         if is_waiting && is_complete && round.is_acknowledged {
             self.health = Health::Healthy;
         }
@@ -350,6 +358,12 @@ impl Cluster {
         self.roster.live > 1 && self.is_periodic && self.health.is_connected()
     }
 
+    /// Whether a peer may settle one of this instance's leases at any moment.
+    #[inline]
+    pub fn awaits_mail(&self) -> bool {
+        self.has_leases && self.can_sync_early()
+    }
+
     /// Whether this instance must keep to its share of each limit.
     #[inline]
     pub(crate) fn uses_outage_share(&self) -> bool {
@@ -378,7 +392,7 @@ impl Cluster {
         debug_assert!(was_open, "a write ended twice");
     }
 
-    fn complete_seq(&self) -> u64 {
+    pub(super) fn complete_seq(&self) -> u64 {
         self.open_writes.first().map_or(self.last_seq, |first| first - 1)
     }
 }

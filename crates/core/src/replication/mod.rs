@@ -10,7 +10,8 @@
 //!
 //! | File | Says |
 //! |---|---|
-//! | `exchange` | What to write and read, and in which order to call for it |
+//! | `replica`, `exchange` | What to write and read, and in which order to call for it |
+//! | `loading` | How all rows come into memory, while requests are served |
 //! | `cluster`, `roster` | Who else is there, and how far their rows have been read |
 //! | `row` | What a row holds |
 //! | `peers`, `slack` | What one counter knows of the peers, and what they do not know of it |
@@ -18,7 +19,9 @@
 
 mod cluster;
 mod exchange;
+mod loading;
 mod peers;
+mod replica;
 mod roster;
 mod row;
 mod set_back;
@@ -26,8 +29,10 @@ mod skew;
 mod slack;
 
 pub use cluster::{Cluster, ClusterStatus, HEARTBEAT, Health, Load, Round, Stored};
-pub use exchange::{Exchange, Replica};
+pub use exchange::{Exchange, Lane};
+pub use loading::{FullLoad, Part};
 pub(crate) use peers::Peers;
+pub use replica::Replica;
 pub use roster::{Announcement, PeerStatus, Sighting};
 pub(crate) use row::run_life;
 pub use row::{RowData, SavedRow};

@@ -6,7 +6,8 @@
 
 use super::RowData;
 use super::row::GRACE;
-use crate::counters::{Carried, Epoch, RunTotals, Terms, View};
+use super::slack::Publication;
+use crate::counters::{Carried, Epoch, Held, RunTotals, Terms, View};
 use crate::rules::Cap;
 use crate::windows::{Debt, Moment, Schedule, Tally, scale};
 use crate::{Amounts, Cluster, Length, Time};
@@ -15,6 +16,10 @@ use crate::{Amounts, Cluster, Length, Time};
 pub(crate) struct Peers {
     pub epoch: Epoch,
     pub(super) rows: Vec<PeerRow>,
+    /// When every writer's row was last read in one call.
+    pub read_at: Time,
+    /// All that was ever taken here, wrapping.
+    pub(super) taken: Amounts,
     /// What was taken here since the last write that was followed by a read.
     pub(super) unsynced: Amounts,
     /// What was taken here since the row with `last_seq` was made.
@@ -23,10 +28,8 @@ pub(crate) struct Peers {
     pub(super) last_seq: Option<u64>,
     /// What the pending requests on this instance ask for.
     pub waiting: Amounts,
-    /// The part of `waiting` that the sync under way tells the peers of.
-    pub(super) published: Amounts,
-    /// Since when the oldest request in `published` has waited.
-    pub(super) published_since: Time,
+    /// The parts of `waiting` that the syncs under way tell the peers of.
+    pub(super) published: Vec<Publication>,
     pub run: Run,
     pub carried: Option<Box<Carried>>,
     pub debt: Option<Box<Debt>>,
@@ -56,18 +59,25 @@ impl Peers {
 
     /// Whether [`advance`](Self::advance) has nothing to do.
     #[inline(always)]
-    pub fn stands_still(&self, cluster: &Cluster) -> bool {
-        !(self.is_newly_synced(cluster) || cluster.uses_outage_share())
+    pub fn stands_still(&self, terms: Terms<'_>, cluster: &Cluster) -> bool {
+        !(self.is_newly_synced(terms, cluster) || cluster.uses_outage_share())
     }
 
+    /// Whether a round has saved the last row, and then loaded the peers' rows of this rule.
     #[inline(always)]
-    fn is_newly_synced(&self, cluster: &Cluster) -> bool {
-        self.last_seq.is_some_and(|seq| seq <= cluster.synced_seq)
+    fn is_newly_synced(&self, terms: Terms<'_>, cluster: &Cluster) -> bool {
+        self.last_seq.is_some_and(|seq| seq <= cluster.synced_seq) && terms.is_whole()
     }
 
     /// Lets time pass. `tally` is the counter's own, which has not been advanced yet.
-    pub fn advance(&mut self, tally: &Tally, moment: Moment<'_>, cluster: &Cluster) {
-        if self.is_newly_synced(cluster) {
+    pub fn advance(
+        &mut self,
+        tally: &Tally,
+        terms: Terms<'_>,
+        moment: Moment<'_>,
+        cluster: &Cluster,
+    ) {
+        if self.is_newly_synced(terms, cluster) {
             self.mark_synced();
         }
         if !cluster.uses_outage_share() {
@@ -101,6 +111,16 @@ impl Peers {
     pub(super) fn mark_synced(&mut self) {
         self.unsynced = self.unsaved;
         self.last_seq = None;
+    }
+
+    /// Takes in that a call which began then has read every writer's row.
+    pub(super) fn end_read(&mut self, began: Time, now: Time) {
+        self.read_at = now;
+        // A row that it did not find was collected, after its holds were freed unseen.
+        for row in self.rows.iter_mut().filter(|row| row.read_at < began) {
+            row.data.held = Held::NOTHING;
+            row.data.pending = Amounts::ZERO;
+        }
     }
 
     pub fn begin_epoch(&mut self, epoch: Epoch) {

@@ -162,6 +162,21 @@ impl Roster {
         self.peers.values_mut().for_each(|peer| peer.quiet_since = None);
     }
 
+    /// Has the rounds load only what is written from now on.
+    pub(super) fn skip_to_present(&mut self) {
+        self.peers.values_mut().for_each(|peer| peer.cursor = peer.said.seq);
+    }
+
+    /// Each writer, with the sequence number above which the rounds load its rows.
+    pub(super) fn cursors(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.peers.iter().map(|(writer, peer)| (*writer, peer.cursor))
+    }
+
+    /// Takes in that every row which still exists has been read since this time.
+    pub(super) fn distrust_reads_before(&mut self, time: Time) {
+        self.peers.values_mut().for_each(|peer| peer.trusted_from = peer.trusted_from.max(time));
+    }
+
     /// A live writer is always read, since its early writes come ahead of its announcements.
     pub(super) fn plan_loads(&mut self, from_scratch: bool, now: Time) -> Vec<Load> {
         let unread = self.peers.iter().filter(|(_, peer)| !peer.is_read_out);

@@ -149,12 +149,11 @@ pub(crate) fn run_life(terms: Terms<'_>, plan: u8) -> Length {
 impl CounterMut<'_> {
     /// Makes the counter's next row, if it has changed and may be saved.
     pub(super) fn next_row(&mut self, first_seq: &mut Option<u64>) -> Option<SavedRow> {
-        let was_dirty = self.has(Flags::DIRTY);
-        self.counter.flags -= Flags::DIRTY;
-        if !was_dirty || self.has(Flags::NEEDS_LOAD) {
+        if !self.has(Flags::DIRTY) || self.has(Flags::UNREAD) {
             return None;
         }
-        self.counter.flags.begin_write();
+        self.counter.flags -= Flags::DIRTY;
+        self.counter.flags.set(Flags::HOLDS_SAVED, !self.counter.held.is_nothing());
         let seq = self.cluster.next_seq(first_seq);
         let now = self.terms.now;
         let epoch = self.terms.epoch();
@@ -220,8 +219,8 @@ impl CounterMut<'_> {
         let peers = self.peers();
         peers.unsaved = Amounts::ZERO;
         peers.last_seq = Some(seq);
-        data.pending = peers.published;
-        data.pending_since = peers.published_since;
+        data.pending = peers.published();
+        data.pending_since = peers.published.iter().map(|it| it.since).min().unwrap_or_default();
     }
 
     fn add_earlier_eras(&mut self, data: &mut RowData) {
@@ -267,8 +266,18 @@ impl CounterMut<'_> {
 
 /// Reading rows.
 impl CounterMut<'_> {
+    /// Takes in any writer's row. This writer's own is added only to a counter that lacks it.
+    pub(crate) fn take_row(&mut self, row: SavedRow) {
+        if row.writer != self.cluster.writer() {
+            self.take_peers_row(row);
+        } else if self.has(Flags::UNREAD) && !self.has(Flags::HAS_OWN_ROW) {
+            self.counter.flags |= Flags::HAS_OWN_ROW;
+            self.take_own_row(row);
+        }
+    }
+
     /// Takes in a peer's row, unless a later one has been read.
-    pub(super) fn take_peers_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
+    fn take_peers_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
         let terms = self.terms;
         self.correct_time(writer, &mut data);
         if data.has_holds() && data.rule_created_at != terms.state.rule.created_at() {
@@ -311,7 +320,7 @@ impl CounterMut<'_> {
     }
 
     /// Adds back what this writer's id saved before a restart or an eviction.
-    pub(super) fn take_own_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
+    fn take_own_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
         let terms = self.terms;
         // The requests that held them ended with the process that saved them.
         if data.has_holds() {

@@ -4,7 +4,7 @@
 //! The first keeps the cluster within the rule's tolerance if all use their slack at once. The second
 //! keeps one instance from taking the last of the room unseen.
 
-use super::peers::PeerRow;
+use super::peers::{PeerRow, Peers};
 use crate::counters::{CounterMut, Flags, Held, View};
 use crate::rules::Cap;
 use crate::{Amounts, Dimension, Health, Time};
@@ -31,6 +31,30 @@ pub(super) enum SaveOutcome {
     ReadBack,
 }
 
+/// A row on its way to the store.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SentRow {
+    seq: u64,
+    /// All that had been taken from the counter when the row was made.
+    taken: Amounts,
+}
+
+/// What one early sync asks of the peers on one counter.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Publication {
+    sync: u64,
+    wanted: Amounts,
+    /// Since when the oldest of its requests has waited.
+    pub since: Time,
+}
+
+impl Peers {
+    /// What the syncs under way ask for.
+    pub(super) fn published(&self) -> Amounts {
+        self.published.iter().fold(Amounts::ZERO, |sum, publication| sum + publication.wanted)
+    }
+}
+
 /// Pending requests.
 impl CounterMut<'_> {
     /// What the pending requests on this instance ask for.
@@ -41,41 +65,59 @@ impl CounterMut<'_> {
 
     pub fn start_waiting(&mut self, wanted: Amounts) {
         self.peers().waiting += wanted;
-        self.request_sync();
     }
 
     pub fn stop_waiting(&mut self, wanted: Amounts) {
         self.peers().waiting -= wanted;
     }
 
-    /// What is asked for by this sync so far, and by the peers that have waited since before `since`.
+    /// What is asked for by this instance's syncs, and by the peers that have waited since before `since`.
     pub fn pending_before(&self, since: Time) -> Amounts {
         let Some(peers) = &self.counter.peers else { return Amounts::ZERO };
         let own_rank = (since, self.cluster.writer());
         let is_older = |row: &&PeerRow| (row.data.pending_since, row.writer) < own_rank;
         let older = peers.live_rows(self.cluster).filter(is_older);
-        older.fold(peers.published, |sum, row| sum + row.data.pending)
+        older.fold(peers.published(), |sum, row| sum + row.data.pending)
     }
 
     /// Tells the peers, with the next row, that a request here may be given this much.
-    pub fn publish_pending(&mut self, wanted: Amounts, since: Time) {
-        let peers = self.peers();
-        if peers.published.is_zero() || since < peers.published_since {
-            peers.published_since = since;
+    pub fn publish_pending(&mut self, sync: u64, wanted: Amounts, since: Time) {
+        let published = &mut self.peers().published;
+        match published.last_mut().filter(|last| last.sync == sync) {
+            Some(last) => {
+                last.wanted += wanted;
+                last.since = last.since.min(since);
+            }
+            None => published.push(Publication { sync, wanted, since }),
         }
-        peers.published += wanted;
         self.mark_dirty();
     }
 
     /// Peers may be waiting on the outcome, so they hear of it at once.
-    pub(super) fn retract_pending(&mut self) {
+    pub(super) fn retract_pending(&mut self, sync: u64) {
         let Some(peers) = self.counter.peers.as_mut() else { return };
-        if !peers.published.is_zero() {
-            peers.published = Amounts::ZERO;
-            peers.published_since = Time::EPOCH;
+        if let Some(index) = peers.published.iter().position(|it| it.sync == sync) {
+            peers.published.remove(index);
             self.mark_dirty();
             self.request_sync();
         }
+    }
+}
+
+/// The holds of other instances.
+impl CounterMut<'_> {
+    /// Whether a peer's slots or holds take room under one of its caps.
+    pub fn is_held_by_peers(&self) -> bool {
+        let Some(peers) = &self.counter.peers else { return false };
+        let takes_room = |row: &PeerRow| {
+            self.limits().caps.iter().any(|cap| row.data.held.against(cap.dimension) > 0)
+        };
+        self.cluster.can_sync_early() && peers.live_rows(self.cluster).any(takes_room)
+    }
+
+    /// Whether what is held of a cap may have ended without this instance having heard of it.
+    pub fn may_be_freed_elsewhere(&self, cap: Cap) -> bool {
+        self.overshoot(cap).is_some() && (self.cluster.has_leases || self.is_held_by_peers())
     }
 }
 
@@ -104,7 +146,7 @@ impl CounterMut<'_> {
         let wanted = u128::from(self.unsynced()[cap.dimension].saturating_add(more));
         let writers = u128::from(self.cluster.roster.live);
         let room = self.room_at_last_sync(cap, view).saturating_sub(self.waiting()[cap.dimension]);
-        let room = if self.has(Flags::NEEDS_LOAD) { 0 } else { room };
+        let room = if self.has(Flags::UNREAD) { 0 } else { room };
         let fits = |wanted: u128| {
             wanted * (writers - 1) <= overshoot.into() && wanted * writers <= room.into()
         };
@@ -154,8 +196,12 @@ impl CounterMut<'_> {
         }
     }
 
-    /// Starts an early sync if peers may be refusing for want of what was freed.
+    /// Tells the peers of what was freed: at once if room is scarce, and otherwise by the watch.
     pub fn note_freed(&mut self, amounts: Amounts) {
+        let is_freed = |cap: &Cap| amounts[cap.dimension] > 0 && self.overshoot(*cap).is_some();
+        if self.has(Flags::HOLDS_SAVED) && self.limits().caps.iter().any(is_freed) {
+            self.watch();
+        }
         self.request_sync_if(amounts, |counter, cap, view| {
             let freed = amounts[cap.dimension];
             let room_before = counter.room_at_last_sync(cap, view).saturating_sub(freed);
@@ -170,6 +216,7 @@ impl CounterMut<'_> {
     #[inline(always)]
     fn add_unsynced(&mut self, amounts: Amounts) {
         let peers = self.peers();
+        peers.taken = peers.taken.zip(amounts, u64::wrapping_add);
         peers.unsynced += amounts;
         peers.unsaved += amounts;
     }
@@ -187,17 +234,28 @@ impl CounterMut<'_> {
         }
     }
 
-    /// Takes in the end of the write that carried this counter's row `seq`.
-    pub(super) fn end_save(&mut self, seq: u64, outcome: SaveOutcome) {
-        self.counter.flags.end_write();
+    /// What to remember of the row that has just been made.
+    pub(super) fn sent_row(&self, seq: u64) -> SentRow {
+        SentRow { seq, taken: self.counter.peers.as_ref().map_or(Amounts::ZERO, |it| it.taken) }
+    }
+
+    /// Takes in the end of the write that carried a row of this counter.
+    pub(super) fn end_save(&mut self, row: &SentRow, outcome: SaveOutcome) {
         let is_healthy = self.cluster.health() == Health::Healthy;
         match (outcome, self.counter.peers.as_deref_mut()) {
             (SaveOutcome::Failed, Some(peers)) => {
                 peers.unsaved = peers.unsynced;
                 peers.last_seq = None;
             }
-            (SaveOutcome::ReadBack, Some(peers)) if is_healthy && peers.last_seq == Some(seq) => {
+            (SaveOutcome::ReadBack, Some(peers))
+                if is_healthy && peers.last_seq == Some(row.seq) =>
+            {
                 peers.mark_synced();
+            }
+            // A later row is under way. Waiting for the last of them might take for ever.
+            (SaveOutcome::ReadBack, Some(peers)) if is_healthy => {
+                let taken_since = peers.taken.zip(row.taken, u64::wrapping_sub);
+                peers.unsynced = peers.unsynced.zip(taken_since, u64::min);
             }
             _ => {}
         }

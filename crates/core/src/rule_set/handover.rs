@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::RuleSet;
-use super::pairs::pairs;
+use super::pairs::{Pair, pairs};
 use crate::counters::{CounterRef, Counters, RuleEntry};
 use crate::rules::Relation;
 use crate::rules::matching::RuleHandle;
@@ -90,10 +90,46 @@ impl RuleSet {
     pub fn propose_handovers(&self, counters: &mut Counters) -> Proposal {
         let mut proposal = Proposal::default();
         for (&own, &news) in &self.handovers.due {
+            let wanted = self.partial_counters_of(own, counters);
+            let is_missing = |(rule, key): &(RuleHandle, String)| {
+                let counter = counters.get_or_blank(&counters.locate(*rule, key));
+                counter.is_unknown() || counter.is_stale()
+            };
+            if wanted.iter().any(is_missing) {
+                continue;
+            }
             let is_finished = self.propose_for(own, counters, &mut proposal);
             proposal.looked_at.push((own, is_finished.then_some(news)));
         }
         proposal
+    }
+
+    /// The first of the counters that must be read before the handovers that are due can be made.
+    pub fn counters_for_handovers(
+        &self,
+        limit: usize,
+        counters: &mut Counters,
+    ) -> Vec<(RuleHandle, String)> {
+        let due = self.handovers.due.keys();
+        due.flat_map(|own| self.partial_counters_of(*own, counters)).take(limit).collect()
+    }
+
+    /// A child's counters under its own rule and under a template that is not all in memory. The two
+    /// are compared, so they must be read together.
+    fn partial_counters_of(
+        &self,
+        own: RuleHandle,
+        counters: &mut Counters,
+    ) -> Vec<(RuleHandle, String)> {
+        if !counters.has_partial_rules() || counters.written(own).is_keyed() {
+            return Vec::new();
+        }
+        let rule = counters.written(own).as_override();
+        let mut templates = self.index.templates_of(&rule);
+        templates.retain(|template| !counters.is_whole(*template));
+        let pairs = pairs(own, &rule, &templates, true, counters);
+        let both = |pair: Pair| [(own, pair.own_key), (pair.template, pair.template_key)];
+        pairs.into_iter().flat_map(both).collect()
     }
 
     pub fn finish_handovers(&mut self, proposal: Proposal) {

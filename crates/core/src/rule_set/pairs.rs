@@ -12,7 +12,7 @@ use crate::{Cursor, Length, Rule, Time};
 pub(super) struct Pair {
     own: RuleHandle,
     pub own_key: String,
-    template: RuleHandle,
+    pub template: RuleHandle,
     pub template_key: String,
 }
 

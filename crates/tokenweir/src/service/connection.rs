@@ -18,15 +18,20 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Rows a call, so that one takes a few milliseconds.
 pub(super) const BATCH: usize = 500;
 
-fn no_answer(limit: Duration) -> StoreError {
-    StoreError::Unavailable(format!("no answer in {} s", limit.as_secs()))
+/// Makes a call, and gives it up after so long.
+pub(super) async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let no_answer = |_| StoreError::Unavailable(format!("no answer in {} s", limit.as_secs()));
+    timeout(limit, call).await.map_err(no_answer)?
 }
 
 /// Makes a call whose slowness says nothing about the store's health.
 pub(super) async fn patiently<T>(
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
-    timeout(PATIENCE, call).await.unwrap_or_else(|_| Err(no_answer(PATIENCE)))
+    within(PATIENCE, call).await
 }
 
 /// The store, for the calls whose outcome says whether it is healthy.
@@ -51,7 +56,7 @@ impl Connection {
             Ok(outcome) => outcome,
             Err(_) => {
                 self.report_failure(&"a call took over 250 ms");
-                timeout(GIVE_UP, call).await.unwrap_or_else(|_| Err(no_answer(GIVE_UP)))
+                within(GIVE_UP, call).await
             }
         };
         outcome.inspect_err(|error| self.report_failure(error))

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokenweir_core::{Cluster, Health, Ledger, Length, Replica, Time};
+use tokenweir_core::{Cluster, Health, Lane, Ledger, Length, Replica, Time};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 
@@ -28,7 +28,8 @@ pub(super) struct Engine {
     /// The nanoseconds that turn the clock's time into the cluster's.
     offset: AtomicI64,
     state: Mutex<State>,
-    early_sync_wanted: Notify,
+    lanes_wanted: [Notify; Lane::ALL.len()],
+    claims_wanted: Notify,
     timer_wanted: Notify,
 }
 
@@ -63,7 +64,8 @@ impl Engine {
             subscribers,
             offset: AtomicI64::default(),
             state: Mutex::new(state),
-            early_sync_wanted: Notify::new(),
+            lanes_wanted: Default::default(),
+            claims_wanted: Notify::new(),
             timer_wanted: Notify::new(),
         }
     }
@@ -85,7 +87,7 @@ impl Engine {
     }
 
     /// Runs `act` under the lock, once lapsed leases have ended. Then it answers the waiting requests
-    /// that now fit, and asks for an early sync if one is needed.
+    /// that now fit, and asks for the calls to the store that are needed.
     #[inline]
     pub fn with_state<R>(&self, act: impl FnOnce(&mut State, Time) -> R) -> R {
         self.with_state_at(self.now(), act)
@@ -102,8 +104,8 @@ impl Engine {
         if !state.waiters.is_empty() {
             self.answer_waiters(&mut state, now);
         }
-        if state.ledger.wants_early_sync() {
-            self.request_early_sync();
+        if state.ledger.may_want_store() {
+            self.request_calls(&mut state, now);
         }
         outcome
     }
@@ -130,12 +132,18 @@ impl Engine {
         self.with_cluster(|cluster, _| cluster.health())
     }
 
+    /// Has the urgent claims made, and the notices sent.
     pub fn request_early_sync(&self) {
-        self.early_sync_wanted.notify_one();
+        self.claims_wanted.notify_one();
+        self.lanes_wanted[Lane::EarlySync as usize].notify_one();
     }
 
-    pub async fn early_sync_requested(&self) {
-        self.early_sync_wanted.notified().await;
+    pub async fn call_requested(&self, lane: Lane) {
+        self.lanes_wanted[lane as usize].notified().await;
+    }
+
+    pub async fn claims_requested(&self) {
+        self.claims_wanted.notified().await;
     }
 
     /// Has lapsed leases and waiting requests looked at by this time.
@@ -162,6 +170,25 @@ impl Engine {
     pub async fn sweep(&self) {
         while self.with_ledger(Ledger::sweep) {
             yield_now().await;
+        }
+    }
+
+    #[inline(never)]
+    fn request_calls(&self, state: &mut State, now: Time) {
+        let has_leases = state.leases.open_count() > 0;
+        let cluster = state.ledger.cluster(now);
+        cluster.has_leases = has_leases;
+        if !cluster.health().is_connected() {
+            return;
+        }
+        let awaits_mail = cluster.awaits_mail();
+        for lane in Lane::ALL {
+            if state.ledger.wants(lane) || (lane == Lane::Watch && awaits_mail) {
+                self.lanes_wanted[lane as usize].notify_one();
+            }
+        }
+        if state.leases.has_urgent_claims() {
+            self.claims_wanted.notify_one();
         }
     }
 

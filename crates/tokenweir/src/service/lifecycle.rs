@@ -1,8 +1,14 @@
 //! Starting, flushing and closing.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokenweir_core::Lane;
 
 use super::{Error, Service};
+
+/// A small store is loaded in this time, and its keys then need not be fetched.
+const QUICK_LOADING: Duration = Duration::from_millis(500);
 
 impl Service {
     /// Loads what every writer has saved, and from then on saves and loads by itself.
@@ -11,14 +17,29 @@ impl Service {
     /// about a second if there are, and in five after one has crashed. Calling it again does nothing.
     /// If it fails, nothing is saved until a later call succeeds.
     pub async fn start(&self) -> Result<(), Error> {
+        self.start_with(None).await
+    }
+
+    /// Like [`start`](Self::start), but does not wait for a large store to be loaded.
+    ///
+    /// Meanwhile [`acquire`](Self::acquire) and [`fetch`](Self::fetch) read the keys that they need.
+    /// The calls that never wait, such as `try_acquire`, may find a key's counts missing.
+    pub async fn start_quickly(&self) -> Result<(), Error> {
+        self.start_with(self.parts.engine.options.is_periodic().then_some(QUICK_LOADING)).await
+    }
+
+    async fn start_with(&self, loading_time: Option<Duration>) -> Result<(), Error> {
         let parts = Arc::clone(&self.parts);
         to_the_end(async move {
             let spawn_tasks = || {
                 let mut tasks = parts.tasks.lock();
-                tasks.spawn(Arc::clone(&parts.replicator).run_early_syncs());
+                for lane in Lane::ALL {
+                    tasks.spawn(Arc::clone(&parts.replicator).run_lane(lane));
+                }
+                tasks.spawn(Arc::clone(&parts.replicator).run_claims());
                 tasks.spawn(Arc::clone(&parts.replicator).run_rounds());
             };
-            parts.replicator.start(spawn_tasks).await
+            parts.replicator.start(loading_time, spawn_tasks).await
         })
         .await
     }

@@ -1,10 +1,11 @@
 //! Rules and counts that are saved in a store, and shared through it.
 //!
-//! [`Service`] is a face over four parts. Each owns its state, and knows only those above it here:
+//! [`Service`] is a face over five parts. Each owns its state, and knows only those above it here:
 //!
 //! | Part | Owns |
 //! |---|---|
 //! | [`Engine`] | The clock, and the one lock over the ledger, the waiting requests and the leases |
+//! | [`Fetcher`] | Reading the counters that a report needs and memory lacks |
 //! | [`Rules`] | The stored documents, and the list of rules in force |
 //! | [`Claims`] | Asking the store whether a charge is the first of its lease or idempotency key |
 //! | [`Replicator`] | Saving counts, and loading those of other instances |
@@ -16,6 +17,7 @@ mod charging;
 mod connection;
 mod engine;
 mod error;
+mod fetch;
 mod lease;
 mod lifecycle;
 mod options;
@@ -36,6 +38,8 @@ use tokio::task::JoinSet;
 use connection::Connection;
 use engine::Engine;
 pub use error::Error;
+pub use fetch::Fetched;
+use fetch::Fetcher;
 use lease::Claims;
 pub use lease::{Lease, MAX_LEASE};
 pub use options::Options;
@@ -84,6 +88,7 @@ pub struct Service {
 struct Parts {
     store: Arc<dyn Store>,
     engine: Arc<Engine>,
+    fetcher: Arc<Fetcher>,
     rules: Arc<Rules>,
     claims: Arc<Claims>,
     replicator: Arc<Replicator>,
@@ -105,7 +110,9 @@ impl Service {
     pub async fn new(store: Arc<dyn Store>, options: Options) -> Result<Self, Error> {
         let engine = Arc::new(Engine::new(options));
         let connection = Connection::new(Arc::clone(&store), Arc::clone(&engine));
-        let rules = Arc::new(Rules::new(Arc::clone(&store), Arc::clone(&engine)));
+        let fetcher = Arc::new(Fetcher::new(Arc::clone(&store), Arc::clone(&engine)));
+        let rules = Rules::new(Arc::clone(&store), Arc::clone(&engine), Arc::clone(&fetcher));
+        let rules = Arc::new(rules);
         let claims = Arc::new(Claims::new(Arc::clone(&engine), connection.clone()));
         let replicator = Arc::new(Replicator::new(
             Arc::clone(&engine),
@@ -118,7 +125,8 @@ impl Service {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(run_timers(Arc::clone(&engine), Arc::clone(&rules)));
-        let parts = Parts { store, engine, rules, claims, replicator, tasks: Mutex::new(tasks) };
+        let parts =
+            Parts { store, engine, fetcher, rules, claims, replicator, tasks: Mutex::new(tasks) };
         Ok(Self { parts: Arc::new(parts), source: "" })
     }
 

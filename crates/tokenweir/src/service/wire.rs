@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use tokenweir_core::{Length, SECOND, SavedRow, Sighting, Time};
+use tokenweir_core::{Exchange, Length, SECOND, SavedRow, Sighting, Time};
 
 use super::lease::Notice;
 use crate::store::{CounterKey, Row, WriterRecord};
@@ -12,6 +12,7 @@ use crate::store::{CounterKey, Row, WriterRecord};
 const NOTICES: &str = "notices";
 /// Notices are read within a second, unless their reader is cut off.
 const NOTICE_LIFE: Length = Length::seconds(600);
+const MAIL_LIFE: Length = Length::SECOND;
 
 #[derive(Debug, Default)]
 pub(super) struct Contents {
@@ -44,6 +45,23 @@ pub(super) fn notice_row(notices: &[Notice], writer: u64, seq: u64, now: Time) -
     let counter = CounterKey { rule: NOTICES.into(), partition: seq.to_string() };
     let expires_at = seconds(now + NOTICE_LIFE);
     Row { counter, writer, seq, expires_at, data: to_json(&notices) }
+}
+
+/// Where peers tell a writer of its leases that they have settled.
+pub(super) fn mailbox(holder: u64) -> CounterKey {
+    CounterKey { rule: NOTICES.into(), partition: format!("for {holder}") }
+}
+
+pub(super) fn mail_row(holder: u64, notices: &[Notice], writer: u64, seq: u64, now: Time) -> Row {
+    let expires_at = seconds(now + MAIL_LIFE);
+    Row { counter: mailbox(holder), expires_at, ..notice_row(notices, writer, seq, now) }
+}
+
+/// The counters that an exchange is to read.
+pub(super) fn counters_to_read(exchange: &Exchange) -> Vec<CounterKey> {
+    let read = exchange.read.iter();
+    read.map(|(rule, key)| CounterKey { rule: rule.to_string(), partition: key.to_string() })
+        .collect()
 }
 
 /// A row that cannot be read is reported and skipped.

@@ -29,7 +29,7 @@ pub use mongo::MongoStore;
 pub use open::{check_url, open};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
-pub use records::{CounterKey, LogEntry, LogHead, Mark, Row, Survey, WriterRecord};
+pub use records::{CounterKey, LogEntry, LogHead, Mark, Page, Row, Survey, WriterRecord};
 pub use redact::redact_url;
 #[cfg(feature = "redis")]
 pub use redis::RedisStore;
@@ -76,6 +76,21 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// Returns the first `limit` of one writer's rows whose `seq` is above `seq`, in that order.
     async fn rows_after(&self, writer: u64, seq: u64, limit: usize)
     -> Result<Vec<Row>, StoreError>;
+
+    /// Looks at the rows that [`rows_after`](Self::rows_after) would return, and leaves out those
+    /// of these rules. A store on a network should do that on its server.
+    async fn rows_after_except(
+        &self,
+        writer: u64,
+        seq: u64,
+        limit: usize,
+        rules: &[String],
+    ) -> Result<Page, StoreError> {
+        let mut rows = self.rows_after(writer, seq, limit).await?;
+        let next = rows.last().filter(|_| rows.len() == limit).map(|row| row.seq);
+        rows.retain(|row| !rules.contains(&row.counter.rule));
+        Ok(Page { rows, next })
+    }
 
     /// Saves the record unless the stored one has the same or a greater `beat`, and returns the
     /// `beat` that was stored before. This is one atomic step.

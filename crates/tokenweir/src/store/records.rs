@@ -25,6 +25,15 @@ pub struct Row {
     pub data: String,
 }
 
+/// Some of one writer's rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Page {
+    /// In the order of their `seq`.
+    pub rows: Vec<Row>,
+    /// The last `seq` that was looked at, if more rows may follow it.
+    pub next: Option<u64>,
+}
+
 /// A process's sign of life.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WriterRecord {

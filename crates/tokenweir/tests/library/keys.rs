@@ -79,7 +79,7 @@ async fn a_restart_with_less_room_loses_no_saved_counts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_child_in_flight_stays_and_a_new_one_passes_untracked() {
+async fn a_child_in_flight_stays_and_only_try_acquire_lets_a_new_one_pass_untracked() {
     let rules = "[{ per_child: true, period: concurrent, max_requests: 1 }]";
     let service = service_with(room_for(1), rules).await;
     let _in_flight = service.try_acquire(&path("/a").into()).unwrap();
@@ -88,5 +88,11 @@ async fn a_child_in_flight_stays_and_a_new_one_passes_untracked() {
     assert_eq!(stats(&service).untracked, 2);
     service.refund(path("/b"), Usage::tokens(1, 1)).unwrap();
     service.record(path("/b"), Usage::tokens(1, 1)).unwrap();
-    assert_eq!(stats(&service).untracked, 3, "a lost charge counts, and a refund does not");
+    assert_eq!(stats(&service).untracked, 2, "a charge always finds a counter");
+    assert!(
+        service
+            .acquire(&path("/b").into())
+            .await
+            .is_ok_and(|_second_in_flight| { passing(&service, path("/b"), 1) == 0 })
+    );
 }

@@ -1,12 +1,13 @@
 //! One instance's connection to the store, with the faults of a real one.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokenweir::store::{
-    CounterKey, LogEntry, Mark, MemoryStore, Row, Store, StoreError, Survey, WriterRecord,
+    CounterKey, LogEntry, Mark, MemoryStore, Page, Row, Store, StoreError, Survey, WriterRecord,
     async_trait,
 };
 use tokio::time::sleep;
@@ -36,6 +37,8 @@ pub struct Faults {
     pub repeated: u32,
     /// Not a chance: writes of rows go one at a time, and each takes this long.
     pub write_time: Option<Duration>,
+    /// Not a chance: every call takes exactly this long.
+    pub round_trip: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -44,6 +47,12 @@ pub struct Link {
     random: Mutex<fastrand::Rng>,
     pub faults: Mutex<Faults>,
     pub rows_moved: AtomicUsize,
+    pub rows_read: AtomicUsize,
+    exchanges: AtomicUsize,
+    /// The most exchanges that were ever under way at once.
+    pub most_exchanges: AtomicUsize,
+    /// By writer, the sequence number up to which its rows come one by one, and slowly.
+    old_rows: Mutex<BTreeMap<u64, u64>>,
     writing: tokio::sync::Mutex<()>,
 }
 
@@ -55,6 +64,10 @@ impl Link {
             random,
             faults: Mutex::default(),
             rows_moved: 0.into(),
+            rows_read: 0.into(),
+            exchanges: 0.into(),
+            most_exchanges: 0.into(),
+            old_rows: Mutex::default(),
             writing: ().into(),
         })
     }
@@ -63,11 +76,23 @@ impl Link {
         self.faults.lock().cut = cut;
     }
 
+    /// Has the rows that the store now holds take as long to load as millions would.
+    pub async fn slow_down_old_rows(&self) {
+        let store = self.world.store();
+        for record in store.survey().await.unwrap().writers {
+            let rows = store.rows_after(record.writer, 0, usize::MAX).await.unwrap();
+            self.old_rows.lock().extend(rows.last().map(|last| (last.writer, last.seq)));
+        }
+    }
+
     fn happens(&self, chance: impl Fn(&Faults) -> u32) -> bool {
         self.random.lock().u32(..1_000) < chance(&self.faults.lock())
     }
 
     fn delay(&self) -> Duration {
+        if let Some(round_trip) = self.faults.lock().round_trip {
+            return round_trip / 2;
+        }
         let most = if self.happens(|faults| faults.slow) { 100 } else { 2 };
         ms(self.random.lock().u64(1..=most))
     }
@@ -116,7 +141,11 @@ impl Store for Link {
             tokio::task::yield_now().await;
             store.exchange(&[], read).await
         };
-        self.carry(write_then_read).await
+        let under_way = self.exchanges.fetch_add(1, Ordering::Relaxed) + 1;
+        self.most_exchanges.fetch_max(under_way, Ordering::Relaxed);
+        let found = self.carry(write_then_read).await;
+        self.exchanges.fetch_sub(1, Ordering::Relaxed);
+        found.inspect(|rows| _ = self.rows_read.fetch_add(rows.len(), Ordering::Relaxed))
     }
 
     async fn rows_after(
@@ -127,6 +156,26 @@ impl Store for Link {
     ) -> Result<Vec<Row>, StoreError> {
         let rows = self.carry(|store| async move { store.rows_after(writer, seq, limit).await });
         rows.await.inspect(|rows| self.count(rows))
+    }
+
+    async fn rows_after_except(
+        &self,
+        writer: u64,
+        seq: u64,
+        mut limit: usize,
+        rules: &[String],
+    ) -> Result<Page, StoreError> {
+        if self.old_rows.lock().get(&writer).is_some_and(|last| seq < *last) {
+            limit = 1;
+            sleep(ms(40)).await;
+        }
+        let page = |store: Arc<MemoryStore>| async move {
+            store.rows_after_except(writer, seq, limit, rules).await
+        };
+        let page = self.carry(page).await?;
+        self.count(&page.rows);
+        self.rows_read.fetch_add(page.rows.len(), Ordering::Relaxed);
+        Ok(page)
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {

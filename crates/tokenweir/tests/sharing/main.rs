@@ -2,6 +2,7 @@
 
 mod backups;
 mod bounds;
+mod cache;
 mod clocks;
 mod flips;
 mod leases;
@@ -13,4 +14,6 @@ mod resets;
 mod rollouts;
 mod seeds;
 mod simulation;
+mod stale_news;
+mod waits;
 mod world;

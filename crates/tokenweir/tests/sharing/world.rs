@@ -65,9 +65,16 @@ impl World {
     pub async fn with<const N: usize>(
         rules: impl IntoIterator<Item = RuleSpec>,
     ) -> (Self, [Instance; N]) {
+        Self::with_policy(Policy::default(), rules).await
+    }
+
+    pub async fn with_policy<const N: usize>(
+        policy: Policy,
+        rules: impl IntoIterator<Item = RuleSpec>,
+    ) -> (Self, [Instance; N]) {
         let world = Self::new(0);
-        world.build(Policy::default(), 0).await.replace_config_rules(rules).await.unwrap();
-        let instances = world.start_many(N, Policy::default()).await;
+        world.build(policy, 0).await.replace_config_rules(rules).await.unwrap();
+        let instances = world.start_many(N, policy).await;
         (world, instances.try_into().unwrap())
     }
 
@@ -181,6 +188,13 @@ impl Instance {
     pub fn counter(&self, path: &str) -> Status {
         let [status] = self.statuses_for(Subjects::user_path(path)).unwrap().try_into().unwrap();
         status
+    }
+
+    /// The innermost counter of a path, read from the store if memory lacks it.
+    pub async fn fetched(&self, path: &str) -> Status {
+        let subjects = Subjects::user_path(path);
+        let _fetched = self.fetch(subjects).await.unwrap();
+        self.statuses_for(subjects).unwrap().pop().unwrap()
     }
 
     pub fn requests(&self, path: &str) -> u64 {

@@ -88,9 +88,10 @@ pub(super) struct Checked {
     statuses: Vec<StatusObject>,
 }
 
-pub fn check(api: &ApiState, body: &[u8]) -> Answer {
+pub async fn check(api: &ApiState, body: &[u8]) -> Answer {
     let fields: AcquireBody = body::object(body)?;
     let request = fields.request(api);
+    let _fetched = api.service.fetch(request.subjects).await?;
     let (limits, refusal) = match api.service.check(&request) {
         Ok(limits) => (limits, None),
         Err(Refusal::Invalid(error)) => return Err(error.into()),

@@ -31,7 +31,7 @@ pub async fn one_rule(api: &ApiState, id: &str, body: &[u8]) -> Answer {
     let rule = api.service.rule(id).ok_or(Error::NotFound)?;
     let outcome = match &child {
         Some(child) => {
-            check_spelling(api, &rule, child)?;
+            check_spelling(api, &rule, child).await?;
             api.service.reset_child(id, child).await
         }
         None => api.service.reset_rule(id).await,
@@ -71,7 +71,7 @@ fn answer(outcome: Result<(), Error>) -> Answer {
 }
 
 /// Refuses a name that looks like a slip, unless it does have counts.
-fn check_spelling(api: &ApiState, rule: &Rule, child: &str) -> Result<(), ApiError> {
+async fn check_spelling(api: &ApiState, rule: &Rule, child: &str) -> Result<(), ApiError> {
     if !rule.is_keyed() {
         return Ok(());
     }
@@ -86,6 +86,7 @@ fn check_spelling(api: &ApiState, rule: &Rule, child: &str) -> Result<(), ApiErr
         }
         _ => return Ok(()),
     };
+    let _fetched = api.service.fetch(subjects).await;
     let statuses = api.service.statuses_for(subjects).unwrap_or_default();
     let has_counts = statuses.iter().any(|status| {
         let is_of_rule = status.rule.id() == rule.id() || status.template == Some(rule.id());

@@ -5,12 +5,16 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{Service, Status, Subjects};
+use tokio::task::yield_now;
 
 use super::ApiState;
 use super::{in_background, paging};
 use crate::fronts::json::StatusObject;
 use crate::fronts::json::fields::with_subjects;
 use crate::fronts::json::{Answer, ApiError, body, reply};
+
+/// Admission waits while so many statuses are looked up.
+const RULES_A_FETCH: usize = 200;
 
 with_subjects! {
     /// With no subjects it lists every rule, and can be paged.
@@ -32,20 +36,32 @@ pub(super) struct StatusList {
 pub async fn list(api: &ApiState, query: &str) -> Answer {
     let query: StatusQuery = body::query(query)?;
     if query.subjects() == Subjects::default() {
-        let service = api.service.clone();
-        let StatusQuery { after, limit, .. } = query;
-        return in_background(move || of_every_rule(&service, after.as_deref(), limit)).await;
+        return of_every_rule(&api.service, query.after, query.limit).await;
     }
     if query.limit.is_some() || query.after.is_some() {
         let field = if query.limit.is_some() { "limit" } else { "after" };
         return Err(ApiError::invalid(Some(field), "applies only when no subject is given"));
     }
+    let _fetched = api.service.fetch(query.subjects()).await?;
     answer(api.service.statuses_for(query.subjects())?, None)
 }
 
-fn of_every_rule(service: &Service, after: Option<&str>, limit: Option<NonZeroUsize>) -> Answer {
-    let page = paging::page(service, after, limit)?;
-    answer(page.rules.iter().filter_map(|rule| service.status(rule.id())), page.next)
+async fn of_every_rule(
+    service: &Service,
+    after: Option<String>,
+    limit: Option<NonZeroUsize>,
+) -> Answer {
+    let paged = service.clone();
+    let page = in_background(move || paging::page(&paged, after.as_deref(), limit)).await?;
+    let mut statuses = Vec::new();
+    for rules in page.rules.chunks(RULES_A_FETCH) {
+        let ids: Vec<_> = rules.iter().map(|rule| rule.id()).collect();
+        let fetched = service.fetch_rules(&ids).await?;
+        statuses.extend(ids.into_iter().filter_map(|id| service.status(id)));
+        drop(fetched);
+        yield_now().await;
+    }
+    in_background(move || answer(statuses, page.next)).await
 }
 
 fn answer(statuses: impl IntoIterator<Item = Status>, next: Option<String>) -> Answer {

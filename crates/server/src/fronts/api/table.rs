@@ -32,7 +32,7 @@ pub static ROUTES: &[Route] = &[
         // nginx announces the client's body and does not send it.
         .ignoring_body()
         .errors(&[429, 503]),
-    Route::post("/api/v1/check", Service, |it| ready(decisions::check(it.api, &it.body)).boxed())
+    Route::post("/api/v1/check", Service, |it| decisions::check(it.api, &it.body).boxed())
         .named("Check", "Answer as acquire would, and charge nothing")
         .body::<decisions::AcquireBody>()
         .answer::<decisions::Checked>(),

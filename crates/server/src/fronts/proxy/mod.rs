@@ -125,7 +125,7 @@ pub async fn handle(
         let settings = proxy.settings();
         let (caller, key) = settings.callers.identify(&proxy.service, &head, peer.ip())?;
         if head.method == Method::GET && head.uri.path() == "/v1/usage" {
-            return own_usage::answer(&proxy.service, &caller);
+            return own_usage::answer(&proxy.service, &caller).await;
         }
         let mut endpoint = endpoint?;
         let mut head = head;

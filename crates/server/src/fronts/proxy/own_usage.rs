@@ -10,7 +10,8 @@ use super::failure::Failure;
 use crate::fronts::json::{OwnUsage, StatusObject};
 
 /// Provider and model rules tell of other callers' traffic, and shadow rules limit nobody.
-pub fn answer(service: &Service, caller: &Caller) -> Result<Response<ProxyBody>, Failure> {
+pub async fn answer(service: &Service, caller: &Caller) -> Result<Response<ProxyBody>, Failure> {
+    let _fetched = service.fetch(caller.subjects()).await?;
     let mut statuses = service.statuses_for(caller.subjects()).map_err(Refusal::from)?;
     statuses.retain(|status| {
         matches!(status.rule.scope(), Scope::UserPath | Scope::Category)

@@ -22,6 +22,7 @@ pub(super) struct Claim {
     /// Its value is odd if the lease lapsed, and is otherwise unique to this claim.
     pub mark: Mark,
     number: u64,
+    holder: u64,
     abandoned: Usage,
     subjects: OwnedSubjects,
     usage: Usage,
@@ -68,8 +69,8 @@ impl Claim {
         let expires_at =
             wire::seconds(lease.first_end.max(now) + LATE_SETTLE_WINDOW + Length::MINUTE);
         let mark = Mark { id: lease.mark_id(), value: 0, expires_at };
-        let Lease { number, abandoned, subjects, .. } = lease;
-        Self { number, abandoned, ..Self::of_key(mark, kind, subjects, usage, event, now) }
+        let Lease { number, holder, abandoned, subjects, .. } = lease;
+        Self { number, holder, abandoned, ..Self::of_key(mark, kind, subjects, usage, event, now) }
     }
 
     /// The claim of usage that had no lease, under the mark of its idempotency key.
@@ -85,6 +86,7 @@ impl Claim {
             kind,
             mark,
             number: 0,
+            holder: 0,
             abandoned: Usage::default(),
             subjects,
             usage,
@@ -206,7 +208,11 @@ impl State {
         // Also if it lost: the winner may have died before it could tell the holder.
         if claim.kind == Kind::Settle {
             let output_tokens = claim.usage.output_tokens;
-            self.notify(Notice::AlreadyCharged { number: claim.number, output_tokens }, now);
+            let notice = Notice::AlreadyCharged { number: claim.number, output_tokens };
+            self.notify(notice, now);
+            if self.ledger.cluster(now).is_alive(claim.holder) {
+                self.leases.mail.post(claim.holder, notice, now);
+            }
         }
         claim.waiter.iter_mut().for_each(|waiter| waiter.has_counted = has_won);
         // The charge is saved before the caller is answered, since a retry would lose its claim.

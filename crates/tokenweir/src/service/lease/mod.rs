@@ -5,6 +5,7 @@
 
 mod claim;
 mod claims;
+mod mail;
 mod once;
 mod open;
 mod token;

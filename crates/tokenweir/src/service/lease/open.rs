@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokenweir_core::{HEARTBEAT, Health, Hold, InputError, LeaseEnd, Length, Refusal, Time, Usage};
 
 use super::claim::{Claim, ClaimWaiter, Kind};
+use super::mail::Mail;
 use super::token::{Signer, signer};
 use super::{Lease, MAX_LEASE, new_secret};
 use crate::events::{Charge, Ending, Origin, Subscribers};
@@ -52,10 +53,16 @@ pub(super) struct OpenLease {
 /// What the leases have for one early sync.
 pub(in crate::service) struct Outgoing {
     pub notices: Vec<Notice>,
+    /// By holder, what its mailbox is to say.
+    pub mail: Vec<(u64, Vec<Notice>)>,
     waiters: Vec<ClaimWaiter>,
 }
 
 impl Outgoing {
+    pub fn is_empty(&self) -> bool {
+        self.notices.is_empty() && self.mail.is_empty() && self.waiters.is_empty()
+    }
+
     /// Wakes the callers who waited for the sync, and hands back the notices.
     pub fn finish(self) -> Vec<Notice> {
         drop(self.waiters);
@@ -76,6 +83,7 @@ pub(in crate::service) struct Leases {
     /// The idempotency keys that were charged during an outage, until the store has been asked.
     pub(super) charged_ahead: BTreeSet<String>,
     pub(super) notices: Vec<Notice>,
+    pub(super) mail: Mail,
     /// Callers who wait for the next early sync to save what their claims charged.
     pub(super) waiters: Vec<ClaimWaiter>,
     pub(super) subscribers: Arc<Subscribers>,
@@ -92,6 +100,7 @@ impl Leases {
             has_urgent_claims: false,
             charged_ahead: BTreeSet::new(),
             notices: Vec::new(),
+            mail: Mail::default(),
             waiters: Vec::new(),
             subscribers,
         }
@@ -116,6 +125,7 @@ impl Leases {
     pub fn take_outgoing(&mut self) -> Outgoing {
         Outgoing {
             notices: std::mem::take(&mut self.notices),
+            mail: self.mail.take_changed(),
             waiters: std::mem::take(&mut self.waiters),
         }
     }
@@ -134,7 +144,7 @@ impl Leases {
         self.last_number
     }
 
-    pub(super) fn open_count(&self) -> usize {
+    pub fn open_count(&self) -> usize {
         self.open.len()
     }
 

@@ -1,9 +1,10 @@
-//! Joining the cluster: agreeing on the time, taking an id, and loading every count.
+//! Joining the cluster: agreeing on the time, taking an id, and loading the counts.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenweir_core::{Health, SECOND, Sighting, Skew, to_timestamp};
+use tokenweir_core::{Cursor, Health, SECOND, Sighting, Skew, to_timestamp};
+use tokio::task::yield_now;
 use tokio::time::sleep;
 
 use super::{Replicator, Rounds};
@@ -15,17 +16,16 @@ use crate::store::{StoreError, Survey};
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Replicator {
-    pub(super) async fn join(&self, rounds: &mut Rounds) -> Result<(), Error> {
+    pub(super) async fn join(
+        &self,
+        rounds: &mut Rounds,
+        loading_time: Option<Duration>,
+    ) -> Result<(), Error> {
         self.rules.ensure_lease_secret().await?;
         if self.engine.health() == Health::Idle {
             self.become_a_writer(rounds).await?;
         }
-        if let Some(mut cursor) = rounds.own_cursor {
-            let writer = self.engine.with_cluster(|cluster, _| cluster.writer());
-            let loaded = self.load(rounds, writer, &mut cursor).await;
-            rounds.own_cursor = loaded.is_err().then_some(cursor);
-            loaded?;
-        }
+        self.continue_full_load(rounds, loading_time).await?;
         self.round(rounds, false).await?;
         loop {
             self.round(rounds, true).await?;
@@ -46,12 +46,13 @@ impl Replicator {
         if let Some(last_seen) = set_back_from.map(|last| to_timestamp(last.as_nanos())) {
             tracing::warn!(%last_seen, "the clock is behind the last time that the store has seen");
         }
+        // A row is taken in only if its rule is known.
+        self.rules.follow_log(survey.head).await?;
         let taken_over = self.take_over(&survey, &sightings).await?;
         let writer = match &taken_over {
             Some(closed) => closed.writer,
             None => self.engine.options.writer_id.map_or_else(random, u64::from),
         };
-        rounds.own_cursor = taken_over.as_ref().map(|_| 0);
         self.engine.with_ledger(|ledger, now| {
             ledger.replica(now).start_saving();
             ledger.cluster(now).join(
@@ -59,8 +60,12 @@ impl Replicator {
                 taken_over.as_ref(),
                 self.engine.options.is_periodic(),
             );
+            rounds.full_load = Some(ledger.replica(now).begin_full_load());
         });
-        self.mark_all_dirty().await;
+        let mut cursor = Cursor::default();
+        while self.engine.with_replica(|replica| replica.mark_all_unread(&mut cursor)) {
+            yield_now().await;
+        }
         Ok(())
     }
 

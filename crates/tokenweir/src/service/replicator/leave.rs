@@ -15,7 +15,7 @@ const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_millis(200);
 impl Replicator {
     pub async fn leave(&self) -> Result<(), Error> {
         let mut rounds = self.rounds.lock().await;
-        let _early_syncs = self.early_syncs.lock().await;
+        let _no_other_calls = self.calls.write().await;
         let before = self.engine.with_state(|state, now| {
             let before = state.ledger.cluster(now).health();
             state.ledger.cluster(now).close();
@@ -40,12 +40,7 @@ impl Replicator {
         if rounds.is_started {
             self.save(None).await?;
             // Evicted counters get their saved counts back, and peers get their notices.
-            self.early_sync().await?;
-            while self.engine.with_state(|state, _| {
-                state.ledger.wants_early_sync() || state.leases.has_urgent_claims()
-            }) {
-                self.early_sync().await?;
-            }
+            self.drain_lanes().await?;
             self.save(None).await?;
             self.rules.save_resets().await?;
             self.save_again_if_lost(rounds).await?;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokenweir_core::{Cursor, HEARTBEAT, Health, Length, Reading, SECOND, Sighting, Skew, Time};
+use tokenweir_core::{
+    Cursor, FullLoad, HEARTBEAT, Health, Lane, Length, Reading, SECOND, Sighting, Skew, Time,
+};
 use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,8 +24,7 @@ pub(super) const RECORD_LIFE: Length = Length::HOUR;
 #[derive(Debug, Default)]
 pub(super) struct Rounds {
     pub is_started: bool,
-    /// How far this writer's own saved rows have been loaded, until they all are.
-    pub own_cursor: Option<u64>,
+    pub full_load: Option<FullLoad>,
     pub skew: Skew,
     /// The stopped writers whose rows the store has lost, and has yet to get back from here.
     pub lost_writers: Option<Vec<Sighting>>,
@@ -75,6 +76,11 @@ impl Replicator {
                 if began.elapsed() < SLOW {
                     self.collect(&mut rounds).await;
                 }
+            } else {
+                let time_left = heartbeat.saturating_sub(began.elapsed()).max(heartbeat / 2);
+                if let Err(error) = self.continue_full_load(&mut rounds, Some(time_left)).await {
+                    tracing::warn!(%error, "cannot load the saved counts, and will keep trying");
+                }
             }
         }
     }
@@ -86,8 +92,7 @@ impl Replicator {
         }
         let mut round = self.engine.with_cluster(|cluster, _| cluster.begin_round(saves));
         if self.engine.with_cluster(|cluster, _| cluster.owes_a_save()) {
-            // The peers will be told that everything is saved, also what an early sync is writing.
-            drop(self.early_syncs.lock().await);
+            self.finish_calls(rounds).await?;
         }
         if saves {
             rounds.saved_at = self.engine.now();
@@ -98,8 +103,9 @@ impl Replicator {
         self.engine.with_cluster(|cluster, now| cluster.plan_loads(&mut round, now));
         self.rules.follow_log(head).await?;
         for load in round.loads() {
-            self.load(rounds, load.writer, &mut { load.after }).await?;
+            self.load(rounds, load).await?;
         }
+        self.finish_full_load(rounds).await;
         let status = self.engine.with_cluster(|cluster, now| {
             cluster.finish_round(round, now);
             cluster.status()
@@ -113,6 +119,17 @@ impl Replicator {
             self.rules.keep_up().await?;
             self.collect(rounds).await;
         }
+        Ok(())
+    }
+
+    /// Prepares for a save of which the peers will be told that it was of everything. Counters
+    /// must be read before they are saved, and a lane may be writing others.
+    async fn finish_calls(&self, rounds: &mut Rounds) -> Result<(), StoreError> {
+        for _ in 0..self.engine.with_replica(|replica| replica.fetches_due()) {
+            self.call_now(Lane::Fetch).await?;
+            self.beat_if_due(rounds).await?;
+        }
+        drop(self.calls.write().await);
         Ok(())
     }
 

@@ -21,7 +21,7 @@ use tokenweir_core::{Health, Rule, RuleId};
 use tokio::sync::Mutex as AsyncMutex;
 
 use super::blocking::run_blocking;
-use super::{Engine, Error, Service, random};
+use super::{Engine, Error, Fetcher, Service, random};
 use crate::store::Store;
 pub use check::{MAX_RULES, check_config_rules, check_rules};
 pub use files::ConfigFile;
@@ -38,6 +38,7 @@ const LISTING_STEP: usize = 1_024;
 pub(super) struct Rules {
     store: Arc<dyn Store>,
     engine: Arc<Engine>,
+    fetcher: Arc<Fetcher>,
     /// Tells this service from every other, also before it has an id as a writer.
     instance: u64,
     journal: RwLock<Journal>,
@@ -50,10 +51,11 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    pub fn new(store: Arc<dyn Store>, engine: Arc<Engine>) -> Self {
+    pub fn new(store: Arc<dyn Store>, engine: Arc<Engine>, fetcher: Arc<Fetcher>) -> Self {
         Self {
             store,
             engine,
+            fetcher,
             instance: random(),
             journal: RwLock::default(),
             rulebook: RwLock::default(),

@@ -9,7 +9,7 @@ use crate::service::Error;
 use crate::service::blocking::run_blocking;
 
 impl Rules {
-    /// Runs at the end of a round, when every writer's counts have been loaded.
+    /// Runs at the end of a round, when the peers' latest counts have been loaded.
     pub async fn keep_up(self: &Arc<Self>) -> Result<(), Error> {
         self.save_resets().await?;
         if self.engine.health() != Health::Healthy {
@@ -36,6 +36,8 @@ impl Rules {
         {
             return Ok(());
         }
+        // A handover whose counters could not be read is left for the next round.
+        let _fetched = self.fetcher.fetch(|replica| Ok(replica.poll_read_for_handovers())).await;
         let mut last_proposal = None;
         self.write_draft(|draft| {
             let proposal = last_proposal

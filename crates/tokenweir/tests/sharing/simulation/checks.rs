@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use tokenweir::{Dimension, Nanos, SECOND, Status};
 
-use super::run::{Admission, History};
-use super::scenario::{SHORT, Scenario, Weather};
+use super::run::{Admission, History, Refused};
+use super::scenario::{SHORT, Scenario};
 
 /// How far instances' clocks may differ: they set them over calls that can be slow.
 const SKEW: Nanos = SECOND / 4;
+/// How long a count takes to reach a peer, at the most.
+const LONGEST_ROUND: Nanos = 3 * SECOND;
 
 pub fn check(scenario: &Scenario, history: &History) {
     let judged = Judged { scenario, history };
@@ -17,6 +19,10 @@ pub fn check(scenario: &Scenario, history: &History) {
     judged.windows_keep_their_bound();
     judged.the_bucket_keeps_its_bound();
     judged.slots_keep_their_bound();
+    if !scenario.weather.has_outages() {
+        history.refusals.iter().for_each(|refused| judged.did_not_fit(refused));
+    }
+    assert!(history.lives.iter().all(|life| life.untracked == 0), "requests passed uncounted");
     assert!(history.longest_wait <= SECOND * 102 / 100, "waited {} ns", history.longest_wait);
 }
 
@@ -60,8 +66,51 @@ impl Judged<'_> {
         }
     }
 
-    fn untracked(&self) -> u64 {
-        self.history.lives.iter().map(|life| life.untracked).sum()
+    /// A refusal is right only if the request did not fit beside all that could be in its way:
+    /// every call that was asked for before the answer, and had not ended before the question.
+    fn did_not_fit(&self, refused: &Refused) {
+        let Refused { path, asked_at, at, tokens, refusal } = refused;
+        let (rule, _) = path.rsplit_once('/').unwrap();
+        let earlier = |path| self.on(path).filter(|admission| admission.asked_at <= *at);
+        let is_in_flight = |admission: &Admission| admission.ended_at >= *asked_at;
+        let limit = self.scenario.limit;
+        let (taken, wanted, limit) = match rule {
+            "/day" => (earlier(rule).count() as u64, 1, limit),
+            "/each" => (earlier(path).count() as u64, 1, limit),
+            "/slots" => (earlier(rule).filter(|it| is_in_flight(it)).count() as u64, 1, limit),
+            "/tokens" => {
+                let taken =
+                    |it: &Admission| if is_in_flight(it) { it.held_tokens } else { it.tokens };
+                (earlier(rule).map(taken).sum(), *tokens, limit * 10)
+            }
+            "/sliding" => {
+                let is_recent = |it: &&Admission| it.at + 2 * SHORT * SECOND + SKEW >= *asked_at;
+                (earlier(rule).filter(is_recent).count() as u64, 1, limit)
+            }
+            // A peer's use begins to refill only when it is heard of.
+            _ => (self.bucket_lack_at(*at, *asked_at, LONGEST_ROUND), 1, limit),
+        };
+        assert!(
+            taken + wanted > limit,
+            "{taken} of {limit} were taken at {asked_at}, and {path}: {refusal}"
+        );
+    }
+
+    /// What the bucket lacks at `now` for the calls asked for by `asked_by`, if each is charged so late.
+    fn bucket_lack_at(&self, asked_by: Nanos, now: Nanos, late: Nanos) -> u64 {
+        let period = SHORT * SECOND;
+        let refill = |elapsed: Nanos| (elapsed - elapsed / 99) * self.scenario.limit;
+        let mut lack = 0_u64;
+        let mut last_at = 0;
+        for admission in self.on("/bucket").filter(|admission| admission.asked_at <= asked_by) {
+            let charged_at = (admission.at + late).min(now);
+            if lack > 0 {
+                lack = lack.saturating_sub(refill(charged_at - last_at));
+            }
+            lack += period;
+            last_at = charged_at;
+        }
+        lack.saturating_sub(refill((now - last_at).min(period * 100))).div_ceil(period)
     }
 
     fn instances_agree_in_the_end(&self) {
@@ -70,10 +119,8 @@ impl Judged<'_> {
             self.history.views.iter().flat_map(|view| view.iter().zip(newcomers))
         {
             assert!(theirs.1.held.is_zero(), "{path} still holds {:?}", theirs.1.held);
-            let may_be_evicted =
-                self.scenario.weather == Weather::Crowded && path.starts_with("/each");
             let (theirs, newcomers) = (theirs.1.used, newcomers.used);
-            assert!(may_be_evicted || theirs == newcomers, "{path}: {theirs:?} and {newcomers:?}");
+            assert_eq!(theirs, newcomers, "{path}");
         }
     }
 
@@ -99,8 +146,12 @@ impl Judged<'_> {
             };
             // Until an instance has heard of such an edit, it admits on the child's other counter.
             let moves = if path == "/each/0" { self.scenario.moves_of_the_override() } else { 0 };
+            // An instance that cannot read an evicted key takes it for a new one.
+            let may_be_unknown = self.scenario.is_crowded
+                && self.scenario.weather.has_outages()
+                && path.starts_with("/each");
             assert!(
-                spent <= self.bound(limit) + moves * limit + self.untracked(),
+                may_be_unknown || spent <= self.bound(limit) + moves * limit,
                 "{path} gave {spent} of {limit}"
             );
             if path == "/tokens" {
@@ -113,7 +164,7 @@ impl Judged<'_> {
                 );
             }
         }
-        assert!(uncounted <= self.untracked(), "{uncounted} saved counts were lost");
+        assert_eq!(uncounted, 0, "saved counts were lost");
     }
 
     fn windows_keep_their_bound(&self) {

@@ -24,7 +24,7 @@ impl Drop for Shown {
 }
 
 #[test]
-fn no_saved_count_is_lost_doubled_or_brought_back_and_the_bounds_hold() {
+fn no_saved_count_is_lost_or_doubled_the_bounds_hold_and_what_fits_passes() {
     seeds::try_each(0..500, |seed| {
         let Shown(scenario) = &Shown(Scenario::new(seed));
         checks::check(scenario, &simulate(scenario));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tokenweir::{Dimension, Health, Nanos, Policy, Request, Status, Subjects, Usage};
+use tokenweir::{Dimension, Health, Nanos, Policy, Refusal, Request, Status, Subjects, Usage};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -16,11 +16,22 @@ use crate::world::{Instance, World, ms, pass};
 pub struct Admission {
     pub path: String,
     pub life: usize,
+    pub asked_at: Nanos,
     pub at: Nanos,
     /// By the admitting instance's clock.
     pub local_at: Nanos,
     pub ended_at: Nanos,
+    pub held_tokens: u64,
     pub tokens: u64,
+}
+
+#[derive(Debug)]
+pub struct Refused {
+    pub path: String,
+    pub asked_at: Nanos,
+    pub at: Nanos,
+    pub tokens: u64,
+    pub refusal: Refusal,
 }
 
 /// One process, from its start to its end.
@@ -36,6 +47,7 @@ pub struct Life {
 #[derive(Debug, Default)]
 pub struct History {
     pub admissions: Vec<Admission>,
+    pub refusals: Vec<Refused>,
     pub lives: Vec<Life>,
     /// When the last reset was asked for, and when it was stored.
     pub reset: Option<(Nanos, Nanos)>,
@@ -170,8 +182,11 @@ impl Run<'_> {
             self.world.build(self.scenario.policy(), self.random.i64(-5_000..5_000)).await;
         let (nodes, history, faults) =
             (self.nodes.clone(), self.history.clone(), self.scenario.faults);
+        if self.random.bool() {
+            instance.link.slow_down_old_rows().await;
+        }
         self.chores.spawn(async move {
-            instance.start().await.unwrap();
+            instance.start_quickly().await.unwrap();
             *instance.link.faults.lock() = faults;
             let (mut nodes, mut history) = (nodes.lock(), history.lock());
             let peers = instance.cluster().peers;
@@ -212,13 +227,27 @@ impl Run<'_> {
             let (mut reservation, index) = {
                 let mut history = history.lock();
                 history.longest_wait = history.longest_wait.max(at - asked_at);
-                let Ok(reservation) = outcome else { return };
+                let reservation = match outcome {
+                    Ok(reservation) => reservation,
+                    Err(refusal) => {
+                        history.refusals.push(Refused {
+                            path,
+                            asked_at,
+                            at,
+                            tokens: input,
+                            refusal,
+                        });
+                        return;
+                    }
+                };
                 history.admissions.push(Admission {
                     path,
                     life,
+                    asked_at,
                     at,
                     local_at,
                     ended_at: Nanos::MAX,
+                    held_tokens: input,
                     tokens: 0,
                 });
                 (reservation, history.admissions.len() - 1)
@@ -257,11 +286,12 @@ impl Run<'_> {
         let paths =
             ["/", "/day", "/slots", "/tokens"].map(String::from).into_iter().chain(children);
         for instance in nodes.iter().map(|node| &node.instance).chain([&newcomer]) {
-            let innermost = |path: String| {
-                let statuses = instance.statuses_for(Subjects::user_path(&path)).unwrap();
-                (path, statuses.into_iter().next_back().unwrap())
-            };
-            history.views.push(paths.clone().map(innermost).collect());
+            let mut view = Vec::new();
+            for path in paths.clone() {
+                let status = instance.fetched(&path).await;
+                view.push((path, status));
+            }
+            history.views.push(view);
         }
         let used = history.views[0][1].1.used[Dimension::Requests];
         if used > 0 {

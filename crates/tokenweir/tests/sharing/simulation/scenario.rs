@@ -20,8 +20,6 @@ pub enum Weather {
     Calm,
     /// Calls fail, instances are cut off or crash, and the store goes away.
     Stormy,
-    /// It is calm, but the tables are too small for the keys.
-    Crowded,
     /// The same instances run throughout, while calls fail and the store loses all its data.
     Forgetful,
 }
@@ -61,6 +59,8 @@ pub enum Event {
 pub struct Scenario {
     pub seed: u64,
     pub weather: Weather,
+    /// Whether the tables are too small for the keys.
+    pub is_crowded: bool,
     pub instances: usize,
     pub limit: u64,
     pub tolerance_percent: u32,
@@ -73,11 +73,12 @@ impl Scenario {
     pub fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let weather = match random.u8(..10) {
-            0..4 => Weather::Calm,
-            4..8 => Weather::Stormy,
-            8 => Weather::Forgetful,
-            _ => Weather::Crowded,
+            0..5 => Weather::Calm,
+            5..9 => Weather::Stormy,
+            _ => Weather::Forgetful,
         };
+        // What has been evicted cannot be given back to a store that forgets it.
+        let is_crowded = weather != Weather::Forgetful && random.u8(..3) == 0;
         let instances = match random.u8(..200) {
             0 => random.usize(17..=64),
             1..10 => random.usize(7..=16),
@@ -92,24 +93,24 @@ impl Scenario {
         let tolerance_percent = random.choice([0, 5, 5, 20]).unwrap();
         // A few paths a run, so that each of them fills.
         let paths = [(); 2].map(|()| random.usize(..PATHS.len()));
-        let paths = if weather == Weather::Crowded { [5, 5] } else { paths };
+        let paths = if is_crowded { [5, paths[1]] } else { paths };
         let events = (0..random.usize(8..24))
             .map(|_| {
                 let pause = if random.bool() { random.u64(..20) } else { random.u64(..2_000) };
                 (pause, Event::new(&mut random, weather, paths, limit))
             })
             .collect();
-        Self { seed, weather, instances, limit, tolerance_percent, faults, events }
+        Self { seed, weather, is_crowded, instances, limit, tolerance_percent, faults, events }
     }
 
     pub fn policy(&self) -> Policy {
         let tolerance = Tolerance::percent(self.tolerance_percent);
-        let max_keys = if self.weather == Weather::Crowded { 4 } else { 1_000 };
+        let max_keys = if self.is_crowded { 1 + self.seed as usize % 4 } else { 1_000 };
         Policy { tolerance, max_keys, ..Policy::default() }
     }
 
     pub fn children(&self) -> u64 {
-        if self.weather == Weather::Crowded { 12 } else { 2 }
+        if self.is_crowded { 12 } else { 2 }
     }
 
     /// How many edits give the override a counter of its own, or take that away.

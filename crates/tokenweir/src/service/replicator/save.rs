@@ -1,4 +1,4 @@
-//! Moves rows between the ledger and the store, in batches.
+//! Writes the ledger's rows to the store, in batches.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,13 +12,6 @@ use super::rounds::Rounds;
 use crate::service::connection::{BATCH, SLOW};
 use crate::service::wire;
 use crate::store::{CounterKey, Row, StoreError};
-
-/// Rows that one call reads, which takes about as long as writing a batch.
-const PAGE: usize = 2_000;
-/// How many loaded rows are taken in while admission waits.
-const STEP: usize = 16;
-/// How many are taken in while the thread's other tasks wait.
-const TURN: usize = 8 * STEP;
 
 impl Replicator {
     /// Saves the counters that have changed by now. With `rounds`, heartbeats go on meanwhile.
@@ -75,64 +68,33 @@ impl Replicator {
         }
         left.store(count, Relaxed);
         let sent = Instant::now();
-        self.exchange(exchange, rows).await.inspect_err(|_| left.store(0, Relaxed))?;
+        self.exchange(exchange, rows, None).await.inspect_err(|_| left.store(0, Relaxed))?;
         Ok(sent.elapsed())
     }
 
+    /// Makes an exchange, with rows and a mailbox of the caller's own.
     pub(super) async fn exchange(
         &self,
         mut exchange: Exchange,
         mut rows: Vec<Row>,
+        mailbox: Option<CounterKey>,
     ) -> Result<(), StoreError> {
         rows.extend(exchange.rows.drain(..).map(wire::counter_row));
-        let read = exchange.read.drain(..);
-        let read: Vec<_> = read
-            .map(|(rule, key)| CounterKey { rule: rule.to_string(), partition: key.into() })
-            .collect();
+        let mut read = wire::counters_to_read(&exchange);
+        read.extend(mailbox);
         self.rows_expire_at
             .fetch_max(rows.iter().map(|row| row.expires_at).max().unwrap_or(0), Relaxed);
         let outcome = match rows.is_empty() && read.is_empty() {
             true => Ok(Vec::new()),
             false => self.connection.call(self.connection.store.exchange(&rows, &read)).await,
         };
-        let read = outcome.as_ref().ok().map(|rows| wire::read_rows(rows).rows);
-        self.engine.with_replica(|replica| replica.handle_exchange(exchange, read));
+        let wire::Contents { rows, notices } = wire::read_rows(outcome.as_deref().unwrap_or(&[]));
+        self.engine.with_state(|state, now| {
+            notices.into_iter().for_each(|notice| state.take_notice(notice, now));
+            state.ledger.replica(now).handle_exchange(exchange, outcome.is_ok().then_some(rows));
+        });
         // A store in this process never makes the task wait, and others need the thread too.
         yield_now().await;
         outcome.map(drop)
-    }
-
-    /// Loads a writer's rows above `cursor`, and moves that along.
-    pub(super) async fn load(
-        &self,
-        rounds: &mut Rounds,
-        writer: u64,
-        cursor: &mut u64,
-    ) -> Result<(), StoreError> {
-        let page_after =
-            |seq| self.connection.call(self.connection.store.rows_after(writer, seq, PAGE));
-        let mut page = page_after(*cursor).await?;
-        loop {
-            *cursor = page.last().map_or(*cursor, |row| row.seq);
-            if page.len() < PAGE {
-                self.take_in(page).await;
-                return Ok(());
-            }
-            page = tokio::join!(biased; page_after(*cursor), self.take_in(page)).0?;
-            self.beat_if_due(rounds).await?;
-        }
-    }
-
-    async fn take_in(&self, page: Vec<Row>) {
-        for turn in page.chunks(TURN) {
-            yield_now().await;
-            for step in turn.chunks(STEP) {
-                let wire::Contents { rows, notices } = wire::read_rows(step);
-                self.engine.with_state(|state, now| {
-                    rows.into_iter().for_each(|row| state.ledger.replica(now).handle_row(row));
-                    notices.into_iter().for_each(|notice| state.take_notice(notice, now));
-                });
-            }
-        }
     }
 }

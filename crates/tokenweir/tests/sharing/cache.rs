@@ -1,0 +1,217 @@
+//! More keys than `max_keys`, and starts that serve before they have loaded.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokenweir::{
+    Dimension, OnStoreOutage, Period, Policy, Refusal, RuleSpec, RuleStats, Subjects, Usage, Window,
+};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::link::Cut;
+use crate::world::*;
+
+fn room_for(max_keys: usize) -> Policy {
+    Policy { max_keys, ..Policy::default() }
+}
+
+fn each(limit: u64) -> RuleSpec {
+    monthly(limit).per_child()
+}
+
+fn user(number: usize) -> String {
+    format!("/a/{number}")
+}
+
+async fn used(instance: &Instance, path: &str) -> u64 {
+    instance.fetched(path).await.used[Dimension::Requests]
+}
+
+fn stats(instance: &Instance) -> RuleStats {
+    let template = instance.rules().into_iter().find(|rule| rule.is_keyed()).unwrap();
+    instance.rule_stats(template.id()).unwrap()
+}
+
+async fn take_turns(instances: &[Instance], users: usize, turns: usize) -> Vec<usize> {
+    let mut passed = vec![0; users];
+    for turn in 0..turns {
+        for (number, passed) in passed.iter_mut().enumerate() {
+            *passed += instances[(number + turn) % instances.len()].ask(&user(number), 1).await;
+        }
+        pass(1.5).await;
+    }
+    passed
+}
+
+#[tokio::test(start_paused = true)]
+async fn users_who_take_turns_past_max_keys_each_get_their_limit() {
+    for rule in [each(3), each(3).per(Period::DAY).window(Window::Bucket)] {
+        let (_world, alone) = World::with_policy::<1>(room_for(100), [rule.clone()]).await;
+        assert_eq!(take_turns(&alone, 300, 6).await, [3; 300]);
+        pass(2.0).await;
+        assert_eq!((stats(&alone[0]).tracked, stats(&alone[0]).untracked), (100, 0));
+
+        let (_world, three) = World::with_policy::<3>(room_for(20), [rule]).await;
+        assert_eq!(take_turns(&three, 60, 6).await, [3; 60]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_user_is_counted_when_memory_is_full_of_spent_ones() {
+    let (_world, [instance]) = World::with_policy(room_for(100), [each(3)]).await;
+    for number in 0..100 {
+        assert_eq!(instance.ask(&user(number), 4).await, 3);
+    }
+    assert_eq!(instance.ask("/a/new", 50).await, 3);
+    pass(5.0).await;
+    assert_eq!(instance.ask("/a/new", 50).await, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_instance_gives_an_evicted_keys_count() {
+    let (_world, [a, b]) = World::with_policy(room_for(5), [each(1_000)]).await;
+    for number in 0..40 {
+        a.ask(&user(number), number + 1).await;
+        b.record(Subjects::user_path(&user(number)), Usage::tokens(7, 0)).unwrap();
+    }
+    pass(3.0).await;
+    assert!(!stats(&a).is_whole);
+    for number in 0..40 {
+        for instance in [&a, &b] {
+            let used = instance.fetched(&user(number)).await.used;
+            assert_eq!(
+                (used[Dimension::Requests], used[Dimension::Tokens]),
+                (number as u64 + 1, 7)
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cached_key_is_read_again_once_a_peer_has_come_and_gone() {
+    let (world, [a]) = World::with_policy(room_for(2), [each(100)]).await;
+    take_turns(std::slice::from_ref(&a), 5, 1).await;
+    assert_eq!(a.ask("/a/ann", 40).await, 40);
+    let b = world.start().await;
+    assert_eq!(b.ask("/a/ann", 50).await, 50);
+    b.close().await.unwrap();
+    pass(3.0).await;
+    assert_eq!(a.ask("/a/ann", 50).await, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_that_was_freed_long_ago_is_not_believed_from_the_cache() {
+    let rule = each(1).per(Period::Concurrent);
+    let (_world, [a, b]) = World::with_policy(room_for(1), [rule]).await;
+    let paths = [user(1), user(2)];
+    let mut calls = Vec::new();
+    for path in &paths {
+        calls.push(a.acquire(&request(path)).await.unwrap());
+        assert_eq!(b.ask(path, 1).await, 0);
+    }
+    drop(calls);
+    pass(90.0).await;
+    for path in &paths {
+        assert_eq!(b.ask(path, 1).await, 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_past_max_keys_reads_no_rows_of_keys_that_it_does_not_serve() {
+    let (_world, [a, b]) = World::with_policy(room_for(10), [each(1_000), hourly(1_000_000)]).await;
+    take_turns(std::slice::from_ref(&a), 50, 2).await;
+    let before = b.link.rows_read.load(Relaxed);
+    take_turns(std::slice::from_ref(&a), 1_000, 1).await;
+    let read = b.link.rows_read.load(Relaxed) - before;
+    assert!(read < 20, "{read} rows");
+    assert_eq!(used(&b, "/a").await, 1_100, "the rule that fits memory is still loaded");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_start_serves_exactly_while_it_loads() {
+    for max_keys in [10, 1_000] {
+        let (world, [old]) = World::with([each(3), hourly(10_000)]).await;
+        take_turns(std::slice::from_ref(&old), 400, 2).await;
+        old.close().await.unwrap();
+
+        let new = world.build(room_for(max_keys), 0).await;
+        new.link.slow_down_old_rows().await;
+        let began = Instant::now();
+        new.start_quickly().await.unwrap();
+        assert!(began.elapsed() < ms(1_000) && !stats(&new).is_whole);
+        assert_eq!(take_turns(std::slice::from_ref(&new), 200, 2).await, [1; 200]);
+        pass(40.0).await;
+        assert_eq!(stats(&new).is_whole, max_keys > 400);
+        assert_eq!([used(&new, &user(0)).await, used(&new, &user(399)).await], [3, 2]);
+        assert_eq!(new.requests("/a"), 1_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rule_is_whole_again_once_the_flood_has_expired() {
+    let rules = [each(3).per(Period::MINUTE)];
+    let (_world, [a, b]) = World::with_policy(room_for(10), rules).await;
+    take_turns(std::slice::from_ref(&a), 50, 2).await;
+    assert!(!stats(&b).is_whole);
+    pass(590.0).await;
+    assert_eq!(a.ask("/a/ann", 2).await, 2);
+    pass(20.0).await;
+    assert!(stats(&a).is_whole && stats(&b).is_whole);
+    assert_eq!([a.requests("/a/ann"), b.requests("/a/ann")].map(|count| count.min(1)), [1, 1]);
+    assert_eq!(a.counter("/a/ann").used, b.counter("/a/ann").used);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_with_its_own_window_starts_from_an_evicted_childs_count() {
+    let (_world, [a]) = World::with_policy(room_for(1), [each(10)]).await;
+    a.ask("/a/ann", 2).await;
+    a.ask("/a/bob", 9).await;
+    pass(3.0).await;
+    let own_zone = RuleSpec::user_path("/a/ann").per(Period::Month).overriding();
+    a.upsert_rules([own_zone.time_zone("Asia/Tokyo").max_requests(5)]).await.unwrap();
+    assert_eq!(a.ask("/a/ann", 9).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_outage_policy_decides_on_a_key_that_cannot_be_read() {
+    for on_store_outage in [OnStoreOutage::Degrade, OnStoreOutage::Refuse] {
+        let policy = Policy { on_store_outage, ..room_for(1) };
+        let (_world, [a]) = World::with_policy(policy, [each(5)]).await;
+        a.ask("/a/ann", 1).await;
+        a.ask("/a/bob", 5).await;
+        pass(3.0).await;
+        a.link.cut(Cut::Frozen);
+        let outcome = a.acquire(&request("/a/ann")).await.map(drop);
+        let passes = on_store_outage == OnStoreOutage::Degrade;
+        assert_eq!(outcome.is_ok(), passes);
+        assert!(passes || matches!(outcome, Err(Refusal::StoreOutage)));
+        let status = a.fetch(Subjects::user_path("/a/ann")).await.map(drop);
+        assert!(matches!(status, Err(Refusal::StoreOutage)), "no status rather than a wrong one");
+
+        a.link.cut(Cut::No);
+        pass(3.0).await;
+        assert_eq!(used(&a, "/a/ann").await, 1 + u64::from(passes));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_new_keys_makes_few_calls_at_once_and_slows_no_known_key() {
+    let exact = Policy { tolerance: tokenweir::Tolerance::percent(0), ..room_for(50) };
+    let (_world, [a, _b]) = World::with_policy(exact, [each(1_000)]).await;
+    take_turns(std::slice::from_ref(&a), 100, 1).await;
+    a.ask("/a/known", 20).await;
+    a.link.faults.lock().round_trip = Some(ms(30));
+
+    let mut flood = JoinSet::new();
+    for number in 1_000..6_000 {
+        let a = a.clone();
+        flood.spawn(async move { a.ask(&user(number), 1).await });
+    }
+    for _ in 0..8 {
+        let began = Instant::now();
+        assert_eq!(a.ask("/a/known", 1).await, 1);
+        assert!(began.elapsed() <= ms(45), "{:?}", began.elapsed());
+    }
+    assert_eq!(flood.join_all().await.into_iter().sum::<usize>(), 5_000);
+    assert!(a.link.most_exchanges.load(Relaxed) <= 13);
+}
