@@ -6,6 +6,7 @@ use compact_str::CompactString;
 
 use super::slack::{SaveOutcome, SentRow};
 use crate::counters::{CounterId, CounterIds, CounterMut, CounterRef, Counters, Flags};
+use crate::rules::matching::RuleHandle;
 use crate::{RuleId, SavedRow, Ticket, Time};
 
 /// The kinds of call that are made between rounds. Each has its own turn, so none slows another.
@@ -66,6 +67,9 @@ impl Exchange {
 
     /// Adds the counter's row, if it has changed.
     pub(super) fn add_row(&mut self, id: CounterId, counters: &mut Counters) {
+        if let Some((rule, key)) = counter_beside(id, counters) {
+            self.add_row(counters.locate(rule, &key).id, counters);
+        }
         let Some(mut counter) = counters.get_by_id(id) else { return };
         let Some(row) = counter.next_row(&mut self.first_seq) else { return };
         counter.counter.calls += 1;
@@ -85,12 +89,9 @@ impl Exchange {
         counter.counter.calls += 1;
         self.read_began.get_or_insert((counter.terms.now, counter.cluster.turnover));
         self.read.push((counter.terms.state.rule.id(), counter.terms.key.into()));
-
-        // An override's own counter is given what it lacks of its template's, so it must not lag.
-        let Some(own) = counter.terms.override_beside() else { return };
-        let child = counter.terms.child().unwrap_or_default();
-        let key = counters.written(own).key_if_child(&child).unwrap_or_default();
-        self.add_read_of(&counters.locate(own, key), counters);
+        if let Some((rule, key)) = counter_beside(id, counters) {
+            self.add_read_of(&counters.locate(rule, &key), counters);
+        }
     }
 
     /// Like [`add_read`](Self::add_read), and makes the counter. Returns false if there is no room.
@@ -149,4 +150,16 @@ impl Exchange {
             }
         }
     }
+}
+
+/// The override's own counter that counts the same child as this counter of a template.
+///
+/// It is given what it lacks of the template's count. So it is saved and read along with that,
+/// or a request that both have counted would seem to be missing, and count twice.
+fn counter_beside(id: CounterId, counters: &mut Counters) -> Option<(RuleHandle, String)> {
+    let terms = counters.get_by_id(id)?.terms;
+    let own = terms.override_beside()?;
+    let child = terms.child()?;
+    let key = counters.written(own).key_if_child(&child)?;
+    Some((own, key.to_owned()))
 }

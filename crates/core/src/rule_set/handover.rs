@@ -23,6 +23,9 @@ use crate::{Basis, Length, RuleId, Time};
 
 /// For this long after an override has opened its counter, it is given what peers had yet to report.
 const LATE_NEWS: Length = Length::seconds(5);
+/// The calls to the store that an instance began before it heard of an override are over by then.
+/// They read the template's counter alone, and so may put it ahead of the override's.
+const OLD_CALLS: Length = Length::millis(500);
 
 /// The overrides that may have something to hand over.
 #[derive(Debug, Default)]
@@ -36,12 +39,25 @@ pub(super) struct Handovers {
     opening: BTreeSet<RuleHandle>,
     /// Those that have followed their template into other windows.
     with_new_era: BTreeSet<RuleHandle>,
+    /// Since when this instance has known that an override counts beside its template.
+    beside_since: BTreeMap<RuleHandle, Time>,
 }
 
 impl Handovers {
     /// Takes in how an override now stands to its template, if both are in force.
-    pub fn note_link(&mut self, own: RuleHandle, relation: Option<Relation>, has_new_era: bool) {
+    pub fn note_link(
+        &mut self,
+        own: RuleHandle,
+        relation: Option<Relation>,
+        has_new_era: bool,
+        now: Time,
+    ) {
         self.mark_due(own);
+        if relation == Some(Relation::Beside) {
+            self.beside_since.entry(own).or_insert(now);
+        } else {
+            self.beside_since.remove(&own);
+        }
         self.with_new_era.extend(has_new_era.then_some(own));
         match relation {
             Some(Relation::Shared) => self.mark_idle(own),
@@ -60,6 +76,11 @@ impl Handovers {
         self.idle.remove(&own);
         self.opening.remove(&own);
         self.with_new_era.remove(&own);
+        self.beside_since.remove(&own);
+    }
+
+    fn has_just_heard_of(&self, own: RuleHandle, now: Time) -> bool {
+        self.beside_since.get(&own).is_some_and(|since| now < *since + OLD_CALLS)
     }
 
     pub fn mark_due(&mut self, own: RuleHandle) {
@@ -90,7 +111,7 @@ impl RuleSet {
     pub fn propose_handovers(&self, counters: &mut Counters) -> Proposal {
         let mut proposal = Proposal::default();
         for (&own, &news) in &self.handovers.due {
-            let wanted = self.partial_counters_of(own, counters);
+            let wanted = self.counters_to_compare(own, counters);
             let is_missing = |(rule, key): &(RuleHandle, String)| {
                 let counter = counters.get_or_blank(&counters.locate(*rule, key));
                 counter.is_unknown() || counter.is_stale()
@@ -111,22 +132,26 @@ impl RuleSet {
         counters: &mut Counters,
     ) -> Vec<(RuleHandle, String)> {
         let due = self.handovers.due.keys();
-        due.flat_map(|own| self.partial_counters_of(*own, counters)).take(limit).collect()
+        due.flat_map(|own| self.counters_to_compare(*own, counters)).take(limit).collect()
     }
 
-    /// A child's counters under its own rule and under a template that is not all in memory. The two
-    /// are compared, so they must be read together.
-    fn partial_counters_of(
+    /// A child's counters under its own rule and under its template, if memory may lack one, or may
+    /// have later news of one than of the other. They must be read together.
+    fn counters_to_compare(
         &self,
         own: RuleHandle,
         counters: &mut Counters,
     ) -> Vec<(RuleHandle, String)> {
-        if !counters.has_partial_rules() || counters.written(own).is_keyed() {
+        let has_peers = counters.cluster.has_peers();
+        if !(has_peers || counters.has_partial_rules()) || counters.written(own).is_keyed() {
             return Vec::new();
         }
         let rule = counters.written(own).as_override();
         let mut templates = self.index.templates_of(&rule);
-        templates.retain(|template| !counters.is_whole(*template));
+        templates.retain(|template| {
+            let is_beside = rule.relation_to(counters.written(*template)) == Relation::Beside;
+            !counters.is_whole(*template) || (has_peers && is_beside)
+        });
         let pairs = pairs(own, &rule, &templates, true, counters);
         let both = |pair: Pair| [(own, pair.own_key), (pair.template, pair.template_key)];
         pairs.into_iter().flat_map(both).collect()
@@ -201,6 +226,10 @@ impl RuleSet {
             return false;
         }
 
+        // A counter that a peer has opened can wait for its late news.
+        let may_lag = plan.awaits_news.is_some()
+            && counters.cluster.has_peers()
+            && self.handovers.has_just_heard_of(handle, now);
         for pair in &pairs {
             let returned = if !plan.returns {
                 None
@@ -214,7 +243,9 @@ impl RuleSet {
             } else if plan.opens
                 || plan.awaits_news.is_some_and(|since| pair.is_comparable(since, counters))
             {
-                pair.raise_to_template(counters, proposal);
+                if !may_lag {
+                    pair.raise_to_template(counters, proposal);
+                }
             } else if (plan.is_shared || returned.is_some()) && pair.has_own_counts(counters) {
                 pair.reset_own(counters, proposal);
             }

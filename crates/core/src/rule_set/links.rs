@@ -58,7 +58,8 @@ impl RuleSet {
         if written.spec().overrides {
             let relation = first.map(|template| written.relation_to(&template.state.rule));
             let has_new_era = basis.carryover.eras != stored_eras;
-            self.handovers.note_link(handle, relation.filter(|_| is_in_force), has_new_era);
+            let relation = relation.filter(|_| is_in_force);
+            self.handovers.note_link(handle, relation, has_new_era, counters.now);
         } else if basis.carryover.is_override || basis.carryover.opened_at.is_some() {
             self.handovers.mark_due(handle);
         }
