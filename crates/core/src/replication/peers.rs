@@ -166,9 +166,12 @@ impl Peers {
     pub fn add_to(&self, view: &mut View, moment: Moment<'_>, cluster: &Cluster) {
         // A bucket has taken in its peers' use as it learned of it.
         if !matches!(moment.schedule, Schedule::Bucket(_)) {
-            let peers = self.valid_rows().filter_map(|data| data.tally_in(self.epoch.era));
-            let carried = self.carried.iter().map(|carried| &carried.total);
-            peers.chain(carried).for_each(|counts| view.tally.add_saved(counts, moment));
+            for data in self.valid_rows() {
+                data.add_counts_to(&mut view.tally, self.epoch.era, moment);
+            }
+            if let Some(carried) = &self.carried {
+                view.tally.add_saved(&carried.total, moment);
+            }
         }
         for row in self.live_rows(cluster) {
             view.held.take(row.data.held);

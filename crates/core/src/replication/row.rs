@@ -107,6 +107,20 @@ impl RowData {
         self.earlier.iter().find(|tally| tally.era == era).map(|tally| &tally.counts)
     }
 
+    /// Adds the writer's counts to a window of this era.
+    #[inline]
+    pub(super) fn add_counts_to(&self, total: &mut Tally, era: u32, moment: Moment<'_>) {
+        if let Some(counts) = self.tally_in(era) {
+            total.add_saved(counts, moment);
+        }
+        // The windows of a later era are not known here yet, but all that they hold is recent.
+        if self.era > era
+            && let Tally::Window(windows) = self.counts
+        {
+            total.charge(windows.current, moment.now, moment);
+        }
+    }
+
     /// The writer's counts of the eras before this one.
     pub(crate) fn tallies_before(&self, era: u32) -> impl Iterator<Item = EraTally> + Clone {
         let run = self.run.as_ref().map(|run| RunTotals { total: run.total, known: run.known });
