@@ -23,6 +23,8 @@ use crate::{Basis, Length, RuleId, Time};
 
 /// For this long after an override has opened its counter, it is given what peers had yet to report.
 const LATE_NEWS: Length = Length::seconds(5);
+/// An instance that was cut off at the time gives it what it lacks for this long.
+const LATEST_NEWS: Length = Length::HOUR;
 /// The calls to the store that an instance began before it heard of an override are over by then.
 /// They read the template's counter alone, and so may put it ahead of the override's.
 const OLD_CALLS: Length = Length::millis(500);
@@ -39,8 +41,11 @@ pub(super) struct Handovers {
     opening: BTreeSet<RuleHandle>,
     /// Those that have followed their template into other windows.
     with_new_era: BTreeSet<RuleHandle>,
-    /// Since when this instance has known that an override counts beside its template.
+    /// Since when this instance has known that an override counts beside its template. An entry
+    /// goes once the override has had the late news from here.
     beside_since: BTreeMap<RuleHandle, Time>,
+    /// The overrides that count beside their template.
+    beside: BTreeSet<RuleHandle>,
 }
 
 impl Handovers {
@@ -53,10 +58,11 @@ impl Handovers {
         now: Time,
     ) {
         self.mark_due(own);
-        if relation == Some(Relation::Beside) {
-            self.beside_since.entry(own).or_insert(now);
-        } else {
+        if relation != Some(Relation::Beside) {
+            self.beside.remove(&own);
             self.beside_since.remove(&own);
+        } else if self.beside.insert(own) {
+            self.beside_since.insert(own, now);
         }
         self.with_new_era.extend(has_new_era.then_some(own));
         match relation {
@@ -76,11 +82,8 @@ impl Handovers {
         self.idle.remove(&own);
         self.opening.remove(&own);
         self.with_new_era.remove(&own);
+        self.beside.remove(&own);
         self.beside_since.remove(&own);
-    }
-
-    fn has_just_heard_of(&self, own: RuleHandle, now: Time) -> bool {
-        self.beside_since.get(&own).is_some_and(|since| now < *since + OLD_CALLS)
     }
 
     pub fn mark_due(&mut self, own: RuleHandle) {
@@ -158,12 +161,13 @@ impl RuleSet {
     }
 
     pub fn finish_handovers(&mut self, proposal: Proposal) {
-        let Handovers { due, opening, with_new_era, .. } = &mut self.handovers;
+        let Handovers { due, opening, with_new_era, beside_since, .. } = &mut self.handovers;
         for (own, finished) in proposal.looked_at {
             opening.remove(&own);
             with_new_era.remove(&own);
             if due.get(&own) == finished.as_ref() {
                 due.remove(&own);
+                beside_since.remove(&own);
             }
         }
     }
@@ -216,8 +220,9 @@ impl RuleSet {
         }
         let templates = self.index.templates_of(&rule);
         let Some(first) = templates.first() else { return true };
-        let plan =
-            Plan::new(entry, counters.entry(*first), self.handovers.opening.contains(&handle), now);
+        let was_idle = self.handovers.opening.contains(&handle);
+        let heard_at = self.handovers.beside_since.get(&handle).copied();
+        let plan = Plan::new(entry, counters.entry(*first), was_idle, heard_at, now);
         let pairs =
             pairs(handle, &rule, &templates, plan.opens || plan.awaits_news.is_some(), counters);
         // An instance of release 0.1.0 still counts on the override's own counter.
@@ -229,7 +234,7 @@ impl RuleSet {
         // A counter that a peer has opened can wait for its late news.
         let may_lag = plan.awaits_news.is_some()
             && counters.cluster.has_peers()
-            && self.handovers.has_just_heard_of(handle, now);
+            && heard_at.is_some_and(|at| now < at + OLD_CALLS);
         for pair in &pairs {
             let returned = if !plan.returns {
                 None
@@ -265,7 +270,9 @@ impl RuleSet {
             carryover.opened_at = (opens_beside && plan.lifts).then_some(now);
             carryover.is_from_format_1 &= must_wait;
         }
-        !(opens_beside || must_wait || plan.awaits_news.is_some())
+        let is_recent =
+            |opened_at: Time| now < opened_at.max(heard_at.unwrap_or_default()) + LATE_NEWS;
+        !(opens_beside || must_wait || plan.awaits_news.is_some_and(is_recent))
     }
 
     /// Gives a rule that has lost `override` its child's count. Returns whether it needs no further look.
@@ -329,7 +336,13 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(own: &RuleEntry, template: &RuleEntry, was_idle: bool, now: Time) -> Self {
+    fn new(
+        own: &RuleEntry,
+        template: &RuleEntry,
+        was_idle: bool,
+        heard_at: Option<Time>,
+        now: Time,
+    ) -> Self {
         let carryover = &own.state.basis.carryover;
         let relation = own.written.relation_to(&template.state.rule);
         let lifts = own.written.may_lift(&template.state.rule);
@@ -344,7 +357,9 @@ impl Plan {
         let counts_by_itself = own.is_in_force && relation != Relation::Shared;
         let template_has_all = has_been_beside
             || (carryover.is_from_format_1 && !template.written.gave_way_in_format_1());
-        let is_recent = |at: &Time| counts_by_itself && now < *at + LATE_NEWS;
+        let count_alike = own.state.rule.counts_cached == template.state.rule.counts_cached;
+        let patience = if heard_at.is_some() && count_alike { LATEST_NEWS } else { LATE_NEWS };
+        let is_recent = |at: &Time| counts_by_itself && now < *at + patience;
         Self {
             is_shared: relation == Relation::Shared,
             lifts,
