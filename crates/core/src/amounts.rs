@@ -42,6 +42,7 @@ impl Dimension {
     }
 
     /// Whether this is one of the three kinds of token count.
+    #[inline]
     pub fn is_tokens(self) -> bool {
         matches!(self, Self::Tokens | Self::InputTokens | Self::OutputTokens)
     }

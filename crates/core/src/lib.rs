@@ -57,7 +57,7 @@ pub use subjects::{
     normalize_subject, normalize_user_path, user_key,
 };
 pub use table::{DEFAULT_MAX_KEYS, Hasher, KeyHash, Sought, Table, Worth};
-pub use text::packed;
+pub use text::{is_same_text, packed};
 pub use time::{
     Length, Nanos, SECOND, Time, from_timestamp, nanos, retry_after_seconds, to_timestamp,
 };

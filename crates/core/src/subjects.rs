@@ -1,6 +1,7 @@
 //! Who a request is from and what it is for, and the normal form of each name.
 
 use std::borrow::Cow;
+use std::hint::cold_path;
 use std::net::{IpAddr, Ipv6Addr};
 
 use crate::Scope;
@@ -122,16 +123,17 @@ pub fn address_key(address: IpAddr) -> String {
 }
 
 /// Adds the leading slash, trims each segment and drops empty ones.
-#[inline]
+#[inline(always)]
 pub fn normalize_user_path(path: &str) -> Result<Cow<'_, str>, InputError> {
     if path.len() <= MAX_PATH_BYTES && is_plainly_normal(path) {
         return Ok(Cow::Borrowed(path));
     }
+    cold_path();
     rebuild_path(path)
 }
 
 /// Recognises the usual path in one pass, without looking at its segments.
-#[inline]
+#[inline(always)]
 fn is_plainly_normal(path: &str) -> bool {
     matches!(path.as_bytes(), [b'/', .., last] if *last != b'/') && has_plain_segments(path)
 }
@@ -210,11 +212,14 @@ fn check_text<'a>(field: &'static str, text: &'a str, max: usize) -> Result<&'a 
 }
 
 /// Checks a caller key, and gives an IPv6 address the key of its network.
-#[inline]
+#[inline(always)]
 pub(crate) fn normalize_caller(caller: &str) -> Result<Cow<'_, str>, InputError> {
     let caller = check_text("caller", caller, MAX_PATH_BYTES)?;
-    let address = caller.strip_prefix("ip:").and_then(|address| address.parse().ok());
-    Ok(address.map_or(Cow::Borrowed(caller), |address| address_key(IpAddr::V6(address)).into()))
+    Ok(caller.strip_prefix("ip:").and_then(network_key).map_or(Cow::Borrowed(caller), Cow::Owned))
+}
+
+fn network_key(address: &str) -> Option<String> {
+    Some(address_key(IpAddr::V6(address.parse().ok()?)))
 }
 
 pub(crate) fn fold(name: &str) -> String {

@@ -1,9 +1,42 @@
-//! Checks the characters of short texts 16 bytes at a time.
+//! Checks and compares short texts 16 bytes at a time.
 //!
 //! Every request's path and names are checked, and they are too short for the compiler to vectorise
 //! a loop over their bytes. With such loops, acquire and settle take about 5% longer.
 
+use compact_str::CompactString;
+use hashbrown::Equivalent;
 use wide::u8x16;
+
+use crate::Sought;
+
+/// A text to look up in a map or a table, by [`is_same_text`].
+#[derive(Clone, Copy, Debug, Hash)]
+pub(crate) struct TextKey<'a>(pub &'a str);
+
+impl Equivalent<CompactString> for TextKey<'_> {
+    #[inline(always)]
+    fn equivalent(&self, key: &CompactString) -> bool {
+        is_same_text(self.0, key)
+    }
+}
+
+impl<V> Sought<CompactString, V> for TextKey<'_> {
+    #[inline(always)]
+    fn is(self, (key, _): &(CompactString, V)) -> bool {
+        is_same_text(self.0, key)
+    }
+}
+
+/// The same as `==`, which calls `memcmp` even for empty texts. An admission compares nine.
+#[inline(always)]
+pub fn is_same_text(one: &str, other: &str) -> bool {
+    match one.len() {
+        length if length != other.len() => false,
+        0 => true,
+        1..=16 => packed(one.as_bytes()) == packed(other.as_bytes()),
+        _ => one == other,
+    }
+}
 
 /// Whether the text is printable ASCII with no space.
 #[inline(always)]
@@ -26,6 +59,26 @@ pub(crate) fn has_plain_segments(path: &str) -> bool {
         let is_odd = within(before, b'/', b'/') & within(block, b'.', b'/');
         (within(block, b'!', b'~') & !is_odd).all()
     })
+}
+
+/// Where the segment of a path that begins at `start` ends.
+#[inline(always)]
+pub(crate) fn segment_end(path: &str, mut start: usize) -> usize {
+    let path = path.as_bytes();
+    while start < path.len() {
+        // The last block overlaps what lies before it, so that it is whole too.
+        let block_start = start.min(path.len().saturating_sub(16));
+        let Some(block) = path[block_start..].first_chunk() else {
+            return (start..path.len()).find(|at| path[*at] == b'/').unwrap_or(path.len());
+        };
+        let slashes = u8x16::from_array(*block).simd_eq(u8x16::splat(b'/')).to_bitmask();
+        let ahead = slashes >> (start - block_start);
+        if ahead != 0 {
+            return start + ahead.trailing_zeros() as usize;
+        }
+        start += 16;
+    }
+    path.len()
 }
 
 #[inline(always)]
@@ -71,6 +124,30 @@ pub fn packed(bytes: &[u8]) -> u128 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn texts_are_the_same_only_if_their_lengths_and_all_their_bytes_are() {
+        let mut texts = Vec::new();
+        for length in 0..20 {
+            texts.push("a".repeat(length));
+            texts.extend((0..length).map(|at| "a".repeat(at) + "b" + &"a".repeat(length - at - 1)));
+        }
+        for one in &texts {
+            for other in &texts {
+                assert_eq!(is_same_text(one, other), one == other, "{one:?} and {other:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_segment_ends_at_the_next_slash_or_with_its_path() {
+        for (first, second) in (0..40).flat_map(|first| (0..40).map(move |second| (first, second)))
+        {
+            let path = format!("/{}/{}", "a".repeat(first), "b".repeat(second));
+            assert_eq!(segment_end(&path, 1), 1 + first, "{path}");
+            assert_eq!(segment_end(&path, 2 + first), path.len(), "{path}");
+        }
+    }
 
     #[test]
     fn sees_an_odd_character_at_every_place_of_every_length() {

@@ -1,5 +1,6 @@
 //! What the matching counters say of a request, before anything is charged.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -126,6 +127,7 @@ pub(crate) fn check_counters(
         {
             evaluation.is_matched = true;
         } else {
+            cold_path();
             check_in_full(attempt, index, counters, queue, evaluation)?;
         }
     }

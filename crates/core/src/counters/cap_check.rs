@@ -62,27 +62,17 @@ impl<'a> CapCheck<'a> {
     pub fn fits(&self, need: &Need, headers: &mut Headers) -> bool {
         let mut has_room = true;
         for &Cap { dimension, capacity } in self.caps {
-            // An arm for each kind lets the compiler leave out what does not concern it.
-            has_room &= match dimension {
-                Dimension::Requests => {
-                    let left = self.left(dimension, capacity);
-                    let remaining = left.saturating_sub(need.requests);
-                    let reset_after =
-                        || self.tally.reset_after(dimension, need.requests, self.moment);
-                    Headroom::tighten(&mut headers.requests, capacity, remaining, reset_after);
-                    need.most(dimension) <= left
-                }
-                Dimension::Tokens | Dimension::InputTokens | Dimension::OutputTokens => {
-                    let left = self.left(dimension, capacity);
-                    let remaining = left.saturating_sub(need.held.against(dimension));
-                    let reset_after = || self.tally.reset_after(dimension, 0, self.moment);
-                    Headroom::tighten(&mut headers.tokens, capacity, remaining, reset_after);
-                    need.most(dimension) <= left
-                }
-                Dimension::Cost | Dimension::Concurrency => {
-                    need.most(dimension) <= self.left(dimension, capacity)
-                }
-            };
+            let left = self.left(dimension, capacity);
+            has_room &= need.most(dimension) <= left;
+            if dimension == Dimension::Requests {
+                let remaining = left.saturating_sub(need.requests);
+                let reset_after = || self.tally.reset_after(dimension, need.requests, self.moment);
+                Headroom::tighten(&mut headers.requests, capacity, remaining, reset_after);
+            } else if dimension.is_tokens() {
+                let remaining = left.saturating_sub(need.held.against(dimension));
+                let reset_after = || self.tally.reset_after(dimension, 0, self.moment);
+                Headroom::tighten(&mut headers.tokens, capacity, remaining, reset_after);
+            }
         }
         has_room
     }

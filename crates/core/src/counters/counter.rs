@@ -1,5 +1,7 @@
 //! One counter as it lies in a table, and how it catches up with time and with edits.
 
+use std::hint::cold_path;
+
 use super::terms::Replaced;
 use super::{BLANK, Held, Terms};
 use crate::replication::Peers;
@@ -88,6 +90,7 @@ impl Counter {
     }
 
     /// What it knows of other instances, which it begins to keep if it has not.
+    #[inline]
     pub fn peers(&mut self, terms: Terms<'_>) -> &mut Peers {
         self.peers.get_or_insert_with(|| Box::new(Peers::new(terms.epoch())))
     }
@@ -119,6 +122,7 @@ impl Counter {
         if !is_current
             || self.peers.as_ref().is_some_and(|peers| !peers.stands_still(terms, cluster))
         {
+            cold_path();
             self.let_time_pass(terms, cluster);
         }
     }

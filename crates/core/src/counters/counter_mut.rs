@@ -1,5 +1,6 @@
 //! What requests can do to a counter on this instance.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use super::{BLANK, Counter, CounterId, Flags, Held, Outbox, Terms, View};
@@ -26,7 +27,8 @@ impl<'a> CounterMut<'a> {
         self
     }
 
-    /// A copy for code that seldom runs, so that the original can stay in registers.
+    /// A copy for code that seldom runs, so that the original can stay in registers. The
+    /// calls of `cold_path` around it keep that code from taking those registers too.
     #[inline(always)]
     pub fn reborrow(&mut self) -> CounterMut<'_> {
         let Self { id, counter, terms, stats, cluster, outbox } = self;
@@ -66,6 +68,7 @@ impl<'a> CounterMut<'a> {
         self.counter.view(self.terms, self.cluster)
     }
 
+    #[inline]
     pub fn peers(&mut self) -> &mut Peers {
         self.counter.peers(self.terms)
     }
@@ -113,6 +116,7 @@ impl<'a> CounterMut<'a> {
         self.counter.held.take(held);
         self.charge(used, self.terms.now);
         if self.cluster.has_peers() {
+            cold_path();
             self.reborrow().note_admitted(requests, held, fit);
         }
     }
@@ -125,6 +129,7 @@ impl<'a> CounterMut<'a> {
         self.charge(used, at);
         self.follow_debt();
         if self.cluster.has_peers() {
+            cold_path();
             self.reborrow().note_settled(held, used);
         }
     }
@@ -153,8 +158,12 @@ impl<'a> CounterMut<'a> {
 
     #[inline(always)]
     fn charge(&mut self, amounts: Amounts, at: Time) {
-        let moment = self.moment();
-        self.counter.tally.charge(amounts, at, moment);
+        let Counter { tally, plan, .. } = self.counter;
+        match tally {
+            // The usual charge has no need of the rule's limits.
+            Tally::Window(windows) if at >= self.terms.span.start => windows.current += amounts,
+            _ => tally.charge(amounts, at, self.terms.moment(*plan)),
+        }
         self.stats.charged = self.stats.charged.zip(amounts, u64::wrapping_add);
         self.mark_dirty();
     }
@@ -189,24 +198,30 @@ impl<'a> CounterMut<'a> {
         taken
     }
 
-    /// Has the counter saved at the next flush, once it has been read.
-    #[inline]
-    pub fn mark_dirty(&mut self) {
-        if !self.has(Flags::DIRTY) && self.outbox.is_open {
-            self.counter.flags |= Flags::DIRTY;
-            if self.has(Flags::UNREAD) {
-                self.reborrow().request_fetch();
-            } else {
-                self.outbox.dirty.push(self.id);
-            }
-        }
-    }
-
     /// Has the next call of the watch look at the counter.
     pub fn watch(&mut self) {
         if self.exists() && !self.has(Flags::WATCHED) {
             self.counter.flags |= Flags::WATCHED;
             self.outbox.watched.push_back(self.id);
+        }
+    }
+
+    /// Has the counter saved at the next flush, once it has been read.
+    #[inline(always)]
+    pub fn mark_dirty(&mut self) {
+        if !self.has(Flags::DIRTY) && self.outbox.is_open {
+            cold_path();
+            self.reborrow().add_to_backlog();
+        }
+    }
+
+    #[inline(never)]
+    fn add_to_backlog(&mut self) {
+        self.counter.flags |= Flags::DIRTY;
+        if self.has(Flags::UNREAD) {
+            self.request_fetch();
+        } else {
+            self.outbox.dirty.push(self.id);
         }
     }
 

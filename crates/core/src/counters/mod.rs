@@ -30,6 +30,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use crate::rules::matching::{Link, Map, RuleHandle};
+use crate::text::TextKey;
 use crate::windows::Tally;
 use crate::{Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Time};
 use backlog::Backlog;
@@ -250,7 +251,7 @@ impl Counters {
     }
 
     pub fn contains(&mut self, wanted: &CounterRef<'_>) -> bool {
-        self.entries[wanted.rule()].table.get(wanted.id.hash, wanted.key).is_some()
+        self.entries[wanted.rule()].table.get(wanted.id.hash, TextKey(wanted.key)).is_some()
     }
 
     /// The counter, or else a blank one whose changes are not kept.
@@ -260,7 +261,7 @@ impl Counters {
         let RuleEntry { state, stats, table, .. } = &mut entries[wanted.rule()];
         state.advance(*now);
         let terms = state.terms(wanted.key);
-        let counter = match table.get(wanted.id.hash, wanted.key) {
+        let counter = match table.get(wanted.id.hash, TextKey(wanted.key)) {
             Some((_, counter)) => counter,
             None => blank.renew(terms),
         };
@@ -281,11 +282,18 @@ impl Counters {
     /// The counter, unless it or its rule has been dropped since.
     #[inline(always)]
     pub fn get_by_id(&mut self, id: CounterId) -> Option<CounterMut<'_>> {
+        self.entries.get_mut(id.rule as RuleHandle)?.state.advance(self.now);
+        Some(self.get_again(id)?.advanced())
+    }
+
+    /// Like [`get_by_id`](Self::get_by_id), for a counter that has just been brought up to date.
+    #[inline(always)]
+    pub fn get_again(&mut self, id: CounterId) -> Option<CounterMut<'_>> {
         let Self { now, cluster, outbox, entries, .. } = self;
         let RuleEntry { state, stats, table, .. } = entries.get_mut(id.rule as RuleHandle)?;
         let (key, counter) = table.get(id.hash, id)?;
-        state.advance(*now);
-        Some(CounterMut { id, counter, terms: state.terms(key), stats, cluster, outbox }.advanced())
+        debug_assert_eq!(state.now, *now, "time has passed since the counter was read");
+        Some(CounterMut { id, counter, terms: state.terms(key), stats, cluster, outbox })
     }
 
     /// Brings a bucket up to date, before an override changes the pace at which it refills.

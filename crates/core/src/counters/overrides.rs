@@ -1,5 +1,6 @@
 //! The overrides that lie on a template's counters.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -32,7 +33,11 @@ pub(crate) struct Overrides {
 impl Overrides {
     #[inline(always)]
     pub fn find(&self, key: &str) -> Option<&Override> {
-        if self.by_key.is_empty() && self.by_pattern.is_empty() { None } else { self.search(key) }
+        if self.by_key.is_empty() && self.by_pattern.is_empty() {
+            return None;
+        }
+        cold_path();
+        self.search(key)
     }
 
     #[inline(never)]

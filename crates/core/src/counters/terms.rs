@@ -1,6 +1,7 @@
 //! What all the counters of one rule have in common, and how that applies to one of them.
 
 use std::collections::VecDeque;
+use std::hint::cold_path;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -119,6 +120,7 @@ impl RuleState {
     pub(super) fn advance(&mut self, now: Time) {
         self.now = now;
         if !(self.span.start..self.span.end).contains(&now) {
+            cold_path();
             self.span = self.rule.schedule.span_at(now);
         }
     }
@@ -199,6 +201,12 @@ impl<'a> Terms<'a> {
     pub fn child(self) -> Option<String> {
         let own = &self.state.rule;
         own.child_of(self.key).or_else(|| own.only_child().map(str::to_owned))
+    }
+
+    /// Whether any override names this counter's child.
+    #[inline(always)]
+    pub fn is_overridden(self) -> bool {
+        !std::ptr::eq(self.rule, &self.state.rule)
     }
 
     /// The override whose caps lie on this counter.

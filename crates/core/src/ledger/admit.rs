@@ -77,6 +77,18 @@ impl Ledger {
         }
     }
 
+    /// Admits a request past every cap, and counts it nowhere. Bans and the policy still apply.
+    ///
+    /// The hold is empty, and only tells what the matching rules have left.
+    pub fn admit_free(&mut self, subjects: &Subjects<'_>, now: Time) -> Result<Hold, Refusal> {
+        let headers = match self.check(&Request::new(*subjects), now) {
+            Ok(headers) => headers,
+            Err(Refusal::Exceeded(exceeded)) => exceeded.headers,
+            Err(refusal) => return Err(self.count_refusal(refusal, &Query::new(subjects)?)),
+        };
+        Ok(Hold { headers, ..Hold::default() })
+    }
+
     /// Whether the provider's and the model's own rules have room for a request.
     pub fn route_available(&mut self, provider: &str, model: &str, now: Time) -> bool {
         self.advance(now);

@@ -2,7 +2,6 @@
 
 mod admit;
 mod batch;
-mod free;
 mod lookup;
 mod reading;
 mod report;

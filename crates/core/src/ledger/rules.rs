@@ -34,13 +34,6 @@ impl Ledger {
         removed
     }
 
-    /// Takes a rule out of force, and keeps its counts in case it returns.
-    pub fn retire_rule(&mut self, id: RuleId) {
-        if let Some(stored) = self.stored(id) {
-            self.replace(StoredRule { is_in_force: false, ..stored });
-        }
-    }
-
     /// Deletes a rule. Dropping what is returned frees its counters, which can take a while.
     pub fn remove_rule(&mut self, id: RuleId) -> Option<impl Send + use<>> {
         let handle = self.counters.handle_of(id)?;
@@ -134,7 +127,8 @@ impl Ledger {
         self.rules.has_category(name)
     }
 
-    fn stored(&self, id: RuleId) -> Option<StoredRule> {
+    /// The rule as [`install`](Self::install) would be given it now.
+    pub fn stored(&self, id: RuleId) -> Option<StoredRule> {
         self.counters.handle_of(id).map(|handle| StoredRule::of(self.counters.entry(handle)))
     }
 

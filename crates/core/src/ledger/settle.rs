@@ -1,7 +1,7 @@
 //! What happens to counters after admission.
 
 use super::Ledger;
-use crate::counters::{CapCheck, CounterMut, CounterRefs, Held, Need, Room};
+use crate::counters::{CapCheck, CounterMut, CounterRefs, Flags, Held, Need, Room};
 use crate::rules::Cap;
 use crate::rules::matching::{Purpose, Query};
 use crate::{
@@ -162,7 +162,9 @@ impl Ledger {
             // The rule may have been deleted since.
             let Some(mut counter) = self.counters.get_by_id(*id) else { continue };
             change(&mut counter);
-            self.queue.mark_ready(&counter);
+            if counter.has(Flags::QUEUED) {
+                self.queue.mark_ready(&counter.reborrow());
+            }
         }
     }
 

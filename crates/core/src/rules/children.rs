@@ -71,12 +71,14 @@ impl Rule {
             return (self.only_child() == Some(child)).then_some("");
         }
         let is_child = self.scope != Scope::UserPath || self.child_pattern().matches(child);
-        child.strip_prefix(&self.child_prefix()).filter(|key| is_child && !key.is_empty())
+        let [parent, slash] = self.child_prefix();
+        child.strip_prefix(parent)?.strip_prefix(slash).filter(|key| is_child && !key.is_empty())
     }
 
     /// The path or caller that a counter stands for, unless it is the rule's only one.
     pub(crate) fn child_of(&self, key: &str) -> Option<String> {
-        (!key.is_empty()).then(|| self.child_prefix() + key)
+        let [parent, slash] = self.child_prefix();
+        (!key.is_empty()).then(|| [parent, slash, key].concat())
     }
 
     /// The path or caller of an override that names just one.
@@ -106,12 +108,12 @@ impl Rule {
         Pattern { path: &self.subject, is_per_child: self.spec.per_child }
     }
 
-    /// What a child's path or a caller begins with, and its counter's key leaves out.
-    fn child_prefix(&self) -> String {
+    /// What a child's path or a caller begins with, and its counter's key leaves out, in two parts.
+    fn child_prefix(&self) -> [&str; 2] {
         match (self.scope, self.subject.split_once('*')) {
-            (Scope::UserPath, Some((fixed, _))) => fixed.to_owned(),
-            (Scope::UserPath, None) => format!("{}/", self.subject.trim_end_matches('/')),
-            _ => String::new(),
+            (Scope::UserPath, Some((fixed, _))) => [fixed, ""],
+            (Scope::UserPath, None) => [self.subject.trim_end_matches('/'), "/"],
+            _ => ["", ""],
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use tokenweir_core::{Nanos, Period, Rule, RuleSpec, SECOND, Time, Window, to_timestamp};
+use tokenweir_core::{
+    Nanos, Period, Rule, RuleSpec, SECOND, StoredRule, Time, Window, to_timestamp,
+};
 
 use crate::inheriting::{raising, schedule};
 use crate::matching::{Kind, Rules, in_force, lies_within, templates_of};
@@ -79,7 +81,9 @@ impl Run<'_> {
             self.note(format!("retire {}", self.rules[index].id));
             self.model.lasting.remove(&index);
             self.model.set_rule(index, None, self.now);
-            self.ledger.retire_rule(self.rules[index].id);
+            if let Some(stored) = self.ledger.stored(self.rules[index].id) {
+                self.ledger.install(StoredRule { is_in_force: false, ..stored }, self.time());
+            }
             self.follow_up(self.now);
         }
     }

@@ -1,6 +1,6 @@
 //! What a call used, as its caller tells it.
 
-use tokenweir_core::{Subjects, Usage};
+use tokenweir_core::{Money, Subjects, Usage};
 use tokenweir_usage::Report;
 
 /// What a call used, with whatever else bears on its price.
@@ -19,6 +19,20 @@ pub struct Bill<'a> {
     pub model: &'a str,
     /// Whether the cost in `usage` rests on a guessed price.
     pub(crate) is_guess: bool,
+}
+
+/// What a bill comes to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cost {
+    pub amount: Money,
+    /// Whether it rests on a guessed price.
+    pub is_guess: bool,
+}
+
+impl From<Money> for Cost {
+    fn from(amount: Money) -> Self {
+        Self { amount, is_guess: false }
+    }
 }
 
 impl<'a> Bill<'a> {
@@ -44,9 +58,19 @@ impl<'a> Bill<'a> {
             && (self.usage.total_tokens() > 0 || self.report.is_some_and(has_details))
     }
 
-    /// The bill at the cost that the provider states, for a model that has no other price.
-    pub(crate) fn as_stated(&self) -> Option<Self> {
-        Some(self.usage(self.usage.costing(self.report?.stated_cost?)))
+    /// Writes in the cost, if there is one, and returns whether there is.
+    #[inline(always)]
+    pub(crate) fn set_cost(&mut self, cost: Option<Cost>) -> bool {
+        if let Some(Cost { amount, is_guess }) = cost {
+            self.usage = self.usage.costing(amount.as_nanos());
+            self.is_guess = is_guess;
+        }
+        cost.is_some()
+    }
+
+    /// The cost that the provider states, for a model that has no other price.
+    pub(crate) fn stated_cost(&self) -> Option<Cost> {
+        Some(Money::from_nanos(self.report?.stated_cost?).into())
     }
 
     /// The call's subjects, with the model that it is priced by.

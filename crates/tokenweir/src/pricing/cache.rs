@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashTable;
-use tokenweir_core::{MAX_NAME_BYTES, Time};
+use tokenweir_core::{MAX_NAME_BYTES, Time, is_same_text};
 
 use super::tariff::{Tariff, TariffKey};
 
@@ -61,10 +61,8 @@ fn hash(key: TariffKey<'_>) -> u64 {
 
 #[inline(always)]
 fn is_same(ours: TariffKey<'_>, theirs: TariffKey<'_>) -> bool {
-    // Most keys have empty names, and comparing those would still call `memcmp`.
-    let is_same = |a: &str, b: &str| a.len() == b.len() && (a.is_empty() || a == b);
-    is_same(ours.model, theirs.model)
-        && is_same(ours.provider, theirs.provider)
-        && is_same(ours.served, theirs.served)
-        && is_same(ours.tier, theirs.tier)
+    is_same_text(ours.model, theirs.model)
+        && is_same_text(ours.provider, theirs.provider)
+        && is_same_text(ours.served, theirs.served)
+        && is_same_text(ours.tier, theirs.tier)
 }

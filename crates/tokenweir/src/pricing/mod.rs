@@ -43,6 +43,7 @@ use tokenweir_usage::NoPrice;
 pub use tokenweir_usage::{Price, PriceError, PriceTable, Prices, Report};
 
 pub use bill::Bill;
+use bill::Cost;
 use guesses::Guesses;
 pub use guesses::PriceGuess;
 #[doc(hidden)]
@@ -90,10 +91,10 @@ impl Pricer {
         bill: &Bill<'a>,
         now: Time,
     ) -> Option<Bill<'a>> {
-        if !bill.needs_price() {
-            return Some(*bill);
-        }
-        self.price_as_served(subjects.provider, subjects.model, bill, now)
+        let mut bill = *bill;
+        let has_price = !bill.needs_price()
+            || bill.set_cost(self.cost_as_served(subjects.provider, subjects.model, &bill, now));
+        has_price.then_some(bill)
     }
 
     /// The models that have been charged at a guess, the earliest first.
@@ -102,22 +103,22 @@ impl Pricer {
     }
 
     /// Prices a bill that may name another model than was asked for, or a tier.
-    fn price_as_served<'a>(
+    fn cost_as_served(
         &self,
         provider: &str,
         asked: &str,
-        bill: &Bill<'a>,
+        bill: &Bill<'_>,
         now: Time,
-    ) -> Option<Bill<'a>> {
+    ) -> Option<Cost> {
         let tariff = self.tariff(TariffKey::of_bill(provider, asked, bill), now);
-        tariff.and_then(|tariff| self.price_by(&tariff, bill, now)).or_else(|| bill.as_stated())
+        tariff.and_then(|tariff| self.cost_by(&tariff, bill, now)).or_else(|| bill.stated_cost())
     }
 
     #[inline(always)]
-    fn price_by<'a>(&self, tariff: &Tariff, bill: &Bill<'a>, now: Time) -> Option<Bill<'a>> {
-        let usage = bill.usage.costing(tariff.cost(bill, now)?.as_nanos());
+    fn cost_by(&self, tariff: &Tariff, bill: &Bill<'_>, now: Time) -> Option<Cost> {
+        let amount = tariff.cost(bill, now)?;
         let is_guess = tariff.may_guess(bill) && self.note_guesses(tariff, bill);
-        Some(Bill { usage, is_guess, ..*bill })
+        Some(Cost { amount, is_guess })
     }
 
     /// Returns whether the bill's cost rests on any guess.

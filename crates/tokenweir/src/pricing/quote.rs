@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokenweir_core::{Estimate, Money, Request, Time, Usage};
 
 use super::tariff::{Tariff, TariffKey};
-use super::{Bill, Pricer};
+use super::{Bill, Cost, Pricer};
 
 /// A request's estimate with its costs, and what it takes to price that request's usage later.
 #[derive(Clone, Debug, Default)]
@@ -49,22 +49,19 @@ impl Quote {
         Self { estimate, tariff, is_guess }
     }
 
-    /// The call's bill with its cost. `None` if it has no price.
+    /// Writes the call's cost into its bill. Returns false if it has no price.
     #[inline(always)]
-    pub fn price<'a>(&self, pricer: &Pricer, bill: &Bill<'a>, now: Time) -> Option<Bill<'a>> {
+    pub(crate) fn price(&self, pricer: &Pricer, bill: &mut Bill<'_>, now: Time) -> bool {
         if !bill.needs_price() {
-            return Some(*bill);
+            return true;
         }
-        let priced = if bill.report.is_none() && bill.model.is_empty() {
-            self.tariff.as_ref().and_then(|tariff| pricer.price_by(tariff, bill, now))
+        let cost = if bill.report.is_none() && bill.model.is_empty() {
+            self.tariff.as_ref().and_then(|tariff| pricer.cost_by(tariff, bill, now))
         } else {
             let asked = self.tariff.as_ref().map(|tariff| tariff.key()).unwrap_or_default();
-            pricer.price_as_served(asked.provider, asked.model, bill, now)
+            pricer.cost_as_served(asked.provider, asked.model, bill, now)
         };
-        priced.or_else(|| {
-            let cost = self.cost_in_proportion(&bill.usage)?;
-            Some(bill.usage(bill.usage.costing(cost.as_nanos())))
-        })
+        bill.set_cost(cost.or_else(|| self.cost_in_proportion(&bill.usage).map(Cost::from)))
     }
 
     /// Prices tokens at the rates that the estimate's cost implies.

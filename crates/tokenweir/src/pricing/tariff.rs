@@ -111,8 +111,8 @@ impl Tariff {
     #[inline(always)]
     pub fn cost_of_tokens(&self, usage: &Usage, now: Time) -> Option<Money> {
         let Usage { input_tokens, cached_tokens, output_tokens, .. } = *usage;
-        let flat = self.flat.as_ref();
-        match flat.and_then(|flat| flat.cost(&counts(input_tokens, cached_tokens, output_tokens))) {
+        let text = counts(input_tokens, cached_tokens, output_tokens);
+        match self.flat.as_ref().and_then(|flat| flat.cost_of_text(&text)) {
             Some(nanos) => Some(Money::from_nanos(nanos)),
             None if self.prices.is_none() => None,
             None => self.look_up_tokens(input_tokens, cached_tokens, output_tokens, now),

@@ -32,17 +32,13 @@ impl Service {
         // A reservation that lived across the wait would be copied in and out of the future.
         let (waiting, quote) = {
             let mut reservation = Reservation::new(&self.parts.engine);
-            match self
-                .parts
-                .engine
-                .admit(request, Manner::InTurn, &mut reservation)
-                .map_err(refused)?
-            {
-                Some(waiting) => (waiting, std::mem::take(&mut reservation.quote)),
-                None => {
+            match self.parts.engine.admit(request, Manner::InTurn, &mut reservation) {
+                Ok(None) => {
                     reservation.begin(self.source, request.subjects);
                     return Ok(reservation);
                 }
+                Ok(Some(waiting)) => (waiting, std::mem::take(&mut reservation.quote)),
+                Err(refusal) => return Err(refused(refusal)),
             }
         };
         let hold = waiting.decision().await.map_err(refused)?;
@@ -128,8 +124,9 @@ impl Engine {
         reservation: &mut Reservation,
     ) -> Result<Option<Waiting<'_>>, Refusal> {
         let now = self.now();
-        reservation.quote = Quote::new(&self.pricer, request, now);
-        let request = Request { estimate: reservation.quote.estimate, ..*request };
+        let quote = Quote::new(&self.pricer, request, now);
+        let request = Request { estimate: quote.estimate, ..*request };
+        reservation.quote = quote;
         let hold = &mut reservation.hold;
         self.with_state_at(now, |state, now| self.admit_locked(&request, manner, hold, state, now))
     }

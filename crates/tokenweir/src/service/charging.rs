@@ -40,23 +40,23 @@ impl Service {
         self.priced(subjects, used.into()).usage
     }
 
-    /// Like [`price`](Self::price), for a caller who can still be asked for a model or a cost. It
-    /// fails rather than give the last resort.
-    pub fn try_price<'a>(
-        &self,
-        subjects: Subjects<'_>,
-        used: impl Into<Bill<'a>>,
-    ) -> Result<Usage, InputError> {
-        let bill = used.into();
-        let usage = self.parts.engine.price(subjects, &bill).map(|priced| priced.usage);
-        usage.ok_or_else(|| pricing::cost_is_needed(bill.subjects(subjects).model))
-    }
-
     /// Like [`price`](Self::price), but keeps the rest of the bill, to charge it later or in part.
     pub fn priced<'a>(&self, subjects: Subjects<'_>, bill: Bill<'a>) -> Bill<'a> {
         let engine = &self.parts.engine;
         let priced = engine.price(subjects, &bill);
         priced.unwrap_or_else(|| bill.usage(engine.pricer.at_last_resort(bill.usage)))
+    }
+
+    /// Like [`priced`](Self::priced), for a caller who can still be asked for a model or a cost. It
+    /// fails rather than give the last resort.
+    pub fn try_priced<'a>(
+        &self,
+        subjects: Subjects<'_>,
+        used: impl Into<Bill<'a>>,
+    ) -> Result<Bill<'a>, InputError> {
+        let bill = used.into();
+        let priced = self.parts.engine.price(subjects, &bill);
+        priced.ok_or_else(|| pricing::cost_is_needed(bill.subjects(subjects).model))
     }
 
     /// The models that this instance has charged the price of a relative, and that still have no

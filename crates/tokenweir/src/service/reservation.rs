@@ -85,7 +85,7 @@ impl Reservation {
     /// Usage that states no cost is priced by the request's model; see [`pricing`](crate::pricing).
     #[inline]
     pub fn settle<'a>(&mut self, used: impl Into<Bill<'a>>) {
-        self.finish(&used.into(), Ending::Settled);
+        self.finish(&mut used.into(), Ending::Settled);
     }
 
     /// Frees the slots and the hold, and charges no tokens. Only the first ending counts.
@@ -131,21 +131,21 @@ impl Reservation {
     /// Ends the call as dropping it would, and returns the input estimate that it is charged.
     pub(crate) fn abandon(&mut self) -> Usage {
         let usage = self.hold.abandoned();
-        self.finish(&usage.into(), Ending::Dropped);
+        self.finish(&mut usage.into(), Ending::Dropped);
         usage
     }
 
     /// Raises the hold to cover what a stream has used so far.
     pub fn grow_hold(&mut self, so_far: Usage) {
-        self.with_priced(&so_far.into(), self.engine.now(), Ledger::grow_hold);
+        self.with_priced(&mut so_far.into(), self.engine.now(), Ledger::grow_hold);
     }
 
     /// Charges part of a session's usage and keeps its slots. It refuses once a cap on tokens or
     /// cost is spent, and the session should then end.
     pub fn record<'a>(&mut self, used: impl Into<Bill<'a>>) -> Result<(), Refusal> {
-        let bill = used.into();
+        let mut bill = used.into();
         let now = self.engine.now();
-        let (bill, verdict) = self.with_priced(&bill, now, Ledger::charge_part);
+        let verdict = self.with_priced(&mut bill, now, Ledger::charge_part);
         if let Some(event_context) = &self.event_context
             && bill.usage != Usage::default()
         {
@@ -157,8 +157,9 @@ impl Reservation {
 
     /// The usage with its cost by this call's prices. It is unchanged if it has no price.
     pub fn price<'a>(&self, used: impl Into<Bill<'a>>) -> Usage {
-        let bill = used.into();
-        self.quote.price(&self.engine.pricer, &bill, self.engine.now()).unwrap_or(bill).usage
+        let mut bill = used.into();
+        self.quote.price(&self.engine.pricer, &mut bill, self.engine.now());
+        bill.usage
     }
 
     /// Moves the request to another target.
@@ -190,15 +191,15 @@ impl Reservation {
 
     /// Ends the call, however that came about.
     #[inline]
-    fn finish(&mut self, bill: &Bill<'_>, ending: Ending) {
+    fn finish(&mut self, bill: &mut Bill<'_>, ending: Ending) {
         self.has_ended = true;
         if !self.needs_finish() {
             return;
         }
         let now = self.engine.now();
-        let (bill, ()) = self.with_priced(bill, now, Ledger::settle);
+        self.with_priced(bill, now, Ledger::settle);
         if let Some(event_context) = self.event_context.take() {
-            self.announce(event_context.origin, &event_context, &bill, ending, now);
+            self.announce(event_context.origin, &event_context, bill, ending, now);
         }
     }
 
@@ -210,23 +211,19 @@ impl Reservation {
 
     /// Prices a bill before it takes the lock, and then has `act` apply that usage to the hold.
     #[inline(always)]
-    fn with_priced<'a, R>(
+    fn with_priced<R>(
         &mut self,
-        bill: &Bill<'a>,
+        bill: &mut Bill<'_>,
         now: Time,
         act: impl FnOnce(&mut Ledger, &mut Hold, &Usage, Time) -> R,
-    ) -> (Bill<'a>, R) {
+    ) -> R {
         let Self { engine, hold, quote, .. } = self;
-        let priced = quote.price(&engine.pricer, bill, now);
+        let has_price = quote.price(&engine.pricer, bill, now);
         engine.with_state_at(now, |state, now| {
-            let bill = match priced {
-                Some(bill) => bill,
-                None if state.ledger.caps_cost_of_hold(hold) => {
-                    bill.usage(engine.pricer.at_last_resort(bill.usage))
-                }
-                None => *bill,
-            };
-            (bill, act(&mut state.ledger, hold, &bill.usage, now))
+            if !has_price && state.ledger.caps_cost_of_hold(hold) {
+                bill.usage = engine.pricer.at_last_resort(bill.usage);
+            }
+            act(&mut state.ledger, hold, &bill.usage, now)
         })
     }
 

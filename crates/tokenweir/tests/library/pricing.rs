@@ -128,7 +128,7 @@ async fn tokens_with_no_price_are_refused_only_under_a_cost_rule() {
         assert!(matches!(service.try_acquire(&request), Err(Refusal::Unpriced(_))));
         assert!(matches!(service.check(&request), Err(Refusal::Unpriced(_))));
         assert!(matches!(service.admit_all(&[request]).await[0], Err(Refusal::Unpriced(_))));
-        assert_eq!(service.try_price(subjects, call()).unwrap_err().field, "cost");
+        assert_eq!(service.try_priced(subjects, call()).unwrap_err().field, "cost");
 
         let elsewhere = path("/trial").model(model);
         service.try_acquire(&Request::new(elsewhere).tokens(10, 0)).unwrap().settle(call());
@@ -203,7 +203,7 @@ async fn a_lease_with_no_model_is_priced_by_the_one_that_its_bill_names() {
     let reservation = service.try_acquire(&path("/").into()).unwrap();
     let text = service.lease(reservation, path("/"), MINUTE).unwrap().unwrap();
     let lease = service.find_lease(&text).unwrap();
-    let refused = service.try_price(lease.subjects(), call()).unwrap_err();
+    let refused = service.try_priced(lease.subjects(), call()).unwrap_err();
     assert_eq!(
         refused.to_string(),
         "cost: is needed, since a cost limit applies and no model is named"

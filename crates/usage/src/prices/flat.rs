@@ -71,7 +71,14 @@ impl FlatPrice {
     /// Nano-dollars, unless the usage has something that these rates do not price.
     #[inline(always)]
     pub fn cost(&self, usage: &Usage) -> Option<u64> {
-        if self.listed_up_to.is_some_and(|up_to| usage.input_tokens > up_to || !is_text(usage)) {
+        self.cost_of_text(usage).filter(|_| self.listed_up_to.is_none() || is_text(usage))
+    }
+
+    /// Like [`cost`](Self::cost), for usage that is known to have no details but its cache reads.
+    #[inline(always)]
+    pub fn cost_of_text(&self, usage: &Usage) -> Option<u64> {
+        let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+        if self.listed_up_to.is_some_and(|up_to| !(cached..=up_to).contains(&usage.input_tokens)) {
             return None;
         }
         Some(whole_nanos(self.rates.millionths(usage) + u128::from(self.addend)))
@@ -88,8 +95,7 @@ fn is_text(usage: &Usage) -> bool {
         reasoning_tokens: usage.reasoning_tokens.min(usage.output_tokens),
         ..Usage::new(usage.input_tokens, usage.output_tokens)
     };
-    let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
-    text == *usage && cached <= usage.input_tokens
+    text == *usage
 }
 
 /// Asks the table about one model, tier and moment.

@@ -41,19 +41,16 @@ impl<'a> Query<'a> {
     #[inline(always)]
     pub fn new(subjects: &Subjects<'a>) -> Result<Self, InputError> {
         let has_path = !subjects.user_path.is_empty();
-        let query = Self {
-            path: if has_path { normalize_user_path(subjects.user_path)? } else { "/".into() },
-            caller: normalize_caller(subjects.caller)?,
-            plan: Some(check_name("plan", subjects.plan)?).filter(|plan| !plan.is_empty()),
-            provider: check_name("provider", subjects.provider)?,
-            model: check_name("model", subjects.model)?,
-            category: check_name("category", subjects.category)?,
-            has_path,
-        };
-        if !query.category.is_empty() && query.caller.is_empty() {
+        let path = if has_path { normalize_user_path(subjects.user_path)? } else { "/".into() };
+        let caller = normalize_caller(subjects.caller)?;
+        let plan = Some(check_name("plan", subjects.plan)?).filter(|plan| !plan.is_empty());
+        let provider = check_name("provider", subjects.provider)?;
+        let model = check_name("model", subjects.model)?;
+        let category = check_name("category", subjects.category)?;
+        if !category.is_empty() && caller.is_empty() {
             return Err(InputError::new("caller", "is needed with a category"));
         }
-        Ok(query)
+        Ok(Self { path, caller, plan, provider, model, category, has_path })
     }
 }
 
@@ -234,7 +231,7 @@ impl RuleIndex {
                 found.applies = names.pass_filters(&found.listed.rule, purpose);
             }
         }
-        if found.iter().any(|found| found.listed.is_override) {
+        if self.overrides > 0 && found.iter().any(|found| found.listed.is_override) {
             let names_no_target = query.model.is_empty() && query.provider.is_empty();
             apply_overrides(&mut found, purpose == Purpose::Browsing && names_no_target, links_of);
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use super::{Listed, Map, Match, Matches, RuleHandle};
+use crate::text::{TextKey, segment_end};
 
 #[derive(Debug, Default)]
 pub(super) struct PathNode {
@@ -99,8 +100,7 @@ impl PathNode {
                 return;
             }
             let start = end + 1;
-            let length = memchr::memchr(b'/', &path.as_bytes()[start..]);
-            let child_end = length.map_or(path.len(), |length| start + length);
+            let child_end = segment_end(path, start);
             for rule in &node.templates {
                 let key = &path[key_start.unwrap_or(start)..child_end];
                 found.push(Match::new(rule, key));
@@ -108,7 +108,7 @@ impl PathNode {
             if let Some(any) = &node.any {
                 any.walk(path, child_end, key_start.or(Some(start)), found);
             }
-            let Some(child) = node.children.get(&path[start..child_end]) else { return };
+            let Some(child) = node.children.get(&TextKey(&path[start..child_end])) else { return };
             node = child;
             end = child_end;
         }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::names::Names;
 use super::{Map, RuleHandle};
-use crate::{Rule, Scope};
+use crate::{Rule, Scope, is_same_text};
 
 /// Callers choose the names, so the answers that are remembered must have a bound.
 const MAX_ANSWERS: usize = 1024;
@@ -33,7 +33,7 @@ struct Pair<'a>(&'a str, &'a str);
 impl Equivalent<(CompactString, CompactString)> for Pair<'_> {
     #[inline(always)]
     fn equivalent(&self, (provider, model): &(CompactString, CompactString)) -> bool {
-        self.0 == provider.as_str() && self.1 == model.as_str()
+        is_same_text(self.0, provider) && is_same_text(self.1, model)
     }
 }
 

@@ -120,7 +120,7 @@ pub async fn settle(api: &ApiState, body: &[u8]) -> Answer {
         if lease.subjects().model.is_empty() {
             bill.model = text(&settlement.model);
         }
-        api.service.try_price(lease.subjects(), bill)?;
+        let bill = api.service.try_priced(lease.subjects(), bill)?;
         api.service.settle_lease(&lease, bill).await?;
     }
     Ok(reply::done())
@@ -139,8 +139,7 @@ pub async fn renew(api: &ApiState, body: &[u8]) -> Answer {
 pub async fn record(api: &ApiState, body: &[u8]) -> Answer {
     let record: RecordBody = body::object(body)?;
     let report = record.report();
-    let mut bill = bill(&report, record.cost)?;
-    api.service.try_price(record.subjects(), bill)?;
+    let mut bill = api.service.try_priced(record.subjects(), bill(&report, record.cost)?)?;
     bill.usage.requests = record.requests;
     match &record.idempotency_key {
         None => api.service.record(record.subjects(), bill)?,
