@@ -146,8 +146,17 @@ impl<'a> CounterMut<'a> {
     }
 
     pub fn refund(&mut self, usage: &Usage, at: Time) {
-        let amounts = usage.amounts(self.terms.rule.counts_cached);
+        self.take_back(usage.amounts(self.terms.rule.counts_cached), at);
+    }
+
+    pub(super) fn take_back(&mut self, mut amounts: Amounts, at: Time) {
         let moment = self.moment();
+        if self.has(Flags::UNREAD) {
+            // The rest may be in this writer's row, which has been evicted.
+            let rest = amounts - self.counter.tally.all_used(moment);
+            self.outbox.refunds.entry(self.id).or_insert((Amounts::ZERO, at)).0 += rest;
+            amounts -= rest;
+        }
         self.counter.tally.refund(amounts, at, moment);
         if let Some(peers) = &mut self.counter.peers {
             peers.run.unreported -= amounts;

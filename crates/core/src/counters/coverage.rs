@@ -136,5 +136,8 @@ impl CounterMut<'_> {
             self.outbox.dirty.push(self.id);
         }
         self.counter.flags -= Flags::UNREAD | Flags::HAS_OWN_ROW;
+        if let Some((amounts, at)) = self.outbox.refunds.remove(&self.id) {
+            self.take_back(amounts, at);
+        }
     }
 }

@@ -21,7 +21,7 @@ mod sweep;
 mod terms;
 mod transfer;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
@@ -32,7 +32,9 @@ use smallvec::SmallVec;
 use crate::rules::matching::{Link, Map, RuleHandle};
 use crate::text::TextKey;
 use crate::windows::Tally;
-use crate::{Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Time};
+use crate::{
+    Amounts, Cluster, Hasher, KeyHash, Policy, Rule, RuleId, RuleStats, Sought, Table, Time,
+};
 use backlog::Backlog;
 pub use backlog::Unsaved;
 pub use basis::{Basis, Carryover};
@@ -118,6 +120,8 @@ pub(crate) struct Outbox {
     pub fetches: VecDeque<CounterId>,
     /// Those on which holds have ended here, or are waited for.
     pub watched: VecDeque<CounterId>,
+    /// What to take back from counters once they have been read, and when it was charged.
+    pub refunds: BTreeMap<CounterId, (Amounts, Time)>,
     /// The number of the latest early sync.
     pub last_sync: u64,
 }
@@ -225,6 +229,7 @@ impl Counters {
         self.schedule_sweep(handle, None);
         self.set_coverage(handle, Coverage::Whole);
         self.resaves.retain(|(other, _)| *other != handle);
+        self.outbox.refunds.retain(|id, _| id.rule as RuleHandle != handle);
         let removed = self.entries.remove(handle);
         debug_assert!(!removed.is_in_force, "a rule is taken out of force before it is removed");
         self.handles.remove(&removed.written.id());

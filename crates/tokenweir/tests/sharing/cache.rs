@@ -88,6 +88,23 @@ async fn every_instance_gives_an_evicted_keys_count() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refund_reaches_an_evicted_key() {
+    let (_world, [instance]) = World::with_policy(room_for(2), [each(1_000)]).await;
+    for number in 0..20 {
+        instance.ask(&user(number), 5).await;
+    }
+    pass(3.0).await;
+    for number in 0..20 {
+        let two = Usage { requests: 2, ..Usage::default() };
+        instance.refund(Subjects::user_path(&user(number)), two).unwrap();
+    }
+    pass(3.0).await;
+    for number in 0..20 {
+        assert_eq!(used(&instance, &user(number)).await, 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cached_key_is_read_again_once_a_peer_has_come_and_gone() {
     let (world, [a]) = World::with_policy(room_for(2), [each(100)]).await;
     take_turns(std::slice::from_ref(&a), 5, 1).await;
