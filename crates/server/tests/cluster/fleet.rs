@@ -27,8 +27,12 @@ pub struct Fleet {
 impl Fleet {
     /// Starts instances all at once, with these rules in their config.
     pub fn start(store: &Store, instances: usize, rules: Value) -> Self {
+        Self::with_config(instances, json!({ "store": store.url(), "rules": rules }))
+    }
+
+    pub fn with_config(instances: usize, config: Value) -> Self {
         pass_midnight();
-        let config = json!({ "store": store.url(), "rules": rules }).to_string();
+        let config = config.to_string();
         let servers = thread::scope(|scope| {
             let starting: Vec<_> =
                 (0..instances).map(|_| scope.spawn(|| Server::start(&config))).collect();

@@ -41,6 +41,7 @@ mod crashes;
 mod disk;
 mod fleet;
 mod leases;
+mod many_users;
 mod outages;
 mod raises;
 mod rules;

@@ -35,7 +35,8 @@ pub static ROUTES: &[Route] = &[
     Route::post("/api/v1/check", Service, |it| decisions::check(it.api, &it.body).boxed())
         .named("Check", "Answer as acquire would, and charge nothing")
         .body::<decisions::AcquireBody>()
-        .answer::<decisions::Checked>(),
+        .answer::<decisions::Checked>()
+        .errors(&[503]),
     Route::post("/api/v1/renew", Service, |it| settling::renew(it.api, &it.body).boxed())
         .named("Renew", "Extend a reservation")
         .body::<settling::Renewal>()
@@ -47,7 +48,8 @@ pub static ROUTES: &[Route] = &[
     Route::get("/api/v1/status", Service, |it| status::list(it.api, it.query).boxed())
         .named("Status", "Show what is used and left")
         .query::<status::StatusQuery>()
-        .answer::<status::StatusList>(),
+        .answer::<status::StatusList>()
+        .errors(&[503]),
 
     Route::get("/api/v1/rules", Service, |it| rules::list(it.api, it.query).boxed())
         .named("ListRules", "List the rules")
