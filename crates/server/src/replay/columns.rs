@@ -7,7 +7,9 @@ use tokenweir::{Dimension, Rule};
 
 use super::Args;
 use super::field::{Field, Fields, fold};
-use super::row::quoted;
+use super::names::{self, Likeness};
+use super::row::{Notation, quoted};
+use super::unit::Unit;
 
 /// A log may have new keys in every line, so the names that are remembered have bounds.
 const MAX_NAMES: usize = 1024;
@@ -21,6 +23,10 @@ pub struct Columns<'a> {
     /// The fields that are set, or that some column feeds.
     found: Fields,
     seen: BTreeMap<String, Fields>,
+    /// The column that stands in for a missing `time`.
+    other_time: Option<String>,
+    /// What the times count, if an option or their column's name says.
+    pub time_unit: Option<Unit>,
 }
 
 impl<'a> Columns<'a> {
@@ -31,15 +37,42 @@ impl<'a> Columns<'a> {
             claimed |= (*field).into();
         }
         let found = args.set.iter().map(|(field, _)| *field).collect();
-        Ok(Self { renamed: &args.column, claimed, found, seen: BTreeMap::new() })
+        let time = args.column.iter().find(|(field, _)| *field == Field::Time);
+        let time_unit = args.time_unit.or_else(|| Unit::ending(&time?.1));
+        Ok(Self {
+            renamed: &args.column,
+            claimed,
+            found,
+            seen: BTreeMap::new(),
+            other_time: None,
+            time_unit,
+        })
+    }
+
+    /// Takes the times from a column such as `timestamp`, if it is the only one that has them.
+    pub fn look_for_time(&mut self, header: &[String], notation: &mut Notation) {
+        let mut times = header.iter().filter(|name| names::is_time(&fold(name)));
+        if let (Some(only), None) = (times.next(), times.next())
+            && !self.claimed.has(Field::Time)
+        {
+            self.other_time = Some(fold(only));
+            self.time_unit = self.time_unit.or_else(|| Unit::ending(only));
+            notation.time_unit = self.time_unit;
+        }
+    }
+
+    /// Whether a line with a column of this name is likely to be the header.
+    pub fn knows(&self, name: &str) -> bool {
+        !self.fields_of(name).is_empty() || names::is_time(&fold(name))
     }
 
     /// The fields that a column of this name would feed.
-    pub fn fields_of(&self, name: &str) -> Fields {
+    fn fields_of(&self, name: &str) -> Fields {
         let name = fold(name);
         let renamed = self.renamed.iter().filter(|(_, header)| fold(header) == name);
         let own = Field::named(&name).filter(|field| !self.claimed.has(*field));
-        renamed.map(|(field, _)| *field).chain(own).collect()
+        let time = (self.other_time.as_ref() == Some(&name)).then_some(Field::Time);
+        renamed.map(|(field, _)| *field).chain(own).chain(time).collect()
     }
 
     /// Notes that the log has this column, and returns the fields that it feeds.
@@ -57,11 +90,7 @@ impl<'a> Columns<'a> {
 
     /// The fields whose column has a name such as `latency_ms`.
     pub fn in_milliseconds(&self) -> Fields {
-        let says_so = |header: &str| {
-            let header = header.trim_end_matches([')', ']', ' ']);
-            let unit = header.rsplit(['_', '-', '.', '(', '[', ' ']).next().unwrap_or(header);
-            unit.eq_ignore_ascii_case("ms") || unit.ends_with("Ms") || fold(unit).contains("millis")
-        };
+        let says_so = |header: &str| Unit::ending(header) == Some(Unit::Milliseconds);
         self.renamed.iter().filter(|(_, header)| says_so(header)).map(|(field, _)| *field).collect()
     }
 
@@ -92,7 +121,7 @@ impl<'a> Columns<'a> {
     /// Points out what the log lacks, or seems to have under another name.
     pub fn warnings(&self, rules: &[Rule]) -> Vec<String> {
         use Field::*;
-        let missing = Field::ALL.iter().filter(|field| !self.has(**field));
+        let missing = Field::ALL.iter().filter(|field| !self.has(**field) && **field != Requests);
         let near_miss = |field: &Field| {
             let option = self.option_for(*field)?;
             Some(format!("the log has no {field}; if a column holds it, add {option}"))
@@ -122,13 +151,20 @@ impl<'a> Columns<'a> {
 
     /// The option that would read a field from an ignored column with a similar name.
     fn option_for(&self, field: Field) -> Option<String> {
-        let ignored = self.seen.iter().filter(|(_, fields)| fields.is_empty());
-        let name = ignored.map(|(name, _)| name).find(|name| {
-            let name = fold(name);
-            Field::named(&name).is_none() && field.resembles(&name)
-        })?;
+        let (likeness, name) = self.most_like(field)?;
+        let output = Field::OutputTokens;
+        if likeness == Likeness::Total && (self.has(output) || self.most_like(output).is_some()) {
+            return None;
+        }
         let is_word = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let name = if is_word { name.clone() } else { quoted(name.as_bytes()) };
         Some(format!("--column {field}={name}"))
+    }
+
+    fn most_like(&self, field: Field) -> Option<(Likeness, &String)> {
+        let ignored =
+            self.seen.iter().filter(|(_, fields)| fields.is_empty()).map(|(name, _)| name);
+        let unknown = ignored.filter(|name| Field::named(&fold(name)).is_none());
+        unknown.filter_map(|name| Some((names::likeness(&fold(name), field)?, name))).min()
     }
 }

@@ -40,6 +40,7 @@ impl<'a, R: BufRead> Table<'a, R> {
         let mut records = Records::new(input, separator, offset, MAX_ROW_BYTES);
         records.advance()?;
         let header = Vec::from_iter(records.names());
+        columns.look_for_time(&header, &mut notation);
         let mut fields = Vec::new();
         for (place, name) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             fields.extend(columns.meet(name).iter().map(|field| (place, field)));
@@ -153,7 +154,7 @@ fn find_header(head: &[u8], columns: &Columns) -> (u64, u8) {
             let mut records = Records::new(line, separator, 0, line.len() + 1);
             // A quoted name may go on in the next line, and those before it count all the same.
             let _ = records.advance();
-            let known = records.names().filter(|name| !columns.fields_of(name).is_empty());
+            let known = records.names().filter(|name| columns.knows(name));
             let score = match known.count() {
                 0 => (0, records.filled_width()),
                 known => (known, 0),

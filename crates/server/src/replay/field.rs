@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{BitOr, BitOrAssign};
 
+use super::names;
 use crate::spelling::nearest;
 
 macro_rules! fields {
@@ -24,7 +25,8 @@ fields! {
     Time "time", Duration "duration", LeaseSeconds "lease_seconds",
     MaxWaitSeconds "max_wait_seconds", InputTokens "input_tokens", OutputTokens "output_tokens",
     MaxOutputTokens "max_output_tokens", CacheReadTokens "cache_read_tokens",
-    CacheWriteTokens "cache_write_tokens", CacheWrite1hTokens "cache_write_1h_tokens", Cost "cost"
+    CacheWriteTokens "cache_write_tokens", CacheWrite1hTokens "cache_write_1h_tokens", Cost "cost",
+    Requests "requests"
 }
 
 impl Field {
@@ -38,33 +40,9 @@ impl Field {
     pub fn named(folded: &str) -> Option<Self> {
         match folded {
             "cachedtokens" => Some(Self::CacheReadTokens),
+            _ if names::is_request_count(folded) => Some(Self::Requests),
             _ => Self::ALL.iter().copied().find(|field| fold(field.name()) == folded),
         }
-    }
-
-    /// Whether a column with this [`fold`]ed name is probably meant to be the field.
-    pub fn resembles(self, folded: &str) -> bool {
-        let name = fold(self.name());
-        let others: &[&str] = match self {
-            Self::UserPath => &["user", "userid", "path"],
-            Self::Time => &["date", "datetime", "ts", "start", "starttime", "created", "createdat"],
-            Self::Duration => &["latency", "latencyms", "elapsed"],
-            Self::LeaseSeconds => &["lease"],
-            Self::MaxWaitSeconds => &["maxwait"],
-            Self::InputTokens => {
-                &["input", "tokens", "totaltokens", "prompttokens", "contexttokens"]
-            }
-            Self::OutputTokens => &["output", "completiontokens", "generatedtokens"],
-            Self::MaxOutputTokens => &["maxtokens", "maxcompletiontokens"],
-            Self::CacheReadTokens => &["cachereadinputtokens"],
-            Self::CacheWriteTokens => &["cachecreationinputtokens"],
-            Self::Cost => &["spend", "price"],
-            _ => &[],
-        };
-        let slips = if name.len() > 6 { 2 } else { 1 };
-        others.contains(&folded)
-            || folded.starts_with(&name)
-            || (folded.starts_with(&name[..1]) && strsim::osa_distance(folded, &name) <= slips)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads JSON Lines.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{BufRead, Read};
 
@@ -71,10 +72,14 @@ impl<R: BufRead> Rows for Objects<'_, R> {
                 read => self.offset += read as u64,
             }
         }
-        self.has_begun = true;
         let offset = row.offset;
         let line = str::from_utf8(without_mark(&self.line))
             .map_err(|_| BadRow::at(offset, "the line is not UTF-8; save the log as that"))?;
+        if !std::mem::replace(&mut self.has_begun, true) {
+            let first: BTreeMap<String, IgnoredAny> =
+                serde_json::from_str(line).unwrap_or_default();
+            columns.look_for_time(&Vec::from_iter(first.into_keys()), &mut self.notation);
+        }
         let mut json = serde_json::Deserializer::from_str(line);
         let object = Object { row, text, columns, keys: &mut self.keys, notation: self.notation };
         let outcome = json.deserialize_map(object).and_then(|values| json.end().map(|()| values));
@@ -144,6 +149,7 @@ impl Object<'_, '_> {
                 [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => json[1..=inner.len()].into(),
                 [b'"', ..] => Cow::Owned(serde_json::from_str(json).map_err(|_| wrong())?),
                 [b'-' | b'0'..=b'9', ..] => json.into(),
+                _ if field == Field::Requests => return Ok(()),
                 _ => return Err(wrong()),
             };
             self.row.set(field, str::as_bytes(&value), self.text, self.notation)

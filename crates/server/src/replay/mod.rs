@@ -7,9 +7,11 @@ mod agenda;
 mod columns;
 mod config;
 mod csv;
+mod doubts;
 mod field;
 mod jsonl;
 mod lines;
+mod names;
 mod order;
 #[cfg(test)]
 mod properties;
@@ -19,6 +21,7 @@ mod simulation;
 mod summary;
 mod time;
 mod trace;
+mod unit;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
@@ -32,6 +35,7 @@ use order::Sorter;
 use simulation::{Answers, Simulation};
 use summary::SummaryTotals;
 use trace::{Trace, TraceSurvey};
+use unit::Unit;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -55,6 +59,9 @@ pub struct Args {
     /// How times are written, in strftime's terms, such as '%d/%m/%Y %H:%M:%S'.
     #[arg(long, value_name = "FORMAT")]
     time_format: Option<String>,
+    /// What times count, if they are numbers.
+    #[arg(long, value_enum, value_name = "UNIT", conflicts_with = "time_format")]
+    time_unit: Option<Unit>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

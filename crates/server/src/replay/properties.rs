@@ -46,7 +46,12 @@ const WITH_OFFSET: [&str; 6] = [
 ];
 
 fn notation() -> Notation<'static> {
-    Notation { comma: Comma::Unknown, time_format: None, in_milliseconds: Fields::default() }
+    Notation {
+        comma: Comma::Unknown,
+        time_format: None,
+        time_unit: None,
+        in_milliseconds: Fields::default(),
+    }
 }
 
 #[test]
@@ -61,7 +66,7 @@ fn a_time_in_any_format_is_exact_or_called_ambiguous() {
         let format = format.unwrap();
         let time = Timestamp::from_second(seconds).unwrap().to_zoned_datetime(zone);
         let text = time.strftime(format).to_string();
-        match moment(text.as_bytes(), notation(), 1) {
+        match moment(text.as_bytes(), notation()) {
             Ok(nanos) => assert_eq!(nanos, seconds as u64 * SECOND, "{text}"),
             Err(why) => assert!(why.contains("order") && time.day() <= 12, "{text} {why}"),
         }
@@ -75,7 +80,7 @@ fn a_damaged_time_that_jiff_reads_is_that_time() {
     let examples: Vec<_> = formats.map(|format| time.strftime(format).to_string()).collect();
     mutate(&examples, 5000, |text| {
         let theirs = String::from_utf8_lossy(text).parse::<Timestamp>();
-        let (Ok(ours), Ok(theirs)) = (moment(text, notation(), 1), theirs) else { return false };
+        let (Ok(ours), Ok(theirs)) = (moment(text, notation()), theirs) else { return false };
         assert_eq!(i128::from(ours), theirs.as_nanosecond());
         true
     });

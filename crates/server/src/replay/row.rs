@@ -4,6 +4,7 @@ use tokenweir::{Nanos, SECOND, Subjects};
 
 use super::field::{Field, Fields};
 use super::time;
+use super::unit::Unit;
 use crate::call::{self, DEFAULT_LEASE};
 use crate::number::{self, Comma};
 
@@ -44,6 +45,7 @@ fn is_null(value: &[u8]) -> bool {
 pub struct Notation<'a> {
     pub comma: Comma,
     pub time_format: Option<&'a str>,
+    pub time_unit: Option<Unit>,
     pub in_milliseconds: Fields,
 }
 
@@ -130,7 +132,7 @@ impl Row {
         let per_second = if notation.in_milliseconds.has(field) { 1_000 } else { 1 };
         let seconds = || number::seconds(value, notation.comma, per_second);
         match field {
-            Field::Time => self.time = time::moment(value, notation, per_second)?,
+            Field::Time => self.time = time::moment(value, notation)?,
             Field::Duration => self.duration = seconds()?,
             Field::LeaseSeconds => self.lease = seconds()?,
             Field::MaxWaitSeconds => self.max_wait = seconds()?,
@@ -141,6 +143,13 @@ impl Row {
             Field::CacheWriteTokens => self.cache_write_tokens = number::count(value)?,
             Field::CacheWrite1hTokens => self.cache_write_1h_tokens = number::count(value)?,
             Field::Cost => self.cost = number::dollars(value, notation.comma)?,
+            Field::Requests if number::count(value).is_ok_and(|count| count > 1) => {
+                return Err(
+                    "makes this row a total, as in a daily usage report, and replay needs a \
+                            row for each request; to take every row as one, add --set requests=1",
+                );
+            }
+            Field::Requests => return Ok(()),
             _ if is_null(value) => return Ok(()),
             _ => {
                 let start = text.len() as u32;

@@ -7,6 +7,7 @@ use jiff::{Timestamp, civil};
 use tokenweir::{Nanos, SECOND};
 
 use super::row::Notation;
+use super::unit::Unit;
 use crate::number;
 
 /// In 2286, when Unix seconds get an eleventh digit.
@@ -30,7 +31,7 @@ const CLOCKS: [&str; 4] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"]
 
 /// Unix time or a date-time, in UTC unless it says otherwise.
 #[inline]
-pub fn moment(value: &[u8], notation: Notation, per_second: u128) -> Result<Nanos, &'static str> {
+pub fn moment(value: &[u8], notation: Notation) -> Result<Nanos, &'static str> {
     let nanos = if let Some(format) = notation.time_format {
         formatted(format, value).ok_or("does not fit --time-format")?.as_nanosecond()
     } else if let Some(timestamp) = iso(value) {
@@ -38,12 +39,13 @@ pub fn moment(value: &[u8], notation: Notation, per_second: u128) -> Result<Nano
     } else if is_rounded(value) {
         return Err("was rounded by a spreadsheet; export the column with all its digits");
     } else if let Some(number) = number::billionths(value, notation.comma)? {
-        unix(number / per_second)
+        unix(number / notation.time_unit.map_or(1, Unit::per_second))
     } else {
         spelled(str::from_utf8(value).unwrap_or_default().trim())?.as_nanosecond()
     };
     Nanos::try_from(nanos).ok().filter(|nanos| *nanos < END).ok_or(
-        "is not from 1970 to 2286; write Unix seconds or 2025-01-31T12:00:00Z, or use --time-format",
+        "is not from 1970 to 2286; write Unix seconds or 2025-01-31T12:00:00Z, or use --time-format \
+         or --time-unit",
     )
 }
 

@@ -2,19 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::ops::Range;
 use std::sync::mpsc::{self, SyncSender};
 use std::{panic, thread};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokenweir::{Nanos, SECOND};
+use tokenweir::Nanos;
 use unicode_normalization::is_nfc;
 
 use super::Args;
 use super::columns::Columns;
 use super::csv::Table;
+use super::doubts::Times;
+use super::field::Field;
 use super::jsonl::{self, Objects};
 use super::row::{BadRow, Batch, Notation, Row};
 use crate::number::Comma;
@@ -25,10 +26,6 @@ const BATCH_TEXT_BYTES: usize = 1 << 20;
 const HEAD_BYTES: u64 = 1 << 16;
 /// Anything shorter is done before a progress bar could be read.
 const LONG_BYTES: u64 = 4 << 20;
-/// The years 2009 to 2064 as a spreadsheet counts days, if they were read as seconds.
-const SERIAL_DAYS: Range<Nanos> = 40_000 * SECOND..60_000 * SECOND;
-/// The dates 20000101 to 20991231, if they were read as seconds.
-const COMPACT_DATES: Range<Nanos> = 20_000_101 * SECOND..20_991_232 * SECOND;
 
 /// A format of log.
 pub trait Rows {
@@ -63,30 +60,13 @@ pub struct TraceSurvey<'a> {
     pub doubts: Vec<String>,
 }
 
-impl TraceSurvey<'_> {
-    /// Looks for dates that passed for seconds since 1970.
-    fn check_times(&mut self, is_finer_than_ms: bool) -> anyhow::Result<()> {
-        let earliest = self.earliest.iter().min().unwrap_or(&0);
-        let all_in = |range: Range<Nanos>| range.contains(earliest) && range.contains(&self.latest);
-        if all_in(COMPACT_DATES) {
-            bail!("time: every value looks like a date such as 20250314; add --time-format %Y%m%d");
-        }
-        if all_in(SERIAL_DAYS) {
-            let doubt = "time: every value lies between 40000 and 60000, as a spreadsheet's day \
-                         numbers do; if they are days, format the column as dates and save it again";
-            ensure!(!is_finer_than_ms, doubt);
-            self.doubts.push(doubt.to_owned());
-        }
-        Ok(())
-    }
-}
-
 impl<'a> Trace<'a> {
     pub fn open(args: &'a Args) -> anyhow::Result<Self> {
         let columns = Columns::new(args)?;
         let notation = Notation {
             comma: Comma::Unknown,
             time_format: args.time_format.as_deref(),
+            time_unit: columns.time_unit,
             in_milliseconds: columns.in_milliseconds(),
         };
         let mut row = Row::new();
@@ -173,7 +153,7 @@ impl<'a> Trace<'a> {
     ) -> anyhow::Result<TraceSurvey<'a>> {
         let mut survey =
             TraceSurvey { rows: 0, earliest: Vec::new(), latest: 0, columns, doubts: Vec::new() };
-        let mut is_finer_than_ms = false;
+        let mut times = Times::new();
         let mut is_decomposed = false;
         loop {
             let (template, text) = self.template.clone();
@@ -186,8 +166,7 @@ impl<'a> Trace<'a> {
                 row.check()?;
                 row.number = survey.rows;
                 survey.rows += 1;
-                survey.latest = survey.latest.max(row.time);
-                is_finer_than_ms |= row.time < SERIAL_DAYS.end && row.time % 1_000_000 != 0;
+                times.add(row.time);
                 batch.rows.push(row);
             }
             if batch.rows.is_empty() {
@@ -200,7 +179,13 @@ impl<'a> Trace<'a> {
             survey.earliest.push(batch.earliest());
             sender.send(batch).map_err(|_| anyhow!("the replay has stopped"))?;
         }
-        survey.check_times(is_finer_than_ms)?;
+        survey.latest = times.latest;
+        if survey.columns.time_unit.is_none() && self.notation.time_format.is_none() {
+            survey.doubts.extend(times.doubt_of_seconds()?);
+        }
+        if !survey.columns.has(Field::Requests) {
+            survey.doubts.extend(times.doubt_of_totals());
+        }
         if is_decomposed {
             let doubt = "the log has accents that are stored apart from their letters (Unicode NFD); \
                          such names match no rule that is written the usual way (NFC)";

@@ -88,7 +88,9 @@ fn a_broken_row_is_not_skipped() {
 
 #[test]
 fn a_missing_column_comes_with_the_option_that_names_it() {
-    assert_says(&error("TIMESTAMP,Size\n0,1\n"), &["--column time=TIMESTAMP", "\"Size\""]);
+    assert_says(&error("Started At,Size\n0,1\n"), &["--column time=\"Started At\"", "\"Size\""]);
+    assert_says(&error("time_zone,ts\n0,1\n"), &["--column time=ts"]);
+    assert_says(&error("timestamp,time_ms\n0,1\n"), &["--column time="]);
     assert_says(&error("{\"ts\":0}"), &["--column time=ts"]);
     for log in ["time,size\n0,1\n", "{\"time\":0,\"size\":1}"] {
         let replay = Replay::under(RULE, log).with(&["--column", "input_tokens=Sise"]);
@@ -120,4 +122,19 @@ fn a_plan_that_the_config_lacks_can_be_left_out() {
     let replay = Replay::under(RULE, "time,plan\n0,pro\n");
     assert_says(&replay.error(), &["--set plan="]);
     assert_eq!(replay.with(&["--set", "plan="]).answers(), "ok");
+}
+
+#[test]
+fn a_report_of_totals_is_not_taken_for_requests() {
+    for name in ["requests", "num_model_requests", "API Requests", "requestCount", "Total calls"] {
+        let table = format!("time,{name}\n2025-03-14,1\n2025-03-15,\"2,000\"\n");
+        assert_says(&error(&table), &["line 3: ", "2,000", "a total", "--set requests=1"]);
+        assert_says(&error(format!("{{\"time\":0,\"{name}\":2000}}")), &["line 1: ", "a total"]);
+        assert_eq!(Replay::under(RULE, table).with(&["--set", "requests=1"]).answers(), "ok ok");
+    }
+    let single = r#"{"time":0,"requests":1,"api_requests":1,"calls":[1,2],"tool_calls":3}"#;
+    assert_eq!(Replay::under(RULE, single).answers(), "ok");
+    let warnings = |log| Replay::under(RULE, log).print("summary").err;
+    assert_says(&warnings("time\n2025-03-14\n2025-03-15\n"), &["daily or hourly totals"]);
+    assert!(!warnings("time\n2025-03-14\n2025-03-15 00:01\n").contains("totals"));
 }

@@ -141,3 +141,58 @@ fn columns_that_seem_to_be_misnamed_or_missing_are_pointed_out() {
     assert_says(&warnings(""), &["no requests"]);
     assert_says(&warnings("time,user_path\n"), &["no requests"]);
 }
+
+#[test]
+fn a_column_that_can_only_be_the_time_needs_no_option() {
+    for name in ["timestamp", "TIMESTAMP", "@timestamp", "DateTime", "Timestamp (UTC)"] {
+        assert_clean(format!("Usage\n{}", CLEAN.replace("time,", &format!("{name},"))));
+        let object = format!(r#"{{"{name}":"2025-03-14T10:00:00Z"}}"#);
+        assert_says(&Replay::under(RULE, object).output("summary"), &["2025-03-14 10:00:00"]);
+    }
+    for both in ["timestamp,time\nnever,5\n", r#"{"timestamp":"never","time":5}"#] {
+        assert_eq!(Replay::under(RULE, both).answers(), "ok");
+    }
+}
+
+#[test]
+fn relative_times_take_their_unit_from_their_name_or_an_option_and_are_doubted_without() {
+    let replay = |name: &str, last: &str| {
+        Replay::under("period: hour, max_requests: 9", format!("{name},model\n0,m\n{last},m\n"))
+    };
+    let doubt = replay("timestamp", "3540000").print("summary").err;
+    assert_says(&doubt, &["41 days", "milliseconds", "59 minutes", "--time-unit ms"]);
+    for (name, last, options) in [
+        ("timestamp", "3540000", &["--time-unit", "ms"][..]),
+        ("time", "3540000000", &["--time-unit", "us"]),
+        ("timestamp_ms", "3540000", &[]),
+        ("Time (ms)", "3540000", &[]),
+        ("timeNs", "3540000000000", &[]),
+        ("offset_us", "3540000000", &["--column", "time=offset_us"]),
+        ("time", "3540", &[]),
+    ] {
+        let printed = replay(name, last).with(options).print("summary");
+        assert_says(&printed.out, &["00:59:00"]);
+        assert_eq!(printed.err, "", "{name}");
+    }
+    assert_eq!(replay("time", "3540000").with(&["--time-unit", "s"]).print("summary").err, "");
+}
+
+#[test]
+fn a_total_is_suggested_as_the_input_only_if_nothing_splits_it() {
+    let warnings =
+        |names: &str| Replay::under(RULE, format!("time,{names}\n0,1,1,2\n")).print("summary").err;
+    for (input, output) in [
+        ("Request tokens", "Response tokens"),
+        ("input_length", "output_length"),
+        ("tokens_in", "tokens_out"),
+        ("usage.prompt_tokens", "usage.completion_tokens"),
+    ] {
+        let hints = warnings(&format!("{input},{output},Total tokens")).replace('"', "");
+        assert_says(
+            &hints,
+            &[&format!("input_tokens={input}"), &format!("output_tokens={output}")],
+        );
+    }
+    assert!(!warnings("x,output_tokens,total_tokens").contains("=total_tokens"));
+    assert_says(&warnings("x,y,total_tokens"), &["input_tokens=total_tokens"]);
+}
