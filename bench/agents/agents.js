@@ -6,11 +6,23 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 
+/**
+ * @typedef {object} SetUp
+ * @property {[string, ...string[]]} command
+ * @property {Record<string, string>} variables
+ * @property {Record<string, string>} files By their path in the agent's home.
+ */
+
 const PROMPT = "Say hello.";
+/** @param {string} path */
 const installed = (path) => fileURLToPath(new URL(`node_modules/${path}`, import.meta.url));
+/** @type {SetUp["command"]} */
 const codex = [installed(".bin/codex"), "exec", "--skip-git-repo-check", PROMPT];
 
-/** By name, the command, variables and files that point an agent at a gateway. */
+/**
+ * By name, what points an agent at a gateway.
+ * @type {Record<string, (url: string, key: string) => SetUp>}
+ */
 export const AGENTS = {
   "claude-code": (url, key) => ({
     command: [installed(`@anthropic-ai/claude-code-linux-${process.arch}/claude`), "-p", PROMPT],
@@ -44,7 +56,13 @@ env_key = "TOKENWEIR_KEY"
   }),
 };
 
-/** Runs an agent in an empty home until it ends, or for `secondsMax`. */
+/**
+ * Runs an agent in an empty home until it ends, or for `secondsMax`.
+ * @param {SetUp} setUp
+ * @param {string} home
+ * @param {number} secondsMax
+ * @returns {Promise<{ exitCode: number | null, output: string, seconds: number }>}
+ */
 export async function runAgent({ command, variables, files }, home, secondsMax) {
   const project = join(home, "project");
   await mkdir(project, { recursive: true });
@@ -67,7 +85,10 @@ export async function runAgent({ command, variables, files }, home, secondsMax) 
       output += text;
     });
   }
-  const timer = setTimeout(() => process.kill(-child.pid, "SIGKILL"), secondsMax * 1000);
+  const timer = setTimeout(
+    () => child.pid && process.kill(-child.pid, "SIGKILL"),
+    secondsMax * 1000,
+  );
   const [exitCode] = await once(child, "close");
   clearTimeout(timer);
   return { exitCode, output, seconds: (performance.now() - start) / 1000 };

@@ -11,6 +11,11 @@ export const USER_PATH = "/eng/alice";
 export const CONTACT = "#ai-help";
 const ADMIN_TOKEN = "admin-token-for-the-agent-checks";
 
+/**
+ * @param {string} folder
+ * @param {string} providerUrl
+ * @param {object[]} rules
+ */
 export async function startGateway(folder, providerUrl, rules) {
   const config = {
     providers: [
@@ -24,14 +29,15 @@ export async function startGateway(folder, providerUrl, rules) {
   };
   await writeFile(join(folder, "config.yaml"), JSON.stringify(config));
   const flags = ["serve", "--config", "config.yaml", "--listen", "127.0.0.1:0"];
-  const child = spawn(resolve(process.env.TOKENWEIR), flags, {
+  const child = spawn(resolve(process.env.TOKENWEIR ?? "target/release/tokenweir"), flags, {
     cwd: folder,
     env: { TOKENWEIR_ADMIN_TOKEN: ADMIN_TOKEN, TOKENWEIR_LOG: "error" },
     stdio: ["ignore", "pipe", "inherit"],
   });
-  const url = await addressOf(child);
+  const url = await addressOf(child.stdout);
   return {
     url,
+    /** @param {object} usage */
     async record(usage) {
       const answer = await fetch(`${url}/api/v1/record`, {
         method: "POST",
@@ -47,8 +53,9 @@ export async function startGateway(folder, providerUrl, rules) {
   };
 }
 
-async function addressOf(child) {
-  for await (const line of createInterface(child.stdout)) {
+/** @param {NodeJS.ReadableStream} output */
+async function addressOf(output) {
+  for await (const line of createInterface(output)) {
     const address = line.match(/listening on \S*?(127\.0\.0\.1:\d+)/);
     if (address) return `http://${address[1]}`;
   }

@@ -9,6 +9,12 @@ import { KEY, startGateway } from "./gateway.js";
 import { startProvider } from "./provider.js";
 import { SITUATIONS } from "./situations.js";
 
+/** @import { Situation } from "./situations.js" */
+
+/**
+ * @param {(typeof AGENTS)[string]} setUp
+ * @param {Situation} situation
+ */
 async function tryAgent(setUp, situation) {
   const folder = await mkdtemp(join(tmpdir(), "tokenweir-agents-"));
   const provider = await startProvider();
@@ -25,6 +31,11 @@ async function tryAgent(setUp, situation) {
   }
 }
 
+/**
+ * @param {string} agent
+ * @param {Awaited<ReturnType<typeof tryAgent>>} run
+ * @param {Situation} expected
+ */
 function faultsOf(agent, run, expected) {
   const faults = expected.shows
     .filter((text) => !run.output.includes(text))
@@ -62,7 +73,7 @@ for (const [situationName, situation] of Object.entries(SITUATIONS)) {
       console.log(run.output);
     } else {
       const shown = run.output.split("\n").findLast((line) => line.includes(situation.shows[0]));
-      console.log(`       ${shown.trim()}`);
+      console.log(`       ${shown?.trim()}`);
     }
   }
 }

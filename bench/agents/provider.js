@@ -7,6 +7,7 @@ import { WebSocketServer } from "ws";
 
 export const ANSWER = "Greetings from the stand-in.";
 
+/** @param {string} model */
 function messageEvents(model) {
   const usage = { input_tokens: 100, output_tokens: 1 };
   const message = { id: "msg_1", type: "message", role: "assistant", model, content: [], usage };
@@ -20,6 +21,7 @@ function messageEvents(model) {
   ];
 }
 
+/** @param {string} model */
 function responseEvents(model) {
   const response = { id: `resp_${crypto.randomUUID()}`, object: "response", model };
   const content = [{ type: "output_text", text: ANSWER }];
@@ -32,6 +34,7 @@ function responseEvents(model) {
   ];
 }
 
+/** @param {string} text */
 function generated(text) {
   return {
     candidates: [{ content: { role: "model", parts: [{ text }] }, finishReason: "STOP" }],
@@ -39,7 +42,11 @@ function generated(text) {
   };
 }
 
-/** The events of a streamed answer, or one JSON value. */
+/**
+ * The events of a streamed answer, or one JSON value.
+ * @param {string} path
+ * @param {string} model
+ */
 function answerTo(path, model) {
   switch (path.split(/[/:]/).at(-1)) {
     case "messages":
@@ -58,14 +65,16 @@ function answerTo(path, model) {
 
 /** Starts the stand-in on a free port. `calls` has a line for each call that has reached it. */
 export async function startProvider() {
+  /** @type {string[]} */
   const calls = [];
   const server = createServer(async (request, response) => {
-    const path = request.url.split("?")[0];
+    const path = request.url?.split("?")[0] ?? "";
     const { model = "" } = JSON.parse((await text(request)) || "{}");
     calls.push(`${request.method} ${path} ${model}`.trim());
     const answer = answerTo(path, model);
     if (Array.isArray(answer)) {
-      const name = (event) => (event.type ? `event: ${event.type}\n` : "");
+      /** @param {object} event */
+      const name = (event) => ("type" in event ? `event: ${event.type}\n` : "");
       response.setHeader("content-type", "text/event-stream");
       response.end(answer.map((it) => `${name(it)}data: ${JSON.stringify(it)}\n\n`).join(""));
     } else {
@@ -76,11 +85,12 @@ export async function startProvider() {
   new WebSocketServer({ server }).on("connection", (socket) => {
     socket.on("error", () => socket.terminate());
     socket.on("message", (message) => {
-      const { model } = JSON.parse(message);
+      const { model } = JSON.parse(String(message));
       calls.push(`WebSocket ${model}`);
       for (const event of responseEvents(model)) socket.send(JSON.stringify(event));
     });
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  return { url: `http://127.0.0.1:${server.address().port}`, calls, stop: () => server.close() };
+  const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
+  return { url: `http://127.0.0.1:${port}`, calls, stop: () => server.close() };
 }

@@ -3,6 +3,15 @@
 import { CONTACT } from "./gateway.js";
 import { ANSWER } from "./provider.js";
 
+/**
+ * @typedef {object} Outcome
+ * @property {boolean} succeeds
+ * @property {[string, ...string[]]} shows What the agent must print.
+ * @property {number} secondsMin
+ * @property {number} secondsMax
+ */
+/** @typedef {Outcome & { rules: object[], used?: object, key?: string }} Situation */
+
 const BUDGET = { period: "month", max_cost: 50 };
 
 function nextMonth() {
@@ -11,9 +20,15 @@ function nextMonth() {
   return first.toLocaleDateString("en-GB", { dateStyle: "long", timeZone: "UTC" });
 }
 
-/** The agent ends well, after a pause of so many seconds at least. */
-const answers = (secondsMin) => ({ succeeds: true, shows: [ANSWER], secondsMin, secondsMax: 400 });
-/** The agent fails soon, and tells its user why. */
+/**
+ * The agent ends well, after a pause of so many seconds at least.
+ * @type {(secondsMin: number) => Outcome}
+ */
+const answers = (secondsMin) => ({ succeeds: true, shows: [ANSWER], secondsMin, secondsMax: 600 });
+/**
+ * The agent fails soon, and tells its user why.
+ * @type {(...reasons: Outcome["shows"]) => Outcome}
+ */
 const stops = (...reasons) => ({
   succeeds: false,
   shows: [...reasons, CONTACT],
@@ -21,7 +36,10 @@ const stops = (...reasons) => ({
   secondsMax: 30,
 });
 
-/** By name: the caller's rules, what it has used before the run, and what is expected. */
+/**
+ * By name: the caller's rules, what it has used before the run, and what is expected.
+ * @type {Record<string, Situation>}
+ */
 export const SITUATIONS = {
   "within-budget": { rules: [BUDGET], ...answers(0) },
   "spent-budget": {
@@ -46,5 +64,11 @@ export const SITUATIONS = {
     rules: [{ period: "minute", window: "bucket", max_tokens: 1_000_000 }],
     used: { input_tokens: 3_500_000 },
     ...answers(140),
+  },
+  // As long as a rate can take to pay for long answers that began together.
+  "longest-pause": {
+    rules: [{ period: "minute", window: "bucket", max_tokens: 1_000_000 }],
+    used: { input_tokens: 8_500_000 },
+    ...answers(440),
   },
 };

@@ -21,9 +21,14 @@ async fn ask(gateway: &Gateway, (user_agent, path): Client, key: &str) -> Answer
 }
 
 /// A gateway with these caps on Alice, who has used so much.
-pub async fn after_spending(caps: &str, mut used: Value) -> Gateway {
+pub async fn after_spending(caps: &str, used: Value) -> Gateway {
+    after_spending_with("", caps, used).await
+}
+
+async fn after_spending_with(settings: &str, caps: &str, mut used: Value) -> Gateway {
     let gateway = Gateway::start(&format!(
-        "contact: '#ai-help'
+        "{settings}
+contact: '#ai-help'
 fallback_price: {{ input: 1, output: 1 }}
 rules:\n  - {{ user_path: /team, {caps} }}"
     ));
@@ -52,11 +57,14 @@ async fn a_limit_that_lifts_soon_keeps_an_agent_in_line() {
 #[tokio::test]
 async fn a_long_wait_for_a_per_minute_limit_is_told_in_parts_that_each_agent_bears() {
     let caps = "period: minute, window: bucket, max_cost: 1";
-    let gateway = after_spending(caps, json!({"cost": 10.5})).await;
+    let gateway =
+        after_spending_with("max_wait_for_agents: 300ms", caps, json!({"cost": 10.5})).await;
     let claude_code = ask(&gateway, CLAUDE_CODE, ALICE).await.expect(429);
     assert_eq!((wait(&claude_code), claude_code.header("x-should-retry")), (55, ""));
+    let asked_at = std::time::Instant::now();
     let gemini_cli = ask(&gateway, GEMINI_CLI, ALICE).await.expect(429);
-    assert_eq!(gemini_cli.json()["error"]["details"][0]["retryDelay"], "55s");
+    assert_eq!(gemini_cli.json()["error"]["details"][0]["retryDelay"], "30s");
+    assert!(asked_at.elapsed().as_millis() >= 300, "its ten tries would be gone too soon");
     let codex = ask(&gateway, CODEX, ALICE).await.expect(429);
     assert!(wait(&codex) > 500 && codex.json()["error"]["type"] == "requests");
 

@@ -13,8 +13,12 @@ use super::headers;
 
 /// A limit that lifts this soon is worth waiting for, whatever its period.
 pub const PAUSE_MAX: Duration = Duration::from_mins(5);
-/// Claude Code and Gemini CLI may exit when they are told to wait for over a minute.
-const TOLD_WAIT_MAX: Duration = Duration::from_secs(55);
+/// Claude Code may exit when it is told to wait for over a minute.
+const CLAUDE_CODE_WAIT_MAX: Duration = Duration::from_secs(55);
+/// Gemini CLI exits when it is told to wait for longer than this.
+const GEMINI_CLI_WAIT_MAX: Duration = Duration::from_secs(30);
+/// Gemini CLI tries ten times, so a wait over this leaves it few to spare.
+const GEMINI_CLI_EASY_WAIT: Duration = Duration::from_mins(2);
 
 /// Codex names the program that runs it here, such as an editor.
 static ORIGINATOR: HeaderName = HeaderName::from_static("originator");
@@ -60,9 +64,15 @@ impl Agent {
     /// As much of a wait as the agent can be told at once. It hears the rest when it comes back.
     pub fn bearable(self, wait: Duration) -> Duration {
         match self {
-            Self::ClaudeCode | Self::GeminiCli => wait.min(TOLD_WAIT_MAX),
+            Self::ClaudeCode => wait.min(CLAUDE_CODE_WAIT_MAX),
+            Self::GeminiCli => wait.min(GEMINI_CLI_WAIT_MAX),
             Self::Codex => wait,
         }
+    }
+
+    /// Whether the agent could run out of retries during a wait, unless each refusal is slow to come.
+    pub fn needs_slow_refusals(self, wait: Duration) -> bool {
+        self == Self::GeminiCli && wait > GEMINI_CLI_EASY_WAIT
     }
 }
 

@@ -81,6 +81,11 @@ impl Failure {
         self
     }
 
+    /// Whether to keep this refusal from the agent for a while, so that its retries last.
+    pub fn should_be_slow_for(&self, agent: Agent) -> bool {
+        self.is_pause() && self.retry_after.is_some_and(|wait| agent.needs_slow_refusals(wait))
+    }
+
     /// Whether an agent should wait for the limit to lift.
     fn is_pause(&self) -> bool {
         let period = self.exceeded.as_ref().and_then(|exceeded| exceeded.rule.period());

@@ -149,10 +149,25 @@ pub async fn handle(
         )
         .await
     };
-    answer.await.unwrap_or_else(|failure| {
-        let failure = failure.addressed_to(agent, &proxy.settings().config.proxy);
-        failure.into_response(api, proxy.service.now())
-    })
+    match answer.await {
+        Ok(response) => response,
+        Err(failure) => Box::pin(refuse(proxy, failure, api, agent)).await,
+    }
+}
+
+async fn refuse(
+    proxy: &ProxyState,
+    failure: Failure,
+    api: Api,
+    agent: Option<Agent>,
+) -> Response<ProxyBody> {
+    let settings = proxy.settings();
+    let config = &settings.config.proxy;
+    if agent.is_some_and(|agent| failure.should_be_slow_for(agent)) {
+        let delay = tokio::time::sleep(config.max_wait_for_agents);
+        proxy.instance.stopping.run_until_cancelled(delay).await;
+    }
+    failure.addressed_to(agent, config).into_response(api, proxy.service.now())
 }
 
 fn classify(head: &Parts) -> Result<Endpoint, OddPath> {
