@@ -16,11 +16,8 @@ pub enum Refusal {
     #[error("this request is not allowed for {}{}{}", .0.subject_label(), banned_by(.0), ban_end(.0))]
     Denied(Arc<Rule>),
     /// A cost rule matches it, and its model has no price.
-    #[error(
-        "the model has no price, and {} has a cost limit; \
-         add the model under prices, or set fallback_price", .0.subject_label()
-    )]
-    Unpriced(Arc<Rule>),
+    #[error(transparent)]
+    Unpriced(Box<Unpriced>),
     /// No rule matches it, and such requests are set to be refused.
     #[error("no rule covers this request, and unmatched requests are refused")]
     Unmatched,
@@ -51,7 +48,8 @@ impl Refusal {
     pub fn rule(&self) -> Option<&Arc<Rule>> {
         match self {
             Self::Exceeded(exceeded) => Some(&exceeded.rule),
-            Self::Denied(rule) | Self::Unpriced(rule) => Some(rule),
+            Self::Denied(rule) => Some(rule),
+            Self::Unpriced(unpriced) => Some(&unpriced.rule),
             _ => None,
         }
     }
@@ -91,6 +89,36 @@ fn ban_end(rule: &Rule) -> String {
     let stays_banned = rule.successor.as_ref().is_some_and(|next| next.spec().deny);
     let end = rule.ends_at().filter(|_| !stays_banned);
     end.map(|end| format!(", until {}", wording::date(end, rule))).unwrap_or_default()
+}
+
+/// A request that a cost rule cannot count.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Unpriced {
+    /// The rule that caps cost.
+    pub rule: Arc<Rule>,
+    /// The model that has no price. It is empty if the request names none.
+    pub model: String,
+}
+
+impl std::error::Error for Unpriced {}
+
+impl fmt::Display for Unpriced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let subject = self.rule.subject_label();
+        match self.model.as_str() {
+            "" => write!(
+                f,
+                "the request names no model, so it has no price, and {subject} has a cost limit; \
+                 name a model, or set fallback_price"
+            ),
+            model => write!(
+                f,
+                "the model {model:?} has no price, and {subject} has a cost limit; \
+                 add the model under prices, or set fallback_price"
+            ),
+        }
+    }
 }
 
 /// The limit that blocks a request longest.

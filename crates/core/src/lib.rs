@@ -34,7 +34,7 @@ mod wording;
 
 pub use admission::Hold;
 pub use amounts::{Amounts, Dimension, Usage};
-pub use answer::{Cause, Exceeded, Headers, Headroom, Refusal};
+pub use answer::{Cause, Exceeded, Headers, Headroom, Refusal, Unpriced};
 pub use counters::{Basis, Carryover, Cursor, RATE_HOLD, Unsaved};
 pub use lease::LeaseEnd;
 pub use ledger::{BatchCharges, Ledger, Manner, RefundTo};

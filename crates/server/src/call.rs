@@ -28,17 +28,6 @@ pub fn free_request(subjects: Subjects<'_>) -> Request<'_> {
     Request::new(subjects).cost(0, 0)
 }
 
-/// Says which models a request may go to, for a refusal that has no price for them.
-pub fn models_asked<'a>(models: impl IntoIterator<Item = &'a str>) -> String {
-    let named = models.into_iter().filter(|model| !model.is_empty());
-    let mut quoted: Vec<_> = named.map(|model| format!("{model:?}")).collect();
-    quoted.dedup();
-    match quoted.is_empty() {
-        true => "the request names no model".to_owned(),
-        false => format!("the request is for {}", quoted.join(" or ")),
-    }
-}
-
 /// Refuses counts, as a caller or a log tells them, whose parts exceed their totals.
 #[inline]
 pub fn check_counts(usage: &tokenweir_usage::Usage) -> Result<(), InputError> {

@@ -11,7 +11,9 @@ use crate::counters::{
 use crate::queue::{Queue, Turn};
 use crate::replication::SlackFit;
 use crate::rules::matching::Query;
-use crate::{Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Unmatched};
+use crate::{
+    Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Rule, Unmatched, Unpriced,
+};
 
 /// One try at admitting a request. A request that waits is tried several times.
 #[derive(Debug)]
@@ -182,7 +184,7 @@ fn check_in_full(
         return Err(Refusal::Denied(Arc::clone(rule)));
     }
     if estimate.input_cost.is_none() && check.caps_cost() {
-        return Err(Refusal::Unpriced(Arc::clone(rule)));
+        return Err(unpriced(rule, query));
     }
     if is_charged {
         check.fits(&Need::NOTHING, &mut evaluation.headers);
@@ -238,4 +240,10 @@ fn needs_sync(
         }
         _ => fit == SlackFit::Over,
     }
+}
+
+#[cold]
+fn unpriced(rule: &Arc<Rule>, query: &Query<'_>) -> Refusal {
+    let model = query.model.to_owned();
+    Refusal::Unpriced(Box::new(Unpriced { rule: Arc::clone(rule), model }))
 }

@@ -126,7 +126,9 @@ async fn tokens_with_no_price_are_refused_only_under_a_cost_rule() {
         let subjects = path("/team").model(model);
         let request = Request::new(subjects).tokens(10, 0);
         assert!(matches!(service.try_acquire(&request), Err(Refusal::Unpriced(_))));
-        assert!(matches!(service.check(&request), Err(Refusal::Unpriced(_))));
+        let Err(Refusal::Unpriced(unpriced)) = service.check(&request) else { panic!("priced") };
+        assert_eq!(unpriced.model, request.subjects.model);
+        assert!(unpriced.to_string().contains(request.subjects.model), "{unpriced}");
         assert!(matches!(service.admit_all(&[request]).await[0], Err(Refusal::Unpriced(_))));
         assert_eq!(service.try_priced(subjects, call()).unwrap_err().field, "cost");
 

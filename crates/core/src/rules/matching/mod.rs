@@ -32,7 +32,7 @@ pub(crate) struct Query<'a> {
     pub caller: Cow<'a, str>,
     pub plan: Option<&'a str>,
     provider: &'a str,
-    model: &'a str,
+    pub model: &'a str,
     category: &'a str,
     has_path: bool,
 }

@@ -68,8 +68,7 @@ pub async fn acquire(api: &ApiState, body: &[u8]) -> Answer {
             Box::pin(api.instance.stopping.run_until_cancelled(service.acquire(&request)));
         waiting.await.ok_or(Refusal::STOPPING)?
     };
-    let reservation =
-        reservation.map_err(|refusal| ApiError::refused(refusal, request.subjects.model))?;
+    let reservation = reservation?;
     let limits = reservation.headers();
     let mut reply = match service.lease(reservation, request.subjects, fields.lease_seconds)? {
         None => reply::json_text(r#"{"reservation":null}"#),
@@ -97,7 +96,7 @@ pub async fn check(api: &ApiState, body: &[u8]) -> Answer {
         Err(Refusal::Invalid(error)) => return Err(error.into()),
         Err(refusal) => {
             let limits = refusal.headers();
-            (limits, Some(ApiError::refused(refusal, request.subjects.model).into_object()))
+            (limits, Some(ApiError::from(refusal).into_object()))
         }
     };
     let statuses = api.service.statuses_matching(request.subjects)?;

@@ -152,19 +152,6 @@ impl From<InputError> for ApiError {
     }
 }
 
-impl ApiError {
-    /// The refusal of a request for `model`, which it names if that lacks a price.
-    pub fn refused(refusal: Refusal, model: &str) -> Self {
-        let lacks_price = matches!(refusal, Refusal::Unpriced(_));
-        let mut error = Self::from(refusal);
-        if lacks_price {
-            let message = &mut error.0.error.message;
-            *message = format!("{}: {message}", crate::call::models_asked([model]));
-        }
-        error
-    }
-}
-
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         if let Refusal::Invalid(error) = refusal {

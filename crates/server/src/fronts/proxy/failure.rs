@@ -210,8 +210,10 @@ impl From<Refusal> for Failure {
         let (status, code) = limit_headers::status_of(&refusal);
         let mut failure = Self::new(status, code, refusal.to_string());
         failure.retry_after = refusal.retry_after();
-        if let Refusal::Exceeded(exceeded) = refusal {
-            failure.exceeded = Some(exceeded);
+        match refusal {
+            Refusal::Exceeded(exceeded) => failure.exceeded = Some(exceeded),
+            Refusal::Unpriced(_) => failure.param = Some("model"),
+            _ => {}
         }
         failure
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, HeaderName, Response, StatusCode};
-use tokenweir::route::{Route, RouteRefusal, Target};
-use tokenweir::{Nanos, Refusal, from_timestamp};
+use tokenweir::route::{Route, Target};
+use tokenweir::{Nanos, from_timestamp};
 use tokenweir_usage::{Operation, Request};
 
 use super::call::Call;
@@ -13,7 +13,6 @@ use super::context::RequestContext;
 use super::failure::Failure;
 use super::upstream::{Outgoing, Reply, UpstreamError};
 use super::{headers, opening, other_models, pacing};
-use crate::call;
 
 const DEFAULT_REST: Duration = Duration::from_secs(1);
 /// Daily quotas are the longest that providers ask a client to wait for.
@@ -30,8 +29,7 @@ pub async fn forward(
         other_models::check(context, route, &outgoing.request.other_models)?;
     }
     let mut choice = route.choose(context.service(), |target| context.request(target, estimate));
-    let (target, reservation) =
-        choice.acquire().await.map_err(|refusal| refused(refusal, route))?;
+    let (target, reservation) = choice.acquire().await?;
     let mut call = Call::new(context, target, reservation, estimate, &outgoing.request);
     if let Some(lag) = pacing::delay(&call) {
         tokio::time::sleep(lag).await;
@@ -68,18 +66,8 @@ pub async fn admit(
     other_models::check(context, route, &request.other_models)?;
     let estimate = context.estimate(Operation::Responses, request);
     let mut choice = route.choose(context.service(), |target| context.request(target, estimate));
-    let (target, reservation) =
-        choice.acquire().await.map_err(|refusal| refused(refusal, route))?;
+    let (target, reservation) = choice.acquire().await?;
     Ok(Call::new(context, target, reservation, estimate, request))
-}
-
-/// A refusal for lack of a price does not know the model, which the caller needs to be told.
-fn refused(refusal: RouteRefusal, route: &Route) -> Failure {
-    if !matches!(refusal, RouteRefusal::Refused(Refusal::Unpriced(_))) {
-        return refusal.into();
-    }
-    let models = route.targets().map(Target::model);
-    Failure::from(refusal).because(&call::models_asked(models)).of_param("model")
 }
 
 /// Sends a call to one target, which rests if it answers 429.
