@@ -69,3 +69,18 @@ async fn a_store_outage_gives_no_response_away_and_loses_no_owner() {
     redis.restart();
     assert_only_alice_has_it(&other).await;
 }
+
+#[tokio::test]
+async fn a_response_that_the_provider_does_not_keep_leaves_no_mark() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("shared.db");
+    let gateway = Gateway::start(&format!("store: sqlite://{}", file.display()));
+    let store = rusqlite::Connection::open(file).unwrap();
+    for (is_stored, marks) in [(false, 0), (true, 1)] {
+        gateway.ask(RESPONSES, json!({"store": is_stored})).await.expect(200);
+        let query = "SELECT count(*) FROM tokenweir_marks WHERE id LIKE 'response:%'";
+        let count = || store.query_row(query, [], |row| row.get::<_, i64>(0)).unwrap();
+        eventually("the marks are written", async || count() == marks).await;
+        assert_eq!(get(&gateway, FETCH, BOB).await, 404);
+    }
+}

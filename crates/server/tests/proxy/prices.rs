@@ -201,3 +201,30 @@ async fn a_bad_price_file_leaves_the_last_good_one() {
     assert_eq!(cost_of(&gateway, CHAT, json!({"model": "m"})).await, 200_000);
     assert_eq!(overview(&gateway.server).await["table"], "prices_file");
 }
+
+#[tokio::test]
+async fn codexs_web_search_is_charged_its_fee_and_opening_a_page_is_not() {
+    let gateway = behind("openai", "");
+    for (model, commands, cost) in [
+        ("gpt-6.3-astra", json!({"search_query": [{"q": "weirs"}, {"q": "dams"}]}), 10_000_000),
+        ("gpt-5.3-codex", json!({"image_query": [{"q": "weirs"}]}), 10_000_000),
+        ("gpt-6.3-astra", json!({"search_query": [], "open": [{"ref_id": "1"}]}), 0),
+    ] {
+        let body = json!({"model": model, "commands": commands});
+        assert_eq!(cost_of(&gateway, "/v1/alpha/search", body).await, cost, "{commands}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_last_download_applies_after_a_restart_while_its_url_is_down() {
+    let source = StandIn::start();
+    source.always(table(2));
+    let mut gateway = behind("acme", &format!("prices_url: {}/prices", source.url));
+    let has_loaded = async || gateway.server.output().contains("loaded the price table");
+    eventually("it has loaded", has_loaded).await;
+    source.always(Script::json(503, &json!({})));
+    gateway.server.stop();
+    gateway.server.start_again();
+    assert_eq!(cost_of(&gateway, CHAT, json!({"model": "m"})).await, 200_000);
+    assert_eq!(overview(&gateway.server).await["table"], "prices_url");
+}

@@ -15,6 +15,8 @@ use crate::{Report, Usage};
 const FAST_FACTOR: f64 = 2.0;
 /// What Anthropic's tokens cost when a call must run in the US. The table does not list this.
 const US_ONLY_FACTOR: f64 = 1.1;
+/// Dollars for one web search, whichever model makes it.
+const OPENAI_SEARCH_FEE: f64 = 0.01;
 /// For a model that is sold by the character, where only tokens are known.
 const CHARACTERS_PER_TOKEN: u64 = 4;
 /// Given this provider, the table finds a model's maker by the model's name or prefix.
@@ -129,7 +131,10 @@ impl PriceTable {
         if is_us_only(report) {
             tokens *= US_ONLY_FACTOR;
         }
-        Some(price.total_price + (tokens - standard))
+        // The table leaves the fee out for some of OpenAI's models, such as those for Codex.
+        let lacks_fee = listing.provider_id == "openai" && price.total_price - standard < 1e-9;
+        let searches = if lacks_fee { usage.web_searches as f64 * OPENAI_SEARCH_FEE } else { 0.0 };
+        Some(price.total_price + (tokens - standard) + searches)
     }
 
     /// What the table itself says that `usage` costs.

@@ -11,6 +11,9 @@ pub(super) enum Field {
     StreamOptions,
     IncludeUsage,
     Background,
+    Store,
+    /// Queries for a search engine.
+    Search,
     ServiceTier,
     PreviousResponse,
     MessageType,
@@ -75,6 +78,7 @@ pub(super) const BODY: Fields = &[
     (&["n_cmpl"], Field::Choices),
     (&["n_predict"], Field::Bound),
     (&["background"], Field::Background),
+    (&["store"], Field::Store),
     (&["service_tier"], Field::ServiceTier),
     (&["previous_response_id"], Field::PreviousResponse),
     // OpenRouter's, Anthropic's and LiteLLM's, and Vercel's.
@@ -119,8 +123,19 @@ pub(super) const MESSAGE: Fields = &[
     (&["previous_response_id"], Field::PreviousResponse),
     (&["models"], Field::Fallbacks),
     (&["fallbacks"], Field::Fallbacks),
+    (&["store"], Field::Store),
     (&["response"], Field::Nested(BODY)),
     (&["session"], Field::Nested(BODY)),
+];
+
+/// Codex's web search. Its other commands, such as opening a page, have no fee.
+pub(super) const SEARCH: Fields =
+    &[(&["model"], Field::Model), (&["commands"], Field::Settings(SEARCH_COMMANDS))];
+
+const SEARCH_COMMANDS: Fields = &[
+    (&["search_query"], Field::Search),
+    (&["image_query"], Field::Search),
+    (&["literature_search_query"], Field::Search),
 ];
 
 pub(super) const GEMINI: Fields = &[
@@ -144,6 +159,7 @@ pub(super) const INTERACTION: Fields = &[
     (&["response_format", "responseFormat"], Field::Schema),
     (&["generation_config", "generationConfig"], Field::Nested(GENERATION_CONFIG)),
     (&["background"], Field::Background),
+    (&["store"], Field::Store),
     (&["service_tier", "serviceTier"], Field::ServiceTier),
     (&["previous_interaction_id", "previousInteractionId"], Field::PreviousResponse),
 ];

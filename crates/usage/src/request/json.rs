@@ -25,6 +25,7 @@ pub(super) fn inspect(
         (Api::Gemini, Operation::Responses) => (fields::INTERACTION, ModelSyntax::JsonString),
         (Api::Gemini, _) => (fields::GEMINI, ModelSyntax::JsonResource),
         (_, Operation::Realtime) => (fields::MESSAGE, ModelSyntax::JsonString),
+        (_, Operation::Search) => (fields::SEARCH, ModelSyntax::JsonString),
         _ => (fields::BODY, ModelSyntax::JsonString),
     };
     let mut cursor = Cursor::new(body)?;
@@ -107,6 +108,18 @@ impl Reading {
             // For images, `background` is a colour.
             Field::Background if self.operation != Operation::Responses => cursor.skip()?,
             Field::Background => self.request.background = flag(cursor, name)?,
+            Field::Store => {
+                self.request.is_unstored = first == Some(b'f');
+                cursor.skip()?
+            }
+            Field::Search if first == Some(b'[') => cursor.array(|cursor| {
+                self.request.is_web_search = true;
+                cursor.skip()
+            })?,
+            Field::Search => {
+                self.request.is_web_search = true;
+                cursor.skip()?
+            }
             Field::ServiceTier => {
                 self.request.service_tier = Some(text(cursor, name)?.into_owned())
             }

@@ -33,6 +33,10 @@ pub struct Request {
     pub stream: bool,
     /// Whether the response is to run in the background.
     pub background: bool,
+    /// Whether the provider is told not to keep the response.
+    pub is_unstored: bool,
+    /// Whether the call is itself a web search, which has a fee that its answer does not tell.
+    pub is_web_search: bool,
     /// The tier asked for, such as `priority`.
     pub service_tier: Option<String>,
     /// The stored response that this one continues.

@@ -99,6 +99,7 @@ impl Call {
     /// Ends the call: frees its slot and hold, and charges the report. If the answer stopped short
     /// of its usage, an estimate of the rest is added. Only the first time counts.
     pub fn settle(&mut self, mut report: Report, end: AnswerEnd) {
+        report.usage.web_searches += u64::from(self.estimate.is_web_search);
         if let Some(sent) = self.as_sent(Instant::now()).filter(|_| !self.is_settled()) {
             let recent = &self.context.proxy.recent;
             let stops_midway =

@@ -33,6 +33,8 @@ pub struct TokenEstimate {
     pub choices: u64,
     pub is_streamed: bool,
     pub is_background: bool,
+    pub is_unstored: bool,
+    pub is_web_search: bool,
 }
 
 impl RequestContext {
@@ -62,6 +64,8 @@ impl RequestContext {
             choices: request.extra_choices.saturating_add(1),
             is_streamed: request.stream || request.creates_response,
             is_background: request.background,
+            is_unstored: request.is_unstored && !request.background,
+            is_web_search: request.is_web_search,
         }
     }
 

@@ -47,7 +47,8 @@ pub struct UnsavedMarks {
 pub fn leave(call: &Call, response_id: &str) -> Option<JoinHandle<()>> {
     let RequestContext { proxy, settings, caller, .. } = &call.context;
     // That store is neither shared nor kept, so its marks would only fill memory.
-    if settings.config.server.store.expose() == "memory" {
+    let is_in_memory = settings.config.server.store.expose() == "memory";
+    if is_in_memory || call.estimate.is_unstored {
         return None;
     }
     let mark = Mark {
