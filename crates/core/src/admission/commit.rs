@@ -4,6 +4,7 @@ use std::hint::cold_path;
 
 use super::hold::RateHold;
 use super::{Attempt, Evaluation, Hold, Sharing};
+use crate::Estimate;
 use crate::counters::{CounterMut, CounterRef, Counters, Held, Need, Room};
 use crate::replication::SlackFit;
 
@@ -87,11 +88,15 @@ fn room_for(attempt: &Attempt<'_>) -> Room {
 }
 
 /// What a request with a large bound holds on one counter. A rate's part is noted in `hold`.
-fn large_hold(counter: &CounterMut<'_>, attempt: &Attempt<'_>, hold: &mut Hold) -> Held {
-    let estimate = attempt.estimate;
+pub(crate) fn large_hold(
+    counter: &CounterMut<'_>,
+    estimate: &Estimate,
+    plan: Option<&str>,
+    hold: &mut Hold,
+) -> Held {
     let held = Need::on(counter, estimate).held;
     if counter.rate_hold(estimate).is_some() {
-        let pace = counter.pace_of_repayment(attempt.query.plan);
+        let pace = counter.pace_of_repayment(plan);
         hold.by_rates.push(RateHold { counter: counter.id, held, pace });
     }
     held

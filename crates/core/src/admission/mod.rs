@@ -10,7 +10,7 @@ mod evaluate;
 mod hold;
 mod refuse;
 
-pub(crate) use commit::commit;
+pub(crate) use commit::{commit, large_hold};
 pub(crate) use endings::allow_for_endings;
 pub(crate) use evaluate::{Attempt, Evaluation, Sharing, check_counters, check_policy};
 pub use hold::Hold;

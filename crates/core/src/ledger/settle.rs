@@ -5,8 +5,8 @@ use crate::counters::{CapCheck, CounterMut, CounterRefs, Flags, Held, Need, Room
 use crate::rules::Cap;
 use crate::rules::matching::{Purpose, Query};
 use crate::{
-    Cause, Dimension, Estimate, Hold, InputError, Period, Refusal, Scope, Subjects, Time, Usage,
-    admission,
+    Cause, Dimension, Estimate, Hold, InputError, Period, Refusal, Request, Scope, Subjects, Time,
+    Usage, admission,
 };
 
 /// What a change does with a counter that its table has no room for.
@@ -84,6 +84,20 @@ impl Ledger {
                 counter.refund(&usage, hold.admitted_at);
             }
         });
+    }
+
+    /// Gives a request that another instance has admitted its slots and holds here, even past a
+    /// limit. It is not counted again.
+    pub fn take_over(&mut self, request: &Request<'_>, now: Time) -> Result<Hold, InputError> {
+        let Request { subjects, estimate, .. } = request;
+        let mut hold = Hold { held: Need::new(estimate).held, admitted_at: now, ..Hold::default() };
+        self.change_matching(subjects, now, IfFull::Skip, |counter| {
+            let plan = Some(subjects.plan).filter(|plan| !plan.is_empty());
+            let held = admission::large_hold(counter, estimate, plan, &mut hold);
+            counter.replace_hold(Held::NOTHING, held);
+            hold.counters.push(counter.id);
+        })?;
+        Ok(hold)
     }
 
     /// Raises a hold to cover what its request has used so far.

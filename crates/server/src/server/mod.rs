@@ -19,6 +19,7 @@ pub async fn serve(app: Arc<App>, listener: TcpListener) {
     let instance = &app.instance;
     instance.spawn_until_stop(app.prices.clone().keep_fresh());
     instance.spawn_until_stop(proxy::collect_background_usage(app.proxy.clone()));
+    instance.spawn_until_stop(proxy::adopt_orphans(app.proxy.clone()));
     instance.spawn_until_stop(proxy::save_marks_after_outages(app.proxy.clone()));
     instance
         .spawn_until_stop(dashboard::record_traffic(app.dashboard.clone(), app.service.clone()));

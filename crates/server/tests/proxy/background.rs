@@ -217,3 +217,84 @@ async fn a_stop_soon_after_a_store_outage_loses_no_debt() {
     fetch(&gateway, ALICE).await.expect(200);
     eventually("it is charged", async || gateway.tokens().await == 150).await;
 }
+
+const ONE_AT_A_TIME: &str = "max_wait_for_holds: 0
+flush_interval: 100ms
+rules:
+  - { user_path: /team, name: output, period: $LONG, max_output_tokens: 50000 }";
+
+async fn assert_holds_until_it_ends(gateway: &Gateway) {
+    let large = json!({"max_output_tokens": 32_000});
+    assert_eq!(gateway.status("all").await["in_flight"], 1);
+    gateway.ask(RESPONSES, large.clone()).await.expect(429);
+    set_status(gateway, "completed");
+    fetch(gateway, ALICE).await.expect(200);
+    assert_eq!(gateway.used("all").await, (1, 150));
+    gateway.ask(RESPONSES, large).await.expect(200);
+}
+
+async fn queue_a_large_one(gateway: &Gateway) {
+    set_status(gateway, "queued");
+    let more = json!({"background": true, "max_output_tokens": 32_000});
+    gateway.ask(RESPONSES, more).await.expect(200);
+}
+
+#[tokio::test]
+async fn slot_and_hold_survive_a_restart() {
+    let mut gateway = Gateway::start(ONE_AT_A_TIME);
+    queue_a_large_one(&gateway).await;
+    for _ in 0..2 {
+        gateway.server.stop();
+        gateway.server.start_again();
+    }
+    assert_holds_until_it_ends(&gateway).await;
+}
+
+#[tokio::test]
+async fn one_peer_takes_over_the_slot_and_hold_of_an_instance_that_stops() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = format!("store: sqlite://{}/shared.db\n{ONE_AT_A_TIME}", folder.path().display());
+    let [mut first, second] = [(); 2].map(|()| Gateway::start(&config));
+    set_status(&second, "queued");
+    queue_a_large_one(&first).await;
+    first.server.stop();
+    // Only the holder asks the provider this soon.
+    eventually("the peer asks after it", async || second.provider.calls() > 0).await;
+    assert_holds_until_it_ends(&second).await;
+}
+
+#[tokio::test]
+async fn a_background_stream_is_charged_although_its_instance_crashes() {
+    let folder = tempfile::tempdir().unwrap();
+    let config =
+        format!("store: sqlite://{}/shared.db\nflush_interval: 100ms", folder.path().display());
+    let [mut first, second] = [(); 2].map(|()| Gateway::start(&config));
+    first.provider.behave(|seen| vendor::answer(seen).interrupted(2, Step::hang()));
+    let body = prompt(json!({"background": true, "stream": true})).to_string();
+    let mut open = first.open(post(RESPONSES), body).await;
+    open.read_past("Hello").await;
+    set_status(&second, "completed");
+    let store = rusqlite::Connection::open(folder.path().join("shared.db")).unwrap();
+    let query = "SELECT count(*) FROM tokenweir_log WHERE data LIKE '%response/resp_1%'";
+    let is_saved = async || store.query_row(query, [], |row| row.get::<_, i64>(0)).unwrap() > 0;
+    eventually("its record is saved", is_saved).await;
+    first.server.kill();
+    eventually("a fetch charges it", async || {
+        fetch(&second, ALICE).await;
+        charged_so_far(&second).await == 150
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_background_stream_that_is_read_to_its_end_is_charged_once() {
+    let gateway = Gateway::start("");
+    gateway.provider.behave(|seen| {
+        vendor::answer(seen).interrupted(2, Step::Sleep(std::time::Duration::from_millis(20)))
+    });
+    gateway.ask(RESPONSES, json!({"background": true, "stream": true})).await.expect(200);
+    assert_eq!(gateway.used("all").await, (1, 150));
+    set_status(&gateway, "completed");
+    fetch(&gateway, ALICE).await.expect(200);
+    assert_eq!(gateway.used("all").await, (1, 150));
+}

@@ -1,6 +1,8 @@
 //! Asking for room.
 
-use tokenweir_core::{Estimate, Headers, Hold, Manner, Refusal, Request, Subjects, Time};
+use tokenweir_core::{
+    Estimate, Headers, Hold, InputError, Manner, Refusal, Request, Subjects, Time,
+};
 
 use super::engine::State;
 use super::waiting::Waiting;
@@ -56,6 +58,18 @@ impl Service {
         let hold = engine.with_ledger(|ledger, now| ledger.admit_free(&subjects, now));
         let mut reservation = Reservation::new(engine);
         reservation.hold = hold.map_err(|refusal| self.refused(subjects, refusal))?;
+        Ok(reservation)
+    }
+
+    /// Takes the slots and the hold of a call that outlives the instance which admitted it. It is
+    /// past being refused, and its request is not counted again.
+    pub fn take_over(&self, request: &Request<'_>) -> Result<Reservation, InputError> {
+        let engine = &self.parts.engine;
+        let mut reservation = Reservation::new(engine);
+        reservation.quote = Quote::new(&engine.pricer, request, engine.now());
+        reservation.quote.estimate.requests = 0;
+        let request = Request { estimate: reservation.quote.estimate, ..*request };
+        reservation.hold = engine.with_ledger(|ledger, now| ledger.take_over(&request, now))?;
         Ok(reservation)
     }
 

@@ -5,7 +5,7 @@ use tokenweir_usage::Meter;
 use tokio::task::JoinHandle;
 
 use super::call::{AnswerEnd, Call};
-use super::stored::{self, Creation, UnchargedResponse};
+use super::stored::{Creation, UnchargedResponse};
 
 /// What the usage in an answer is for.
 #[derive(Debug)]
@@ -63,16 +63,7 @@ impl Account {
                 call.settle(report, end);
                 None
             }
-            Billing::Creates(creation) => {
-                let saving = creation.finish(&call, &report);
-                match report.response_id.clone() {
-                    Some(id) if call.estimate.is_background && report.estimated => {
-                        stored::hold_until_it_ends(call, id, &report);
-                    }
-                    _ => call.settle(report, end),
-                }
-                saving
-            }
+            Billing::Creates(creation) => creation.finish(call, report, end),
             Billing::Repeats(uncharged) => {
                 call.release();
                 uncharged?.fetched(&call.context.proxy, report, end)

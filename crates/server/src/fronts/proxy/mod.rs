@@ -50,7 +50,8 @@ use context::RequestContext;
 use directory::Directory;
 use failure::Failure;
 pub use stored::{
-    collect_background_usage, save_background_responses, save_marks, save_marks_after_outages,
+    adopt_orphans, collect_background_usage, save_background_responses, save_marks,
+    save_marks_after_outages,
 };
 use upstream::{Outgoing, Reply};
 

@@ -181,7 +181,7 @@ impl Turn {
         let report = self.meter.server_message(message);
         self.call.note(self.meter.progress());
         if let Some(report) = report {
-            Creation::default().finish(&self.call, &report);
+            Creation::default().note_owner(&self.call, &report);
             return self.pay(report, AnswerEnd::Whole);
         }
         let Envelope { r#type: kind, status, .. } = Envelope::of(message);

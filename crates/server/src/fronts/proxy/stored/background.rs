@@ -1,6 +1,6 @@
 //! Holds for a background response while it runs, and charges it once its usage is known.
 //!
-//! The instance that admitted it keeps its call, and asks the provider until it has ended. The charge
+//! The instance that holds for it keeps its call, and asks the provider until it has ended. The charge
 //! goes by the response's stored record, so any instance can make it, also after a restart.
 
 use std::sync::Arc;
@@ -23,6 +23,8 @@ use crate::fronts::proxy::{forward, intake};
 
 /// No longer than the service knows a charge to have been made.
 const RECORD_LIFE: Nanos = 24 * 3600 * SECOND;
+/// For as long as the provider keeps it, a response that has not been charged still can be.
+const OPEN_RECORD_LIFE: Nanos = 30 * RECORD_LIFE;
 const POLL_INTERVAL: Duration = Duration::from_secs(15);
 /// How often a running response's record is checked for a charge by another instance.
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -78,7 +80,7 @@ impl UnchargedResponse {
         }
     }
 
-    fn context(&self, proxy: &Arc<ProxyState>) -> (RequestContext, Target) {
+    pub(super) fn context(&self, proxy: &Arc<ProxyState>) -> (RequestContext, Target) {
         let StoredResponse { caller, provider, model, .. } = &self.record;
         let context = RequestContext {
             proxy: proxy.clone(),
@@ -117,18 +119,17 @@ fn has_stopped(report: &Report) -> bool {
     report.status.is_some() && !report.is_pending()
 }
 
-/// Charges a background response what it has used so far, and keeps its slot and hold.
-pub fn hold_until_it_ends(mut call: Call, id: String, report: &Report) {
-    call.charge_so_far(report);
+/// Keeps a background response's slot and hold.
+pub(super) fn hold_until_it_ends(call: Call, id: String) {
     let proxy = call.context.proxy.clone();
     proxy.running.add(id.clone(), call);
-    proxy.instance.clone().spawn(async move {
-        proxy.instance.stopping.run_until_cancelled(watch(&proxy, &id)).await;
+    proxy.instance.clone().spawn_until_stop(async move {
+        watch(&proxy, &id).await;
         proxy.running.remove(&id);
     });
 }
 
-/// Returns once a response has been charged, here or elsewhere, or has been forgotten.
+/// Returns once a response has been charged, here or elsewhere, or is no longer this instance's.
 async fn watch(proxy: &Arc<ProxyState>, id: &str) {
     let mut age = Duration::ZERO;
     let mut next_poll = FIRST_POLL_AFTER;
@@ -136,7 +137,11 @@ async fn watch(proxy: &Arc<ProxyState>, id: &str) {
         sleep(WATCH_INTERVAL).await;
         age += WATCH_INTERVAL;
         let record = proxy.responses.find(&proxy.service, id);
-        let Some(record) = record.filter(|record| record.open.is_some()) else { return };
+        let service = &proxy.service;
+        let is_held_here = |record: &StoredResponse| {
+            record.holder(service.now()) == Some(service.cluster().writer)
+        };
+        let Some(record) = record.filter(is_held_here) else { return };
         if age >= next_poll {
             // A response that has run for long is likely to run on.
             next_poll = age + (age / 2).min(POLL_INTERVAL);
@@ -155,7 +160,8 @@ pub async fn collect_background_usage(proxy: Arc<ProxyState>) {
             tokio::task::coop::consume_budget().await;
             records::save(proxy.clone(), id.clone()).await;
             let Some(record) = responses.find(service, &id) else { continue };
-            if service.now().saturating_sub(record.created) > RECORD_LIFE {
+            let life = if record.open.is_some() { OPEN_RECORD_LIFE } else { RECORD_LIFE };
+            if service.now().saturating_sub(record.created) > life {
                 records::forget(&proxy, &id).await;
             } else if record.open.is_some() && !proxy.running.has(&id) {
                 UnchargedResponse { id, record }.charge_if_ended(&proxy).await;

@@ -4,6 +4,7 @@
 
 mod background;
 mod marks;
+mod orphans;
 mod records;
 mod running;
 
@@ -11,19 +12,21 @@ use std::sync::Arc;
 
 use http::StatusCode;
 use http::request::Parts;
+use tokenweir::Usage;
 use tokenweir::route::Route;
 use tokenweir_usage::{Endpoint, Meter, Report, Request};
 use tokio::task::JoinHandle;
 
 use super::account::Billing;
-use super::call::Call;
+use super::call::{AnswerEnd, Call};
 use super::context::RequestContext;
 use super::directory;
 use super::failure::Failure;
 use super::upstream::{Outgoing, forwarded_query};
-pub use background::{UnchargedResponse, collect_background_usage, hold_until_it_ends};
+pub use background::{UnchargedResponse, collect_background_usage};
 use marks::Owner;
 pub use marks::{UnsavedMarks, save_marks, save_marks_after_outages};
+pub use orphans::adopt_orphans;
 use records::{PendingUsage, StoredResponse};
 pub use records::{StoredResponses, save_background_responses};
 pub use running::RunningResponses;
@@ -52,22 +55,72 @@ impl Creation {
         {
             self.is_remembered = true;
             self.marking = marks::leave(call, &id);
-            call.context.proxy.responses.remember(id, StoredResponse::new(call));
+            // A background response runs on, and is billed, even if this instance crashes.
+            let record = self.record(call, &id, Some(Usage::default()));
+            self.save(call, id, record);
         }
     }
 
-    pub fn finish(self, call: &Call, report: &Report) -> Option<JoinHandle<()>> {
+    /// Notes whose a response is. Returns the task that tells the store, if there is one.
+    pub fn note_owner(self, call: &Call, report: &Report) -> Option<JoinHandle<()>> {
         let id = report.response_id.clone()?;
-        let mut record = StoredResponse::new(call);
-        let proxy = &call.context.proxy;
-        let marking = if self.is_remembered { self.marking } else { marks::leave(call, &id) };
-        let Some((path, query)) = self.background else {
-            proxy.responses.remember(id, record);
-            return marking;
+        let marking = (!self.is_remembered).then(|| marks::leave(call, &id)).flatten();
+        let record = self.record(call, &id, report.estimated.then(|| call.price(report)));
+        self.save(call, id, record).or(marking).or(self.marking)
+    }
+
+    /// Ends the call, unless its response runs on. Returns the task that tells the store.
+    pub fn finish(self, mut call: Call, report: Report, end: AnswerEnd) -> Option<JoinHandle<()>> {
+        let Some(id) = report.response_id.clone().filter(|_| self.background.is_some()) else {
+            let saving = self.note_owner(&call, &report);
+            call.settle(report, end);
+            return saving;
         };
-        if report.estimated {
-            let location = format!("{path}/{id}?{query}").trim_end_matches('?').to_owned();
-            record.open = Some(Box::new(PendingUsage { paid: call.price(report), location }));
+        let proxy = call.context.proxy.clone();
+        let saved = proxy.responses.find(&proxy.service, &id).filter(|_| self.is_remembered);
+        match saved {
+            // A fetch has charged it meanwhile.
+            Some(record) if record.open.is_none() => {
+                call.release();
+                None
+            }
+            // A fetch may be about to, so the record decides.
+            Some(record) if !report.estimated => {
+                proxy.running.add(id.clone(), call);
+                UnchargedResponse { id, record }.fetched(&proxy, report, end)
+            }
+            _ => {
+                let saving = self.note_owner(&call, &report);
+                if report.estimated {
+                    call.charge_so_far(&report);
+                    background::hold_until_it_ends(call, id);
+                } else {
+                    call.settle(report, end);
+                }
+                saving
+            }
+        }
+    }
+
+    /// A response's record. With what it has `paid`, that of a background one is left open.
+    fn record(&self, call: &Call, id: &str, paid: Option<Usage>) -> StoredResponse {
+        let Call { context, target, estimate, .. } = call;
+        let pending = |((path, query), paid): (&(String, String), Usage)| PendingUsage {
+            paid,
+            location: format!("{path}/{id}?{query}").trim_end_matches('?').to_owned(),
+            holder: context.service().cluster().writer,
+            output_bound: context.proxy.recent.output_bound(target, estimate),
+        };
+        let open = self.background.as_ref().zip(paid).map(pending).map(Box::new);
+        StoredResponse { open, ..StoredResponse::new(call) }
+    }
+
+    /// Only the record of a background response goes to the store.
+    fn save(&self, call: &Call, id: String, record: StoredResponse) -> Option<JoinHandle<()>> {
+        let proxy = &call.context.proxy;
+        if self.background.is_none() {
+            proxy.responses.remember(id, record);
+            return None;
         }
         proxy.responses.keep(id.clone(), record);
         Some(proxy.instance.tasks.spawn(records::save(proxy.clone(), id)))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokenweir::{Health, Nanos, Service, Usage};
+use tokenweir::{Health, Nanos, SECOND, Service, Usage};
 
 use crate::fronts::proxy::ProxyState;
 use crate::fronts::proxy::call::Call;
@@ -14,6 +14,8 @@ use crate::fronts::proxy::caller::Caller;
 use crate::fronts::proxy::context::RequestContext;
 
 const KEY_PREFIX: &str = "response/";
+/// A response that has not been seen to end by then has surely ended.
+const HOLD_LIFE: Nanos = 24 * 3600 * SECOND;
 const GENERATION_SIZE: usize = 50_000;
 
 // This is a stored format, with all that it holds.
@@ -32,6 +34,12 @@ pub struct PendingUsage {
     pub paid: Usage,
     /// The path and query that fetch it.
     pub location: String,
+    /// The writer that keeps its slot and hold.
+    #[serde(default)]
+    pub holder: u64,
+    /// The output that is held for it.
+    #[serde(default)]
+    pub output_bound: u64,
 }
 
 impl StoredResponse {
@@ -47,6 +55,12 @@ impl StoredResponse {
             created: context.service().now(),
             open: None,
         }
+    }
+
+    /// The writer that should keep its slot and hold, while it needs them.
+    pub fn holder(&self, now: Nanos) -> Option<u64> {
+        let open = self.open.as_ref()?;
+        (now.saturating_sub(self.created) < HOLD_LIFE).then_some(open.holder)
     }
 }
 
@@ -99,6 +113,16 @@ impl StoredResponses {
         Some(pending)
     }
 
+    /// Makes this instance a response's holder, unless the response has been charged.
+    pub(super) fn take_over(&self, service: &Service, id: &str) -> Option<()> {
+        let writer = service.cluster().writer;
+        let mut tables = self.0.lock();
+        let mut record = tables.find(service, id)?;
+        record.open.as_mut()?.holder = writer;
+        tables.unsaved.insert(id.to_owned(), record);
+        Some(())
+    }
+
     pub(super) fn background_ids(&self, service: &Service) -> BTreeSet<String> {
         let saved = service.documents(KEY_PREFIX).into_iter();
         let mut ids: BTreeSet<_> = saved.map(|(key, _)| key[KEY_PREFIX.len()..].into()).collect();
@@ -125,8 +149,9 @@ pub async fn save(proxy: Arc<ProxyState>, id: String) {
     }
 }
 
-/// Saves what a store outage has left unsaved, before a stop would lose it.
+/// Leaves the background responses to the next instance, with what a store outage has left unsaved.
 pub async fn save_background_responses(proxy: &Arc<ProxyState>) {
+    proxy.running.remove_all();
     let ids: Vec<_> = proxy.responses.0.lock().unsaved.keys().cloned().collect();
     for id in ids {
         save(proxy.clone(), id).await;

@@ -1,4 +1,4 @@
-//! The background responses that this instance has admitted, which keep their slots and holds.
+//! The background responses whose slots and holds this instance keeps.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -8,7 +8,7 @@ use tokenweir_usage::Report;
 
 use crate::fronts::proxy::call::Call;
 
-/// Their calls, by response id. Each has been charged its input, and its record owes the rest.
+/// Their calls, by response id. What each still owes is in its record.
 #[derive(Debug, Default)]
 pub struct RunningResponses(Mutex<HashMap<String, Running>>);
 
@@ -44,6 +44,11 @@ impl RunningResponses {
         if let Some(Running { call, stopped_at }) = self.0.lock().get_mut(id) {
             call.conclude_background(report, stopped_at.unwrap_or_else(Instant::now));
         }
+    }
+
+    pub(super) fn remove_all(&self) {
+        let removed = std::mem::take(&mut *self.0.lock());
+        removed.into_values().for_each(|mut removed| removed.call.release());
     }
 
     pub(super) fn remove(&self, id: &str) {
