@@ -52,6 +52,7 @@ pub(crate) use room::{Room, SPARE_KEYS};
 pub use sweep::Cursor;
 use terms::{Edit, RuleState};
 pub(crate) use terms::{Epoch, Terms};
+pub(crate) use transfer::Snapshot;
 
 /// The serial number of the blank counter. Real ones count from 1.
 const BLANK: u32 = 0;

@@ -16,6 +16,16 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// What a bucket would still lack at a later moment, in the dimensions that have no cap by then.
+    pub fn uncounted_at(&self, later: Moment<'_>) -> Self {
+        let per_period =
+            self.per_period.zip(*later.per_period, |pace, cap| if cap == 0 { pace } else { 0 });
+        let mut uncounted = Self { now: later.now, per_period, ..self.clone() };
+        let Self { tally, now, schedule, span, per_period } = &mut uncounted;
+        tally.advance(Moment { now: *now, schedule, span, per_period });
+        uncounted
+    }
+
     /// The same counts in other windows.
     pub fn moved_to(&self, other: Moment<'_>) -> Tally {
         let Self { tally, now, schedule, span, per_period } = self;

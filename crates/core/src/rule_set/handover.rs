@@ -15,10 +15,10 @@ use std::sync::Arc;
 
 use super::RuleSet;
 use super::pairs::{Pair, pairs};
-use crate::counters::{CounterRef, Counters, RuleEntry};
+use crate::counters::{CounterRef, Counters, RuleEntry, Snapshot};
 use crate::rules::Relation;
 use crate::rules::matching::RuleHandle;
-use crate::windows::Tally;
+use crate::windows::{Schedule, Tally};
 use crate::{Basis, Length, RuleId, Time};
 
 /// For this long after an override has opened its counter, it is given what peers had yet to report.
@@ -46,6 +46,9 @@ pub(super) struct Handovers {
     beside_since: BTreeMap<RuleHandle, Time>,
     /// The overrides that count beside their template.
     beside: BTreeSet<RuleHandle>,
+    /// By override and key, the template's buckets as they were before an edit. A bucket forgets
+    /// what only the override capped as soon as that leaves it.
+    shared_buckets: BTreeMap<RuleHandle, BTreeMap<String, Snapshot>>,
 }
 
 impl Handovers {
@@ -77,7 +80,25 @@ impl Handovers {
         self.idle.insert(own);
     }
 
+    /// Notes the buckets that an override shares with its templates, in case an edit parts them.
+    pub fn keep_shared_buckets(&mut self, own: RuleHandle, counters: &mut Counters) {
+        let is_bucket = |rule: &RuleHandle| {
+            matches!(counters.entry(*rule).state.rule.schedule, Schedule::Bucket(_))
+        };
+        let links = counters.entry(own).links.iter();
+        let shared = links.filter(|link| link.lifts && link.relation == Relation::Shared);
+        let templates: Vec<_> = shared.map(|link| link.template).filter(is_bucket).collect();
+        if templates.is_empty() {
+            return;
+        }
+        let rule = Arc::clone(counters.written(own));
+        let pairs = pairs(own, &rule, &templates, true, counters).into_iter();
+        let buckets = pairs.map(|pair| (pair.own_key.clone(), pair.template_snapshot(counters)));
+        self.shared_buckets.insert(own, buckets.collect());
+    }
+
     pub fn forget(&mut self, own: RuleHandle) {
+        self.shared_buckets.remove(&own);
         self.due.remove(&own);
         self.idle.remove(&own);
         self.opening.remove(&own);
@@ -161,9 +182,11 @@ impl RuleSet {
     }
 
     pub fn finish_handovers(&mut self, proposal: Proposal) {
-        let Handovers { due, opening, with_new_era, beside_since, .. } = &mut self.handovers;
+        let Handovers { due, opening, with_new_era, beside_since, shared_buckets, .. } =
+            &mut self.handovers;
         for (own, finished) in proposal.looked_at {
             opening.remove(&own);
+            shared_buckets.remove(&own);
             with_new_era.remove(&own);
             if due.get(&own) == finished.as_ref() {
                 due.remove(&own);
@@ -235,7 +258,9 @@ impl RuleSet {
         let may_lag = plan.awaits_news.is_some()
             && counters.cluster.has_peers()
             && heard_at.is_some_and(|at| now < at + OLD_CALLS);
+        let shared_buckets = self.handovers.shared_buckets.get(&handle).filter(|_| plan.opens);
         for pair in &pairs {
+            let shared = shared_buckets.and_then(|buckets| buckets.get(&pair.own_key));
             let returned = if !plan.returns {
                 None
             } else if plan.was_plain {
@@ -244,12 +269,12 @@ impl RuleSet {
                 pair.return_counts(counters, proposal)
             };
             if plan.opens && (plan.is_outdated || pair.has_missed_a_reset(counters)) {
-                pair.open_afresh(returned, counters, proposal);
+                pair.open_afresh(returned, shared, counters, proposal);
             } else if plan.opens
                 || plan.awaits_news.is_some_and(|since| pair.is_comparable(since, counters))
             {
                 if !may_lag {
-                    pair.raise_to_template(counters, proposal);
+                    pair.raise_to_template(shared, counters, proposal);
                 }
             } else if (plan.is_shared || returned.is_some()) && pair.has_own_counts(counters) {
                 pair.reset_own(counters, proposal);
@@ -299,7 +324,7 @@ impl RuleSet {
         let opens = was_override && !carryover.is_beside();
         for pair in pairs(handle, &rule, &templates, true, counters) {
             if opens || opened_at.is_some_and(|since| pair.is_comparable(since, counters)) {
-                pair.raise_to_template(counters, proposal);
+                pair.raise_to_template(None, counters, proposal);
             }
         }
         if was_override {

@@ -127,14 +127,17 @@ impl RuleSet {
         let handle = counters.handle_of(rule.id());
         let handle = handle.unwrap_or_else(|| counters.add_rule(Arc::clone(&rule)));
         let was_in_force = counters.entry(handle).is_in_force;
-        self.unlink(handle, counters);
         // A reset of one child must not cost as much as all the overrides of its template.
         if was_in_force && is_in_force && counters.written(handle).is_written_as(&rule) {
+            self.unlink(handle, counters);
             return self.link(handle, basis, counters);
         }
 
         let mut overrides = self.overrides_of(handle, counters);
-        overrides.iter().for_each(|own| self.unlink(*own, counters));
+        for &own in [handle].iter().chain(&overrides) {
+            self.handovers.keep_shared_buckets(own, counters);
+            self.unlink(own, counters);
+        }
         if was_in_force {
             self.unlist(handle, counters.written(handle));
         }

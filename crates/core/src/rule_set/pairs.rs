@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Proposal;
-use crate::counters::{CounterRef, Counters};
+use crate::counters::{CounterRef, Counters, Snapshot};
 use crate::rules::matching::RuleHandle;
 use crate::windows::Tally;
 use crate::{Cursor, Length, Rule, Time};
@@ -80,28 +80,53 @@ impl Pair {
     pub fn open_afresh(
         &self,
         template_total: Option<Tally>,
+        shared: Option<&Snapshot>,
         counters: &mut Counters,
         proposal: &mut Proposal,
     ) {
         let [own, _] = self.locate(counters);
-        let total = self.template_count(template_total, counters);
+        let total = self.template_count(template_total, shared, counters);
         self.reset_own(counters, proposal);
         proposal.raise(&own, Tally::Nothing, total, counters);
     }
 
-    pub fn raise_to_template(&self, counters: &mut Counters, proposal: &mut Proposal) {
+    pub fn raise_to_template(
+        &self,
+        shared: Option<&Snapshot>,
+        counters: &mut Counters,
+        proposal: &mut Proposal,
+    ) {
         let [own, _] = self.locate(counters);
-        let total = self.template_count(None, counters);
+        let total = self.template_count(None, shared, counters);
         let had = counters.get_or_blank(&own).view().tally;
         proposal.raise(&own, had, total, counters);
     }
 
     /// The template's count in the override's windows. It is `total`, if that is about to be stored.
-    fn template_count(&self, total: Option<Tally>, counters: &mut Counters) -> Tally {
+    /// What the template no longer counts is taken from the bucket that the two have `shared`.
+    fn template_count(
+        &self,
+        total: Option<Tally>,
+        shared: Option<&Snapshot>,
+        counters: &mut Counters,
+    ) -> Tally {
         let [own, template] = self.locate(counters);
         let counter = counters.get_or_blank(&template);
         let count = counter.snapshot(total.unwrap_or(counter.view().tally));
-        count.moved_to(counters.get_or_blank(&own).moment())
+        let forgotten = shared.map(|bucket| bucket.uncounted_at(counter.moment()));
+        let counter = counters.get_or_blank(&own);
+        let moment = counter.moment();
+        let mut count = count.moved_to(moment);
+        if let Some(forgotten) = forgotten {
+            count.add(forgotten.moved_to(moment), moment);
+        }
+        count
+    }
+
+    pub fn template_snapshot(&self, counters: &mut Counters) -> Snapshot {
+        let [_, template] = self.locate(counters);
+        let counter = counters.get_or_blank(&template);
+        counter.snapshot(counter.view().tally)
     }
 }
 

@@ -233,3 +233,17 @@ async fn an_override_that_has_outlived_its_template_can_still_be_edited() {
     override_ann(&service, "max_requests: 3").await;
     assert_eq!(passing(&service, path("/t/ann"), 20), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_leaves_a_bucket_keeps_the_count_that_only_it_capped() {
+    let each =
+        "[{ user_path: /t, per_child: true, period: month, window: bucket, max_requests: 5 }]";
+    let service = service(each).await;
+    override_ann(&service, "max_tokens: 1000").await;
+    let ann = path("/t/ann").model("m");
+    service.record(ann, Usage::tokens(600, 0)).unwrap();
+    pass(1.0).await;
+    override_ann(&service, "max_tokens: 1000, only_model: m").await;
+    pass(3.0).await;
+    assert_eq!(status(&service, ann).used[Dimension::Tokens], 600);
+}
