@@ -6,6 +6,22 @@ use super::validate::Completeness;
 use super::{Rule, RuleSpec, Window};
 use crate::{InputError, Time};
 
+impl RuleSpec {
+    /// Refuses a temporary rule over this one that `says_false` of a switch which it cannot turn off.
+    #[doc(hidden)]
+    pub fn check_switches_stay_on(
+        &self,
+        says_false: impl Fn(&str) -> bool,
+    ) -> Result<(), InputError> {
+        let switches =
+            [("shadow", self.shadow), ("strict", self.strict), ("override", self.overrides)];
+        let problem = "cannot be turned off by a temporary rule, which takes it from the lasting one; \
+                       edit that instead";
+        let turned_off = switches.into_iter().find(|(field, is_on)| *is_on && says_false(field));
+        turned_off.map_or(Ok(()), |(field, _)| Err(InputError::new(field, problem)))
+    }
+}
+
 impl Rule {
     /// This temporary rule, completed from the lasting one, which applies again when it ends.
     #[doc(hidden)]

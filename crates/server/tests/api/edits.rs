@@ -196,3 +196,27 @@ async fn paging_passes_each_override_of_a_category_once() {
     }
     assert_eq!(Value::from(paged), api.get("rules").await.ok()["rules"]);
 }
+
+#[tokio::test]
+async fn a_temporary_rule_that_would_turn_off_a_switch_is_refused() {
+    let server = Server::start("store: memory");
+    let api = &server.admin;
+    for switch in ["shadow", "strict"] {
+        let mut rule = budget();
+        rule[switch] = true.into();
+        let id = api.put_rule(rule.clone()).await;
+        rule["expires_at"] = "2099-01-01T00:00:00Z".into();
+        let mut turning_off = rule.clone();
+        turning_off[switch] = false.into();
+        assert_eq!(api.put_rules(turning_off.clone()).await.error(400)["field"], switch);
+        api.put_rule(rule).await;
+        let in_a_list = api.put_rules(json!([turning_off])).await;
+        assert_eq!(in_a_list.error(400)["field"], format!("[0].{switch}"));
+        let patch = json!({"expires_at": "2098-01-01T00:00:00Z", switch: false});
+        assert_eq!(api.patch_rule(&id, patch).await.error(400)["field"], switch);
+        assert_eq!(
+            api.get(&format!("rules/{id}")).await.ok()["expires_at"],
+            "2099-01-01T00:00:00Z"
+        );
+    }
+}

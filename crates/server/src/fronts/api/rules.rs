@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema};
 use serde::de::{self, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
-use tokenweir::{Error, Expected, Health, Rule, RuleId, RuleSpec};
+use tokenweir::{Error, Expected, Health, Rule, RuleId, RuleSpec, Service};
 
 use super::ApiState;
 use super::preconditions::{Preconditions, tagged};
@@ -75,13 +75,20 @@ pub async fn get(&Input { api, head, id, .. }: &Input<'_>) -> Answer {
 pub async fn put(Input { api, head, body, .. }: &Input<'_>) -> Answer {
     let preconditions = Preconditions::of(&head.headers)?;
     let body = body.clone();
-    let (specs, list_name) = in_background(move || read_rules(&body)).await?;
+    let service = api.service.clone();
+    let (specs, list_name, switches) = in_background(move || {
+        let (specs, list_name) = read_rules(&body)?;
+        let switches = check_switches(&service, &specs, &body);
+        Ok((specs, list_name, switches))
+    })
+    .await?;
     let blame = |error| match (error, list_name) {
         (Error::Invalid { index, source }, Some(list)) => {
             ApiError::invalid(Some(&format!("{list}[{index}].{}", source.field)), source.problem)
         }
         (error, _) => error.into(),
     };
+    switches.map_err(blame)?;
     if let [spec] = specs.as_slice() {
         let rule = put_one(api, spec, &preconditions).await.map_err(blame)?;
         return answer_with_tag(api, rule, |rule| RuleList { rules: vec![rule], next: None });
@@ -161,6 +168,29 @@ fn read_rules(body: &[u8]) -> Result<(Vec<RuleSpec>, Option<&'static str>), ApiE
     } else {
         Ok((vec![body::json(body)?], None))
     }
+}
+
+/// Refuses a temporary rule that would turn off a switch of the lasting one. Only the JSON tells
+/// `false` from a field that is left out.
+fn check_switches(service: &Service, specs: &[RuleSpec], body: &[u8]) -> Result<(), Error> {
+    if specs.iter().all(|spec| spec.expires_at.is_none()) {
+        return Ok(());
+    }
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let list = json.get("rules").unwrap_or(&json);
+    for (index, spec) in specs.iter().enumerate().filter(|(_, spec)| spec.expires_at.is_some()) {
+        let fields = list.get(index).unwrap_or(list);
+        let Some(top) = Rule::new(spec.clone()).ok().and_then(|new| service.rule(new.id())) else {
+            continue;
+        };
+        let top = top.spec();
+        let lasting = if top.expires_at.is_some() { top.covers.as_deref() } else { Some(top) };
+        if let Some(lasting) = lasting {
+            let checked = lasting.check_switches_stay_on(|field| fields[field] == false);
+            checked.map_err(|source| Error::Invalid { index, source })?;
+        }
+    }
+    Ok(())
 }
 
 fn allow_nulls(schema: &mut Schema) {

@@ -71,6 +71,10 @@ impl Record {
         if is_about_the_end && self.temporary.take().is_none() {
             self.manual = None;
         }
+        if let Some(lasting) = self.lasting().filter(|_| gives_an_end) {
+            let says_false = |field: &str| patch.get(field) == Some(&Value::Bool(false));
+            lasting.rule.spec().check_switches_stay_on(says_false)?;
+        }
         self.set_manual(rule.clone(), now);
         Ok(rule)
     }
