@@ -1,8 +1,9 @@
-// Runs each agent through each situation, one at a time. Start it with scripts/agents.
+// Runs each agent through each situation. Start it with scripts/agents.
 
 import { mkdtemp, rm } from "node:fs/promises";
 import { networkInterfaces, tmpdir } from "node:os";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import { AGENTS, runAgent } from "./agents.js";
 import { KEY, startGateway } from "./gateway.js";
@@ -10,6 +11,9 @@ import { startProvider } from "./provider.js";
 import { SITUATIONS } from "./situations.js";
 
 /** @import { Situation } from "./situations.js" */
+
+/** About how long an agent keeps a processor busy before its first call. */
+const START_UP_MS = 5000;
 
 /**
  * @param {(typeof AGENTS)[string]} setUp
@@ -56,26 +60,40 @@ if (Object.keys(networkInterfaces()).join() !== "lo") {
   throw new Error("the agents run only where loopback is all there is; use scripts/agents");
 }
 
-const words = process.argv.slice(2);
-let runs = 0;
-let failures = 0;
-for (const [situationName, situation] of Object.entries(SITUATIONS)) {
-  for (const [agent, setUp] of Object.entries(AGENTS)) {
-    const name = `${situationName} ${agent}`;
-    if (!words.every((word) => name.includes(word))) continue;
-    const run = await tryAgent(setUp, situation);
-    const faults = faultsOf(agent, run, situation);
-    runs += 1;
-    console.log(`${faults.length ? "FAILED" : "ok    "} ${name}, ${run.seconds.toFixed(1)} s`);
-    if (faults.length) {
-      failures += 1;
-      console.log([...faults, "The provider got:", ...run.calls, "The agent wrote:"].join("\n"));
-      console.log(run.output);
-    } else {
-      const shown = run.output.split("\n").findLast((line) => line.includes(situation.shows[0]));
-      console.log(`       ${shown?.trim()}`);
-    }
+/**
+ * Makes one run and prints how it went. Returns whether it went as it should.
+ * @param {(typeof runs)[number]} run
+ */
+async function check({ name, agent, setUp, situation }) {
+  const run = await tryAgent(setUp, situation);
+  const faults = faultsOf(agent, run, situation);
+  console.log(`${faults.length ? "FAILED" : "ok    "} ${name}, ${run.seconds.toFixed(1)} s`);
+  if (faults.length) {
+    console.log([...faults, "The provider got:", ...run.calls, "The agent wrote:"].join("\n"));
+    console.log(run.output);
+  } else {
+    const shown = run.output.split("\n").findLast((line) => line.includes(situation.shows[0]));
+    console.log(`       ${shown?.trim()}`);
   }
+  return faults.length === 0;
 }
-console.log(`${runs - failures} of ${runs} runs went as they should`);
-process.exit(runs > 0 && failures === 0 ? 0 : 1);
+
+const words = process.argv.slice(2);
+const runs = Object.entries(SITUATIONS).flatMap(([situationName, situation]) =>
+  Object.entries(AGENTS).map(([agent, setUp]) => ({
+    name: `${situationName} ${agent}`,
+    agent,
+    setUp,
+    situation,
+  })),
+);
+const checks = [];
+for (const run of runs.filter(({ name }) => words.every((word) => name.includes(word)))) {
+  const checking = check(run);
+  checks.push(checking);
+  // The next run begins while this one pauses.
+  await (run.situation.secondsMin > 0 ? sleep(START_UP_MS) : checking);
+}
+const passed = (await Promise.all(checks)).filter(Boolean).length;
+console.log(`${passed} of ${checks.length} runs went as they should`);
+process.exit(passed > 0 && passed === checks.length ? 0 : 1);
