@@ -67,7 +67,7 @@ fn commit_in_full(
     };
     hold.counters.push(counter.id);
     let held = match estimate.has_large_bound() {
-        true => large_hold(&counter, attempt, hold),
+        true => large_hold(&counter, attempt.estimate, attempt.query.plan, hold),
         false => need.held,
     };
     if attempt.charged.contains(&counter.id) {

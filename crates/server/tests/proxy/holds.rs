@@ -7,12 +7,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::common::eventually;
 use crate::common::stand_in::{Script, StandIn, Step, vendor};
-use crate::gateway::{CHAT, Gateway, post, prompt};
+use crate::gateway::{CHAT, Gateway, MESSAGES, post, prompt};
 
 async fn held(gateway: &Gateway) -> u64 {
     gateway.status("all").await["tokens_held"].as_u64().unwrap()
@@ -107,6 +107,40 @@ async fn parallel_calls_pass_a_cap_by_at_most_one_output_and_their_estimates_err
     println!("{passed} of 200 calls passed, and used {tokens} tokens of {CAP}");
     assert_eq!((requests, tokens), (passed, passed * (INPUT + OUTPUT)));
     assert!((CAP - INPUT..=CAP + OUTPUT).contains(&tokens), "{tokens}");
+}
+
+#[tokio::test]
+async fn a_call_that_asks_for_a_premium_holds_it_and_pays_it_if_cut_off() {
+    let gateway = Gateway::start("rules:\n  - { name: money, period: $LONG, max_cost: 1000 }");
+    gateway.provider.always(Script::json(200, &json!({})).after(Step::hang()));
+    let dollars = async |field: &str| gateway.status("money").await[field].as_f64().unwrap();
+    let held_and_charged = async |path: &str, fields: Value| {
+        let before = dollars("cost_used").await;
+        let calls = gateway.provider.calls();
+        let held = tokio::select! {
+            _ = gateway.ask(path, fields) => panic!("the provider has answered"),
+            held = async {
+                eventually("it is sent", async || gateway.provider.calls() > calls).await;
+                dollars("cost_held").await
+            } => held,
+        };
+        gateway.used("all").await;
+        [held, dollars("cost_used").await - before]
+    };
+    for (path, model, field, value, factor) in [
+        (CHAT, "gpt-5", "service_tier", "priority", 2.0),
+        (CHAT, "gpt-5", "service_tier", "flex", 1.0),
+        (MESSAGES, "claude-opus-4-6", "speed", "fast", 6.0),
+        (MESSAGES, "claude-opus-4-6", "inference_geo", "us", 1.1),
+    ] {
+        let mut fields = json!({"model": model, "max_tokens": 500});
+        let standard = held_and_charged(path, fields.clone()).await;
+        fields[field] = value.into();
+        let premium = held_and_charged(path, fields).await;
+        for (premium, standard) in premium.into_iter().zip(standard) {
+            assert!((premium / standard - factor).abs() < 0.01, "{value}: {premium}, {standard}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -15,6 +15,8 @@ pub(super) enum Field {
     /// Queries for a search engine.
     Search,
     ServiceTier,
+    Speed,
+    InferenceGeo,
     PreviousResponse,
     MessageType,
     /// A bound on one choice's output.
@@ -80,6 +82,8 @@ pub(super) const BODY: Fields = &[
     (&["background"], Field::Background),
     (&["store"], Field::Store),
     (&["service_tier"], Field::ServiceTier),
+    (&["speed"], Field::Speed),
+    (&["inference_geo"], Field::InferenceGeo),
     (&["previous_response_id"], Field::PreviousResponse),
     // OpenRouter's, Anthropic's and LiteLLM's, and Vercel's.
     (&["models"], Field::Fallbacks),

@@ -123,6 +123,12 @@ impl Reading {
             Field::ServiceTier => {
                 self.request.service_tier = Some(text(cursor, name)?.into_owned())
             }
+            // For speech, `speed` is a number.
+            Field::Speed if first != Some(b'"') => cursor.skip()?,
+            Field::Speed => self.request.speed = Some(text(cursor, name)?.into_owned()),
+            Field::InferenceGeo => {
+                self.request.inference_geo = Some(text(cursor, name)?.into_owned())
+            }
             Field::PreviousResponse => {
                 self.request.previous_response_id = Some(text(cursor, name)?.into_owned())
             }

@@ -39,6 +39,10 @@ pub struct Request {
     pub is_web_search: bool,
     /// The tier asked for, such as `priority`.
     pub service_tier: Option<String>,
+    /// Anthropic's speed, such as `fast`.
+    pub speed: Option<String>,
+    /// Where Anthropic is to run the call, such as `us`.
+    pub inference_geo: Option<String>,
     /// The stored response that this one continues.
     pub previous_response_id: Option<String>,
     /// A guess at the input tokens. It counts text, replayed reasoning, and media by its size.

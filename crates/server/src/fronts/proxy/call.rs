@@ -106,6 +106,7 @@ impl Call {
                 self.estimate.is_streamed && !sent.stopwatch.progress().has_content_ended;
             if report.estimated && (end == AnswerEnd::CutOff || stops_midway) {
                 recent.fill_in(sent, &mut report.usage);
+                self.estimate.premium.assume_in(&mut report);
                 recent.learn_conversation(sent, &report);
             } else {
                 recent.learn(sent, &report);

@@ -8,6 +8,7 @@ use tokenweir_usage::Operation;
 
 use super::agent::Agent;
 use super::caller::Caller;
+use super::premium::Premium;
 use super::{ProxySettings, ProxyState};
 use crate::call;
 use crate::config::ProxyConfig;
@@ -35,6 +36,7 @@ pub struct TokenEstimate {
     pub is_background: bool,
     pub is_unstored: bool,
     pub is_web_search: bool,
+    pub premium: Premium,
 }
 
 impl RequestContext {
@@ -66,6 +68,7 @@ impl RequestContext {
             is_background: request.background,
             is_unstored: request.is_unstored && !request.background,
             is_web_search: request.is_web_search,
+            premium: Premium::of(request),
         }
     }
 
@@ -75,7 +78,8 @@ impl RequestContext {
         let config = self.config();
         let mut request = if estimate.operation.costs_tokens() {
             let bound = self.proxy.recent.output_bound(target, &estimate);
-            call::request(config, subjects, estimate.input_tokens, bound)
+            let standard = call::request(config, subjects, estimate.input_tokens, bound);
+            estimate.premium.add_to_hold(standard, self.service())
         } else {
             call::free_request(subjects)
         };

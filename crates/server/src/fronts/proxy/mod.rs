@@ -21,6 +21,7 @@ mod opening;
 mod other_models;
 mod own_usage;
 mod pacing;
+mod premium;
 mod query;
 mod recent;
 mod relay;
