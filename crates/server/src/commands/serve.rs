@@ -4,10 +4,12 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use tokenweir::{Service, store};
+use tokenweir::{Health, Service, store};
 use tokio::sync::Notify;
+use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::reload::{Reloader, Stamp};
@@ -110,14 +112,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     server::serve(app.clone(), listener).await;
 
+    let aborting = app.instance.aborting.clone();
+    aborting.run_until_cancelled(outlast_outage(&app.service)).await;
     proxy::save_background_responses(&app.proxy).await;
     proxy::save_marks(app.proxy.clone()).await;
     // Closing ends the open leases, which are the log's last rows.
-    let closed = app.service.close().await;
+    let closed = app.service.close_patiently(aborting.cancelled_owned()).await;
     usage_log.finish().await;
     closed.context("cannot save the last counts")?;
     info!("stopped");
     Ok(())
+}
+
+/// What the proxy has yet to store can only be saved while the service is open and has its store.
+async fn outlast_outage(service: &Service) {
+    let is_degraded = || service.cluster().health == Health::Degraded;
+    if is_degraded() {
+        warn!("waiting for the store until drain_timeout has passed; a second signal gives up");
+    }
+    while is_degraded() {
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 pub(super) async fn start(config: Config) -> anyhow::Result<Arc<App>> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 use futures_util::FutureExt;
-use tokio::time::timeout;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
@@ -68,15 +68,21 @@ impl Instance {
         self.spawn(self.stopping.clone().run_until_cancelled_owned(work).map(drop));
     }
 
-    /// Waits for the work in flight, and drops what is left of it after `drain_timeout`.
+    /// Waits for the work in flight. Once `drain_timeout` has passed, `aborting` is cancelled, which
+    /// drops what is left of the work and ends any later wait for the store.
     pub async fn drain(&self) {
         let patience = self.config().server.drain_timeout;
         info!("stopping; requests in flight have {patience:?} to finish");
+        let tasks = self.tasks.clone();
+        let aborting = self.aborting.clone();
+        tokio::spawn(async move {
+            sleep(patience).await;
+            if !tasks.is_empty() {
+                warn!("drain_timeout has passed; closing {} connections", tasks.len());
+            }
+            aborting.cancel();
+        });
         self.tasks.close();
-        if timeout(patience, self.tasks.wait()).await.is_err() {
-            warn!("drain_timeout has passed; closing {} connections", self.tasks.len());
-            self.aborting.cancel();
-            self.tasks.wait().await;
-        }
+        self.tasks.wait().await;
     }
 }

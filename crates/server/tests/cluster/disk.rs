@@ -105,6 +105,8 @@ async fn a_stop_that_cannot_save_says_so() {
     limit_files(&server, Some(16_384));
     acquire(&server.admin, json!({ "user_path": "/kept" })).await.unwrap();
     server.signal(Signal::TERM);
+    eventually("it is stopping", async || server.output().contains("stopping;")).await;
+    server.signal(Signal::TERM);
     assert!(!server.wait().success());
     assert!(server.output().contains("cannot save the last counts"), "{}", server.output());
 }

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
 use serde_json::json;
+use tokenweir_testkit::Kind;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::common::{ADMIN_TOKEN, Server};
+use crate::common::{ADMIN_TOKEN, Server, eventually};
 use crate::fleet::{Fleet, acquire, shows};
 use crate::store::{Fault, Store};
 
@@ -146,3 +148,34 @@ async fn a_lone_instance_keeps_its_whole_limit_while_the_store_hangs(mut store: 
     shows(&fleet.newcomer().admin, "/ann", "requests_used", 100).await;
 }
 on_every_store!(a_lone_instance_keeps_its_whole_limit_while_the_store_hangs);
+
+#[tokio::test]
+async fn an_instance_that_is_stopped_in_an_outage_saves_once_the_store_is_back() {
+    let Some(mut store) = Store::start(Some(Kind::Redis)) else { return };
+    let rule = json!({ "user_path": "/", "period": "day", "max_requests": 100 });
+    let mut fleet = Fleet::start(&store, 1, json!([rule]));
+    store.suffer(Fault::Stopped);
+    assert_eq!(fleet.burst("/ann", 30, |_| 0).await, 30);
+    let server = &mut fleet.servers[0];
+    server.signal(Signal::TERM);
+    // Which of the two it says depends on whether it had noticed the outage.
+    let has_not_given_up = async || {
+        let output = server.output();
+        output.contains("waiting for the store") || output.contains("last counts yet")
+    };
+    eventually("it keeps trying", has_not_given_up).await;
+
+    store.recover_from(Fault::Stopped);
+    assert!(server.wait().success());
+    shows(&fleet.newcomer().admin, "/ann", "requests_used", 30).await;
+}
+
+#[test]
+fn a_stop_waits_for_the_store_only_until_the_drain_timeout() {
+    let Some(mut store) = Store::start(Some(Kind::Redis)) else { return };
+    let mut server = Server::start(&format!("store: {:?}\ndrain_timeout: 1s", store.url()));
+    store.suffer(Fault::Stopped);
+    server.signal(Signal::TERM);
+    assert!(!server.wait().success());
+    assert!(server.output().contains("error: cannot save the last counts"), "{}", server.output());
+}

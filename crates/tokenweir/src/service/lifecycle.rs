@@ -54,10 +54,21 @@ impl Service {
     ///
     /// Settle reservations first: what is charged later is not saved. The store stays open, since
     /// another service may be using it. Calling it again does nothing.
+    ///
+    /// If the store is unavailable, it fails after three tries.
     pub async fn close(&self) -> Result<(), Error> {
+        self.close_patiently(async {}).await
+    }
+
+    /// Like [`close`](Self::close), but while the store is unavailable it keeps trying until
+    /// `give_up` resolves. That may be a timer, such as `tokio::time::sleep(grace_period)`.
+    pub async fn close_patiently(
+        &self,
+        give_up: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<(), Error> {
         let parts = Arc::clone(&self.parts);
         to_the_end(async move {
-            let outcome = parts.replicator.leave().await;
+            let outcome = parts.replicator.leave(give_up).await;
             parts.engine.subscribers.deliver_queued();
             parts.tasks.lock().abort_all();
             outcome

@@ -254,3 +254,30 @@ async fn an_instance_with_no_flush_interval_recovers_by_itself() {
     pass(2.0).await;
     assert_eq!(service.cluster().health, Health::Healthy);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_patient_close_outlasts_an_outage_and_saves() {
+    for cut in [Cut::Refusing, Cut::Frozen] {
+        for outage in [5.0, 60.0] {
+            let (world, [a, b]) = World::with([hourly(100)]).await;
+            a.link.cut(cut);
+            assert_eq!(a.ask("/a", 30).await, 30);
+            let end_the_outage = async {
+                pass(outage).await;
+                a.link.cut(Cut::No);
+            };
+            tokio::join!(a.close_patiently(pass(120.0)), end_the_outage).0.unwrap();
+            pass(2.0).await;
+            assert_eq!((b.requests("/a"), world.start().await.requests("/a")), (30, 30));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_patient_close_gives_up_when_it_is_told_to() {
+    let (world, [a]) = World::with([hourly(100)]).await;
+    a.link.cut(Cut::Refusing);
+    let began = world.now();
+    a.close_patiently(pass(30.0)).await.unwrap_err();
+    assert_eq!((world.now() - began) / SECOND, 30);
+}

@@ -7,13 +7,15 @@ use tokio::time::sleep;
 
 use super::{Replicator, Rounds};
 use crate::service::Error;
+use crate::store::StoreError;
 
-/// How often the last save is tried before its counts are given up.
+/// How often the last save is tried, at the least, before its counts are given up.
 const CLOSE_ATTEMPTS: usize = 3;
 const PAUSE_BETWEEN_ATTEMPTS: Duration = Duration::from_millis(200);
 
 impl Replicator {
-    pub async fn leave(&self) -> Result<(), Error> {
+    /// Tries for as long as the store is unavailable, until `give_up` resolves.
+    pub async fn leave(&self, give_up: impl Future<Output = ()>) -> Result<(), Error> {
         let mut rounds = self.rounds.lock().await;
         let _no_other_calls = self.calls.write().await;
         let before = self.engine.with_state(|state, now| {
@@ -32,6 +34,20 @@ impl Replicator {
                 sleep(PAUSE_BETWEEN_ATTEMPTS).await;
                 outcome = self.say_goodbye(&mut rounds).await;
             }
+        }
+        let keep_trying = async {
+            if let Err(error @ Error::Store(StoreError::Unavailable(_))) = &outcome {
+                tracing::warn!(%error, "cannot save the last counts yet, and will keep trying");
+            }
+            while matches!(outcome, Err(Error::Store(StoreError::Unavailable(_)))) {
+                sleep(PAUSE_BETWEEN_ATTEMPTS).await;
+                outcome = self.say_goodbye(&mut rounds).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = give_up => {}
+            () = keep_trying => {}
         }
         outcome
     }
