@@ -4,6 +4,7 @@
 # One program a line: its command, its Debian package, its conda-forge package ("-" for none).
 programs=(
   "postgres      postgresql    postgresql"
+  "pgbouncer     pgbouncer     -"
   "redis-server  redis-server  redis-server"
   "mongod        -             mongodb"
   "openssl       openssl       openssl"
@@ -23,7 +24,7 @@ export PATH=$cache/bin:$PATH
 
 has() { command -v "$1" >/dev/null; }
 
-# Puts a command on the path if it is in the cache, or where Debian keeps nginx or PostgreSQL.
+# Puts a command on the path if it is in the cache, or where Debian keeps servers.
 locate() {
   local candidate
   has "$1" && return

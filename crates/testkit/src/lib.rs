@@ -14,17 +14,22 @@
 
 mod certificates;
 mod mongo;
+mod pgbouncer;
 mod postgres;
 mod process;
 mod redis;
+mod redis_group;
 mod server;
 
 use std::env;
 use std::fs::OpenOptions;
 use std::io::Write;
+use std::path::PathBuf;
 
 pub use certificates::Certificates;
+pub use pgbouncer::PgBouncer;
 pub use process::{Process, find_program, free_port};
+pub use redis_group::{RedisGroup, Topology};
 pub use server::{Kind, Options, Server};
 
 /// Reports that a suite cannot run here. The caller then returns.
@@ -43,4 +48,13 @@ pub fn skip(suite: &str, why: &str) {
         let file = OpenOptions::new().create(true).append(true).open(path);
         file.and_then(|mut file| file.write_all(line.as_bytes())).expect("record the skip");
     }
+}
+
+/// Finds a program, or reports that the suite is skipped for lack of it.
+fn require(suite: &str, program: &str) -> Option<PathBuf> {
+    let found = find_program(program);
+    if found.is_none() {
+        skip(suite, &format!("{program} is not installed"));
+    }
+    found
 }

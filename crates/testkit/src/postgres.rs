@@ -9,7 +9,7 @@ use crate::process::run;
 use crate::server::Site;
 
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
-fn stand_in_user() -> Option<u32> {
+pub(crate) fn stand_in_user() -> Option<u32> {
     rustix::process::geteuid().is_root().then_some(65_534)
 }
 

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::process::{find_program, wait_until};
-use crate::{Certificates, Process, free_port, mongo, postgres, redis, skip};
+use crate::process::wait_until;
+use crate::{Certificates, Process, free_port, mongo, postgres, redis, require};
 
 /// Which server to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,12 +71,7 @@ impl Server {
 
     /// Like [`Server::start`], with a password or TLS.
     pub fn start_with(kind: Kind, options: Options) -> Option<Self> {
-        let find = |name: &str| {
-            find_program(name).or_else(|| {
-                skip(&format!("{kind:?}"), &format!("{name} is not installed"));
-                None
-            })
-        };
+        let find = |name| require(&format!("{kind:?}"), name);
         let program = find(match kind {
             Kind::Postgres => "postgres",
             Kind::Redis => "redis-server",

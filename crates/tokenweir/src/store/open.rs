@@ -12,7 +12,7 @@ use super::{MemoryStore, Store, StoreError, redact_url};
 /// | `sqlite://relative.db`, `sqlite:///absolute.db` | `sqlite` |
 /// | `postgres://…`, `postgresql://…` | `postgres` |
 /// | `mongodb://…`, `mongodb+srv://…` | `mongodb` |
-/// | `redis://…`, `rediss://…`, `valkey://…`, `valkeys://…` | `redis` |
+/// | `redis://…`, `rediss://…`, `valkey://…`, `valkeys://…`, `redis+sentinel://…` | `redis` |
 pub async fn open(url: &str) -> Result<Arc<dyn Store>, StoreError> {
     let url = url.trim();
     let invalid =
@@ -53,6 +53,11 @@ fn feature_for(url: &str) -> Result<(&'static str, &str), &'static str> {
         "postgres" | "postgresql" => "postgres",
         "mongodb" | "mongodb+srv" => "mongodb",
         "redis" | "rediss" | "valkey" | "valkeys" => "redis",
+        "redis+sentinel" | "rediss+sentinel" | "valkey+sentinel" | "valkeys+sentinel" => "redis",
+        other if other.contains("sentinel") => {
+            return Err("expected redis+sentinel://HOST,HOST/NAME for Sentinel");
+        }
+        other if other.contains("cluster") => return Err("expected redis://HOST for a cluster"),
         _ => return Err(EXPECTED),
     };
     Ok((feature, rest))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -53,6 +53,7 @@ pub struct Link {
     pub most_exchanges: AtomicUsize,
     /// By writer, the sequence number up to which its rows come one by one, and slowly.
     old_rows: Mutex<BTreeMap<u64, u64>>,
+    pub losses: AtomicU64,
     writing: tokio::sync::Mutex<()>,
 }
 
@@ -68,6 +69,7 @@ impl Link {
             exchanges: 0.into(),
             most_exchanges: 0.into(),
             old_rows: Mutex::default(),
+            losses: 0.into(),
             writing: ().into(),
         })
     }
@@ -208,6 +210,10 @@ impl Store for Link {
 
     async fn mark(&self, id: &str) -> Result<Option<u64>, StoreError> {
         self.carry(|store| async move { store.mark(id).await }).await
+    }
+
+    fn losses(&self) -> u64 {
+        self.losses.load(Ordering::Relaxed)
     }
 
     async fn collect(&self, now: u64, limit: usize) -> Result<bool, StoreError> {

@@ -8,7 +8,7 @@ use mongodb::bson::Document;
 use tempfile::TempDir;
 use tokenweir::store::{CounterKey, Store};
 use tokenweir::{Dimension, ManualClock, Options, SECOND, Service, Subjects, Usage};
-use tokenweir_testkit::{Kind, Server};
+use tokenweir_testkit::{Kind, RedisGroup, Server};
 
 use crate::support::*;
 
@@ -47,6 +47,16 @@ async fn redis_opens_format_1() {
     for command in include_str!("format-1/redis.jsonl").lines() {
         let words: Vec<String> = serde_json::from_str(command).unwrap();
         redis::Cmd::new().arg(words).exec_async(&mut connection).await.unwrap();
+    }
+    finds_everything(open(&url).await).await;
+}
+
+pub async fn a_redis_cluster_opens_format_1(group: &RedisGroup) {
+    group.run(RedisGroup::PRIMARY, "FLUSHALL");
+    let url = group.url_through(RedisGroup::THIRD);
+    for command in include_str!("format-1/redis.jsonl").lines() {
+        let words: Vec<String> = serde_json::from_str(command).unwrap();
+        group.run_words(RedisGroup::PRIMARY, &words);
     }
     finds_everything(open(&url).await).await;
 }

@@ -9,7 +9,9 @@ mod mongo;
 mod outages;
 mod postgres;
 mod races;
+mod redis_failover;
 mod redis_faults;
+mod redis_groups;
 mod security;
 mod sqlite;
 mod support;
@@ -74,8 +76,11 @@ async fn passes_the_suite(kind: Kind) {
             redis_faults::a_full_server_refuses_writes_whole_and_can_be_cleared(&server).await;
             redis_faults::a_primary_that_turns_replica_is_an_outage(&server).await;
             redis_faults::forgotten_scripts_and_closed_connections_fail_no_call(&server).await;
+            redis_faults::a_lost_write_is_noticed_by_whoever_made_or_read_it(&server).await;
+            redis_faults::a_user_needs_only_to_read_write_script_and_connect(&server).await;
         }
         Kind::Postgres => {
+            postgres::a_schema_can_be_chosen_directly_and_behind_pgbouncer(&server).await;
             postgres::an_emptied_database_is_set_up_again(&server).await;
             postgres::calls_that_were_given_up_do_not_stay_on_the_server(&server).await;
             postgres::a_server_that_turns_read_only_is_an_outage(&server).await;

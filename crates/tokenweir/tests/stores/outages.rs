@@ -10,7 +10,10 @@ use tokio::time::{sleep, timeout};
 use crate::support::*;
 
 pub async fn the_store_tells_its_time(server: &Server) {
-    let store = open(&server.fresh_url()).await;
+    assert_tells_its_time(&open(&server.fresh_url()).await).await;
+}
+
+pub async fn assert_tells_its_time(store: &Arc<dyn Store>) {
     let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
     let (before, survey, after) = (now(), store.survey().await.unwrap(), now());
     assert!((before..=after + 1).contains(&survey.time_ms.unwrap()));

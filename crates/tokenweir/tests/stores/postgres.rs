@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tokenweir::store::StoreError;
-use tokenweir_testkit::Server;
+use tokenweir_testkit::{PgBouncer, Server};
 use tokio::time::{sleep, timeout};
 
 use crate::outages::wait_for_recovery;
@@ -73,4 +73,21 @@ pub async fn a_server_that_turns_read_only_is_an_outage(server: &Server) {
     assert!(refusal(&url).await.to_string().contains("does not allow writes"));
     run(&other, &set("off")).await;
     wait_for_recovery(&store).await;
+}
+
+pub async fn a_schema_can_be_chosen_directly_and_behind_pgbouncer(server: &Server) {
+    let url = server.fresh_url();
+    let name = url.rsplit('/').next().unwrap();
+    let option = "?options=-csearch_path%3Dlimits";
+    run(&url, "CREATE SCHEMA limits").await;
+    fill(&open(&format!("{url}{option}")).await).await;
+    run(&url, "SELECT FROM limits.tokenweir_rows").await;
+
+    run(&url, &format!("ALTER ROLE tokenweir IN DATABASE {name} SET search_path = limits")).await;
+    let Some(pooler) = PgBouncer::start(&url) else { return };
+    let error = refusal(&format!("{}{option}", pooler.url)).await.to_string();
+    assert!(error.contains("ALTER ROLE"), "{error}");
+    let store = open(&pooler.url).await;
+    assert_filled(&store).await;
+    assert!(store.append(&entry(2, 9)).await.unwrap());
 }

@@ -6,7 +6,7 @@ use redis::aio::ConnectionManager;
 use tokenweir::store::Row;
 use tokenweir_testkit::Server;
 
-use crate::outages::wait_for_recovery;
+use crate::outages::{assert_tells_its_time, wait_for_recovery};
 use crate::support::*;
 
 async fn run(admin: &mut ConnectionManager, words: &str) {
@@ -51,4 +51,43 @@ pub async fn forgotten_scripts_and_closed_connections_fail_no_call(server: &Serv
         run(&mut admin, command).await;
         assert_filled(&store).await;
     }
+}
+
+/// The keys go back to how they were, as on a replica that has missed only the last calls.
+pub async fn a_lost_write_is_noticed_by_whoever_made_or_read_it(server: &Server) {
+    let url = server.fresh_url();
+    let Pair(writer, reader) = Pair::open(&url).await;
+    let bystander = open(&url).await;
+    let mut admin = redis_connection(&url).await;
+    fill(&writer).await;
+    assert_filled(&reader).await;
+    assert_filled(&bystander).await;
+    let database = url.rsplit('/').next().unwrap();
+    let backup = server.fresh_url();
+    let backup = backup.rsplit('/').next().unwrap();
+    let keys: Vec<String> = redis::Cmd::keys("*").query_async(&mut admin).await.unwrap();
+    for key in keys {
+        run(&mut admin, &format!("COPY {key} {key} DB {backup}")).await;
+    }
+    save(&writer, &[row("lost", 1, 2)]).await;
+    assert_eq!(read(&reader, &[counter("lost")]).await.len(), 1);
+    run(&mut admin, &format!("SWAPDB {database} {backup}")).await;
+
+    for (store, losses) in [(bystander, 0), (reader, 1), (writer, 1)] {
+        assert_filled(&store).await;
+        assert_eq!(store.losses(), losses);
+    }
+}
+
+pub async fn a_user_needs_only_to_read_write_script_and_connect(server: &Server) {
+    let url = server.fresh_url();
+    let rights = "~tokenweir_* +@read +@write +@scripting +@connection -@dangerous";
+    run(&mut redis_connection(&url).await, &format!("ACL SETUSER few on >word {rights}")).await;
+    let store = open(&url.replace("//", "//few:word@")).await;
+    fill(&store).await;
+    assert_filled(&store).await;
+    assert_tells_its_time(&store).await;
+    store.trim_log(1).await.unwrap();
+    store.collect(LATER, 10).await.unwrap();
+    assert_eq!(store.rows_after(1, 0, 10).await.unwrap(), []);
 }

@@ -9,7 +9,7 @@ use crate::support::*;
 
 const PASSWORD: &str = "s3cr3t@x/y?z#w:v";
 
-async fn assert_refused(url: &str, cause: &str) {
+pub async fn assert_refused(url: &str, cause: &str) {
     let error = refusal(url).await;
     let shown = format!("{error} {error:?}").to_lowercase();
     assert!(shown.contains(cause) && !shown.contains("s3cr3t"), "{shown}");
@@ -108,4 +108,38 @@ async fn postgres_may_present_the_trusted_certificate_itself() {
     let stranger = Certificates::create(folder.path());
     let url = url.replace(text(&authority), text(&stranger.authority));
     assert_refused(&url, "invalid peer certificate").await;
+}
+
+#[tokio::test]
+async fn postgres_may_have_the_version_1_certificates_that_its_manual_makes() {
+    let options = Options { password: None, tls: true };
+    let Some(mut server) = Server::start_with(Kind::Postgres, options) else { return };
+    let url = server.fresh_url();
+    let (base, _) = url.split_once('?').unwrap();
+    let authority = server.authority().unwrap().to_owned();
+    let file = |name| authority.with_file_name(name);
+    Certificates::issue_version_1(&authority, "server");
+    Certificates::issue_version_1(&authority, "tokenweir");
+    let configure = |server: &mut Server, settings: &str| {
+        std::fs::write(file("data/postgresql.auto.conf"), settings).unwrap();
+        server.restart();
+    };
+
+    for version in ["TLSv1.2", "TLSv1.3"] {
+        configure(&mut server, &format!("ssl_max_protocol_version = '{version}'"));
+        for mode in ["", "?sslmode=prefer", "?sslmode=require"] {
+            open(&format!("{base}{mode}")).await.survey().await.unwrap();
+        }
+        assert_refused(&url, "x.509 v1").await;
+    }
+
+    let access = "local all all trust\nhostssl all all 127.0.0.1/32 cert\n";
+    std::fs::write(file("data/pg_hba.conf"), access).unwrap();
+    configure(&mut server, &format!("ssl_ca_file = '{}'", text(&authority)));
+    let certificate = file("tokenweir.crt");
+    let with_key =
+        |key| format!("{base}?sslcert={}&sslkey={}", text(&certificate), text(&file(key)));
+    fill(&open(&with_key("tokenweir.key")).await).await;
+    assert_refused(&with_key("server.key"), "not the key of sslcert").await;
+    assert_refused(base, "client certificate").await;
 }

@@ -1,6 +1,7 @@
 //! Sample records, and ways to reach a store.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use mongodb::{Client, Database};
 use tokenweir::store::{
@@ -8,6 +9,7 @@ use tokenweir::store::{
 };
 
 pub const LATER: u64 = 4_000_000_000;
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Two instances' handles on one store.
 pub struct Pair(pub Arc<dyn Store>, pub Arc<dyn Store>);
@@ -22,6 +24,14 @@ impl Pair {
 
 pub async fn open(url: &str) -> Arc<dyn Store> {
     store::open(url).await.unwrap()
+}
+
+pub async fn eventually(what: &str, mut is_so: impl AsyncFnMut() -> bool) {
+    let since = Instant::now();
+    while !is_so().await {
+        assert!(since.elapsed() < PATIENCE, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 pub async fn refusal(url: &str) -> StoreError {

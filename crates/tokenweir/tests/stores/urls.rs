@@ -26,6 +26,15 @@ async fn a_wrong_url_is_refused_with_its_cause_and_without_its_password() {
         ("redis://:s3cr3t@[::1/0", "IPv6"),
         ("redis://:s3cr3t@127.0.0.1/first", "database number"),
         ("redis://127.0.0.1?ssl=true&password=s3cr3t", "only Redis options"),
+        ("redis://:s3cr3t@127.0.0.1:1,", "host"),
+        ("redis://127.0.0.1/0?sentinel_password=s3cr3t", "need redis+sentinel://"),
+        ("redis+sentinel://:s3cr3t@127.0.0.1", "primary's name"),
+        ("redis+sentinel://127.0.0.1?sentinel_password=s3cr3t@s3cr3t", "name"),
+        ("redis+sentinel://:s3cr3t@127.0.0.1,127.0.0.1:port/mymaster", "invalid port"),
+        ("redis+sentinel://:s3cr3t@127.0.0.1/0/mymaster", "database number"),
+        ("redis+sentinel://127.0.0.1/mymaster?sentinel_password=a&s3cr3t", "only Redis options"),
+        ("redis-sentinel://s3cr3t@127.0.0.1#mymaster", "redis+sentinel://HOST"),
+        ("redis+cluster://:s3cr3t@127.0.0.1", "redis://HOST for a cluster"),
     ] {
         let error = refusal(url).await;
         assert!(matches!(error, StoreError::InvalidUrl(_)), "{url}: {error}");
@@ -48,6 +57,10 @@ fn redacting_hides_every_kind_of_password() {
         ("mongodb://a/?authMechanismProperties=K:v", "mongodb://a/?authMechanismProperties=***"),
         ("redis://:word@cache", "redis://:***@cache"),
         ("rediss://word@cache", "rediss://***@cache"),
+        (
+            "redis+sentinel://:a@b,c/d?sentinel_password=e",
+            "redis+sentinel://:***@b,c/d?sentinel_password=***",
+        ),
         ("host=db password = word", "host=db password =***"),
     ] {
         assert_eq!(redact_url(url), shown);

@@ -32,6 +32,8 @@ pub(super) struct Replicator {
     calls: Arc<RwLock<()>>,
     /// When the last of this writer's rows expires, in Unix seconds.
     rows_expire_at: AtomicU64,
+    /// How many of the losses that the store tells of have been acted on.
+    known_losses: AtomicU64,
 }
 
 impl Replicator {
@@ -49,6 +51,7 @@ impl Replicator {
             rounds: AsyncMutex::default(),
             calls: Arc::default(),
             rows_expire_at: AtomicU64::default(),
+            known_losses: AtomicU64::default(),
         }
     }
 

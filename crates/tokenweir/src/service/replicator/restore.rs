@@ -8,7 +8,7 @@ use tokio::task::yield_now;
 use super::Replicator;
 use super::rounds::{RECORD_LIFE, Rounds};
 use crate::service::connection::BATCH;
-use crate::service::wire;
+use crate::service::{Error, wire};
 use crate::store::{Row, StoreError};
 
 impl Replicator {
@@ -21,7 +21,7 @@ impl Replicator {
 
     /// Saves the rules, and the rows of writers that have stopped, as this instance last read them.
     /// A row keeps its sequence number, so every instance may do this, and none replaces a later one.
-    pub(super) async fn restore_lost(&self, rounds: &mut Rounds) -> Result<(), StoreError> {
+    pub(super) async fn restore_lost(&self, rounds: &mut Rounds) -> Result<(), Error> {
         let Some(lost) = rounds.lost_writers.clone() else { return Ok(()) };
         self.rules.restore_log_if_forked().await?;
         let writers: BTreeSet<_> = lost.iter().map(|sighting| sighting.writer).collect();

@@ -178,6 +178,10 @@ impl Replicator {
 
     /// Whether a store that holds this beat of ours has lost what was saved.
     pub(super) async fn has_lost_data(&self, beat: Option<u64>) -> Result<bool, StoreError> {
+        let losses = self.connection.store.losses();
+        if self.known_losses.swap(losses, Relaxed) < losses {
+            return Ok(true);
+        }
         let Some(stored) = self.engine.with_cluster(|cluster, _| cluster.stored()) else {
             return Ok(false);
         };

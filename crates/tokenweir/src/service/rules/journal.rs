@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::service::wire::digest;
+use super::history::History;
 use crate::store::{LogEntry, LogHead};
 
 /// The log is compacted once it has grown by this many entries, and by its own size.
@@ -28,8 +28,7 @@ pub(super) struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct Journal {
     pub head: Option<LogHead>,
-    /// Of the entry at the head, which a log that was restored from a backup may have another of.
-    pub head_digest: u64,
+    history: History,
     documents: BTreeMap<String, Arc<str>>,
     pub snapshot_revision: u64,
     snapshot_bytes: usize,
@@ -53,7 +52,6 @@ impl Journal {
     /// Returns what really changed.
     pub fn apply(&mut self, stored: &LogEntry, Entry { snapshot, mut changes }: Entry) -> Changes {
         self.head = Some(stored.head);
-        self.head_digest = digest(&stored.data);
         if snapshot {
             self.snapshot_revision = stored.head.revision;
             self.snapshot_bytes = stored.data.len();
@@ -66,13 +64,38 @@ impl Journal {
             self.entries_since += 1;
             self.bytes_since += stored.data.len();
         }
-        changes.retain(|key, text| match text {
-            Some(text) => {
-                self.documents.insert(key.clone(), Arc::clone(text)).as_ref() != Some(text)
+        changes.retain(|key, text| {
+            let before = match text {
+                Some(text) => self.documents.insert(key.clone(), Arc::clone(text)),
+                None => self.documents.remove(key),
+            };
+            let has_changed = before != *text;
+            if has_changed {
+                self.history.note_change(key, before.as_deref(), text.as_deref());
             }
-            None => self.documents.remove(key).is_some(),
+            has_changed
         });
+        self.history.end_step(stored.head.revision);
         changes
+    }
+
+    /// The changes that would give `other` this journal's documents.
+    pub fn changes_from(&self, other: &Self) -> Changes {
+        let keys = self.documents.keys().chain(other.documents.keys());
+        let differing = keys.filter(|key| self.get(key) != other.get(key));
+        differing.map(|key| (key.clone(), self.get(key).cloned())).collect()
+    }
+
+    /// The changes that this journal has had and `stored` has lost, or `None` if they share no past
+    /// to tell by. A document that was given a version there which is unknown here keeps that one,
+    /// since it is the later.
+    pub fn changes_lost_from(&self, stored: &Self) -> Option<Changes> {
+        let shared = self.history.last_shared(&stored.history)?;
+        let ours = self.history.versions_since(shared);
+        let theirs = stored.history.versions_since(shared);
+        let mut changes = self.changes_from(stored);
+        changes.retain(|key, _| ours.include(&theirs, key));
+        Some(changes)
     }
 
     pub fn snapshot(&self, changes: Changes) -> Entry {

@@ -6,7 +6,7 @@ use super::Rules;
 use super::journal::{Changes, Entry, Journal};
 use crate::service::blocking::run_blocking;
 use crate::service::connection::patiently;
-use crate::service::wire::{digest, to_json};
+use crate::service::wire::to_json;
 use crate::service::{Error, lease};
 use crate::store::{LogEntry, LogHead, StoreError};
 
@@ -80,48 +80,72 @@ impl Rules {
                 self.merge(theirs, ours).await
             }
             (Some(theirs), Some(ours)) if theirs.lineage < ours.lineage => self.read_log(0).await,
-            (Some(theirs), Some(ours)) if theirs.revision > ours.revision => {
+            (Some(theirs), Some(ours)) if is_shortly_after(theirs, ours) => {
                 self.read_log(ours.revision).await
             }
+            (Some(_), Some(ours)) => self.rejoin(ours).await,
             (_, None) => self.read_log(0).await,
-            (_, Some(ours)) => {
-                tracing::warn!("the store has lost its latest rules; writing them back");
-                let snapshot = self.journal.read().snapshot(Changes::new());
-                self.append(ours, snapshot).await.map(drop)
-            }
+            (None, Some(ours)) => self.write_back(ours).await,
         }
+    }
+
+    async fn write_back(&self, head: LogHead) -> Result<(), StoreError> {
+        tracing::warn!("the store has lost its latest rules; writing them back");
+        let snapshot = self.journal.read().snapshot(Changes::new());
+        self.append(head, snapshot).await.map(drop)
     }
 
     /// The store lost its data, and a newcomer began a log before this instance could restore its
     /// own. The older log goes on, with the documents that only the newer one has.
     async fn merge(&self, theirs: LogHead, ours: LogHead) -> Result<(), StoreError> {
-        let mut newer = Journal::default();
-        for entry in patiently(self.store.log_after(0)).await? {
-            newer.apply(&entry, decode(&entry)?);
-        }
+        let newer = replay(&patiently(self.store.log_after(0)).await?)?;
         let snapshot = newer.snapshot(self.journal.read().snapshot(Changes::new()).changes);
         let revision = theirs.revision.max(ours.revision) + MERGE_GAP;
         self.append(LogHead { revision, ..ours }, snapshot).await.map(drop)
     }
 
-    /// A store that went back to a backup may have been given other entries since, under the
-    /// revisions that this instance already has. This instance's log then goes on in their place.
-    pub async fn restore_log_if_forked(&self) -> Result<(), StoreError> {
-        let _editing = self.editing.lock().await;
-        let (head, head_digest) = {
-            let journal = self.journal.read();
-            (journal.head, journal.head_digest)
-        };
-        let Some(ours) = head else { return Ok(()) };
-        let stored = patiently(self.store.log_after(ours.revision - 1)).await?;
-        let (Some(first), Some(last)) = (stored.first(), stored.last()) else { return Ok(()) };
-        // Another instance may have written our log back already, as a snapshot.
-        if first.head == ours && digest(&first.data) != head_digest && !has_snapshot(&stored)? {
-            let snapshot = self.journal.read().snapshot(Changes::new());
-            let revision = last.head.revision + MERGE_GAP;
-            self.append(LogHead { revision, ..ours }, snapshot).await?;
+    /// A store that has lost entries may have been given others since, under the same revisions.
+    pub async fn restore_log_if_forked(self: &Arc<Self>) -> Result<(), Error> {
+        let rules = Arc::clone(self);
+        run_blocking(async move {
+            let _editing = rules.editing.lock().await;
+            let Some(ours) = rules.journal.read().head else { return Ok(()) };
+            Ok(rules.rejoin(ours).await?)
+        })
+        .await
+    }
+
+    /// Adds to the store's log the changes that it has lost, and then goes by that log.
+    async fn rejoin(&self, ours: LogHead) -> Result<(), StoreError> {
+        for _ in 0..ATTEMPTS {
+            let entries = patiently(self.store.log_after(0)).await?;
+            let stored = replay(&entries)?;
+            // `catch_up` sees to a log that is empty or was begun anew.
+            let Some(theirs) = stored.head.filter(|head| head.lineage == ours.lineage) else {
+                return Ok(());
+            };
+            let head = LogHead { revision: theirs.revision.max(ours.revision) + MERGE_GAP, ..ours };
+            let lost = self.journal.read().changes_lost_from(&stored);
+            let changes = match lost {
+                Some(changes) => changes,
+                // The log was compacted, or another instance has written ours back already.
+                None if stored.snapshot_revision >= ours.revision => Changes::new(),
+                // Under its own revision, a peer that is further on finds a past that it shares.
+                None if theirs.revision < ours.revision => return self.write_back(ours).await,
+                None => return self.write_back(head).await,
+            };
+            if changes.is_empty() {
+                let changed = stored.changes_from(&self.journal.read());
+                *self.journal.write() = stored;
+                self.install(changed);
+                return Ok(());
+            }
+            tracing::warn!("the store has lost its latest rules; writing them back");
+            // No snapshot, which would undo an edit that a peer has made since the log was read.
+            let data = to_json(&Entry { snapshot: false, changes });
+            patiently(self.store.append(&LogEntry { head, data })).await?;
         }
-        Ok(())
+        Err(StoreError::Unavailable("other instances kept changing the rules".into()))
     }
 
     async fn read_log(&self, after: u64) -> Result<(), StoreError> {
@@ -146,8 +170,17 @@ impl Rules {
     }
 }
 
-fn has_snapshot(entries: &[LogEntry]) -> Result<bool, StoreError> {
-    entries.iter().try_fold(false, |found, entry| Ok(found || decode(entry)?.snapshot))
+/// Whether `theirs` is ahead, but not so far that lost changes were merged in between.
+fn is_shortly_after(theirs: LogHead, ours: LogHead) -> bool {
+    (ours.revision + 1..ours.revision + MERGE_GAP / 2).contains(&theirs.revision)
+}
+
+fn replay(entries: &[LogEntry]) -> Result<Journal, StoreError> {
+    let mut journal = Journal::default();
+    for entry in entries {
+        journal.apply(entry, decode(entry)?);
+    }
+    Ok(journal)
 }
 
 fn decode(entry: &LogEntry) -> Result<Entry, StoreError> {

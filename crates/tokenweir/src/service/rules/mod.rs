@@ -5,6 +5,7 @@ mod documents;
 mod draft;
 mod edits;
 mod files;
+mod history;
 mod journal;
 mod log;
 mod patch;

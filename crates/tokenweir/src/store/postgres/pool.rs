@@ -115,6 +115,9 @@ impl From<tokio_postgres::Error> for StoreError {
         let message = message.unwrap_or_else(|| causes(&error));
         match error.code() {
             Some(code) if *code == SqlState::UNDEFINED_TABLE => Self::Damaged(message),
+            _ if message.starts_with("unsupported startup parameter") => Self::InvalidUrl(format!(
+                "{message}; behind PgBouncer, choose a schema with ALTER ROLE … SET search_path"
+            )),
             _ => Self::Unavailable(message),
         }
     }

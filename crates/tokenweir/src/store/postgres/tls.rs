@@ -8,12 +8,16 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, ServerName, SubjectPublicKeyInfoDer, UnixTime,
+};
 use rustls::server::ParsedCertificate;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 use tokio_postgres::config::SslMode;
+use webpki::RawPublicKeyEntity;
 
 use crate::store::StoreError;
 use crate::store::network::ServerUrl;
@@ -60,11 +64,8 @@ pub(super) fn configure(url: &mut ServerUrl) -> Result<(SslMode, ClientConfig), 
     let mut config = match (url.take("sslcert"), url.take("sslkey")) {
         (None, None) => builder.with_no_client_auth(),
         (Some(chain), Some(key)) => {
-            let key = PrivateKeyDer::from_pem_file(&key)
-                .map_err(|cause| invalid(format!("cannot read the key in {key}: {cause}")))?;
-            builder
-                .with_client_auth_cert(read_certificates(chain.as_ref())?, key)
-                .map_err(invalid)?
+            let identity = read_identity(chain.as_ref(), &key)?;
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
         }
         _ => return Err(invalid("sslcert and sslkey go together")),
     };
@@ -87,6 +88,38 @@ fn read_certificates(path: &Path) -> Result<Certificates, StoreError> {
         Ok(found) => Ok(found),
         Err(cause) => Err(invalid(format!("cannot read the certificates in {file}: {cause}"))),
     }
+}
+
+fn read_identity(chain: &Path, key_file: &str) -> Result<CertifiedKey, StoreError> {
+    let key = PrivateKeyDer::from_pem_file(key_file)
+        .map_err(|cause| invalid(format!("cannot read the key in {key_file}: {cause}")))?;
+    let key = crypto::aws_lc_rs::sign::any_supported_type(&key).map_err(invalid)?;
+    let chain = read_certificates(chain)?;
+    let certified = public_key(&chain[0]).map_err(invalid)?;
+    if key.public_key().is_some_and(|own| own != certified) {
+        return Err(invalid("sslkey is not the key of sslcert"));
+    }
+    Ok(CertifiedKey::new(chain, key))
+}
+
+/// Also reads an X.509 v1 certificate, which rustls refuses. The commands in PostgreSQL's manual
+/// make those with OpenSSL 3.0.
+fn public_key(certificate: &CertificateDer<'_>) -> Result<SubjectPublicKeyInfoDer<'static>, Error> {
+    let anchor = webpki::anchor_from_trusted_cert(certificate);
+    Ok(webpki::spki_for_anchor(&anchor.map_err(|_| CertificateError::BadEncoding)?))
+}
+
+/// Explains the one fault whose name would tell a user nothing.
+fn parse<'a>(certificate: &'a CertificateDer<'a>) -> Result<ParsedCertificate<'a>, Error> {
+    if let Err(webpki::Error::UnsupportedCertVersion) = webpki::EndEntityCert::try_from(certificate)
+    {
+        return Err(Error::General(
+            "the server's certificate is X.509 v1, which cannot be checked against an authority; \
+             issue it again with a subjectAltName"
+                .into(),
+        ));
+    }
+    ParsedCertificate::try_from(certificate)
 }
 
 #[derive(Debug)]
@@ -121,7 +154,7 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Some(trust) = &self.trust else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(certificate)?;
+        let parsed = parse(certificate)?;
         let roots = &trust.roots;
         let algorithms = self.algorithms.all;
         match verify_server_cert_signed_by_trust_anchor(
@@ -149,7 +182,20 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        let key = RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        // In TLS 1.2 a scheme does not name its curve, so it stands for several algorithms.
+        let schemes = self.algorithms.mapping.iter();
+        let is_valid = schemes
+            .filter(|(scheme, _)| *scheme == signature.scheme)
+            .flat_map(|(_, algorithms)| *algorithms)
+            .any(|algorithm| {
+                key.verify_signature(*algorithm, message, signature.signature()).is_ok()
+            });
+        if !is_valid {
+            return Err(CertificateError::BadSignature.into());
+        }
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(
@@ -158,7 +204,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

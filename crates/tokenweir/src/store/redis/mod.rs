@@ -1,8 +1,15 @@
 //! A store in Redis or Valkey. Each call is one script, and so one atomic step.
 
+mod cluster;
+mod connection;
+mod deployment;
 mod encoding;
 mod link;
+mod pool;
+mod receipts;
 mod scripts;
+mod sentinel;
+mod url;
 
 use std::fmt;
 
@@ -25,14 +32,15 @@ type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 pub struct RedisStore(Link);
 
 impl RedisStore {
-    /// Connects to a `redis://`, `rediss://`, `valkey://` or `valkeys://` URL.
+    /// Connects to a `redis://`, `rediss://`, `valkey://` or `valkeys://` URL of a server or a cluster,
+    /// or through Sentinel to one such as `redis+sentinel://HOST,HOST/mymaster`.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        Self::on(Link::from_url(url)?).await
+        Self::on(Link::from_url(url).await?).await
     }
 
     /// Uses the application's connection, with its timeouts.
     pub async fn on_connection(connection: ConnectionManager) -> Result<Self, StoreError> {
-        Self::on(Link::Application(connection)).await
+        Self::on(Link::of_application(connection)).await
     }
 
     async fn on(link: Link) -> Result<Self, StoreError> {
@@ -64,7 +72,7 @@ impl Store for RedisStore {
         for counter in read {
             script.arg(encoding::counter(counter));
         }
-        let found: Vec<Pairs> = self.0.run(&script).await?;
+        let found: Vec<Pairs> = self.0.run(&mut script).await?;
         let rows = read.iter().zip(&found).flat_map(|(counter, rows)| {
             rows.iter().map(|(writer, record)| decode_row_of(counter, writer, record))
         });
@@ -91,13 +99,13 @@ impl Store for RedisStore {
     }
 
     async fn survey(&self) -> Result<Survey, StoreError> {
-        let (writers, head, (seconds, micros)): (Pairs, Option<Vec<u8>>, (u64, u64)) =
-            self.0.run(&scripts::survey()).await?;
+        let (writers, head, time_ms): (Pairs, Option<Vec<u8>>, u64) =
+            self.0.run(&mut scripts::survey()).await?;
         let writers = writers.iter().map(|(writer, record)| decode_writer(writer, record));
         Ok(Survey {
             writers: writers.filter_map(|record| readable("writer record", record)).collect(),
             head: head.as_deref().map(decode_head).transpose().map_err(damaged_log)?,
-            time_ms: Some(seconds * 1_000 + micros / 1_000),
+            time_ms: Some(time_ms),
         })
     }
 
@@ -120,7 +128,7 @@ impl Store for RedisStore {
         for mark in marks {
             script.arg((&mark.id, mark.value, mark.expires_at));
         }
-        let stored: Vec<Vec<u8>> = self.0.run(&script).await?;
+        let stored: Vec<Vec<u8>> = self.0.run(&mut script).await?;
         let values = stored.iter().map(|value| readable("mark", decode_number(value)));
         Ok(values.zip(marks).map(|(value, mark)| value.unwrap_or(mark.value)).collect())
     }
@@ -132,6 +140,10 @@ impl Store for RedisStore {
 
     async fn collect(&self, now: u64, limit: usize) -> Result<bool, StoreError> {
         self.0.run(scripts::collect().arg((now, signed(limit)))).await
+    }
+
+    fn losses(&self) -> u64 {
+        self.0.losses()
     }
 
     async fn close(&self) {
