@@ -6,7 +6,8 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use parking_lot::Mutex;
 
 use super::{
-    CounterKey, LogEntry, Mark, Row, Store, StoreError, Survey, WriterRecord, async_trait,
+    CounterKey, LogEntry, Mark, Partitions, Row, Store, StoreError, Survey, WriterRecord,
+    async_trait,
 };
 
 /// Keeps everything in memory. Services in one process may share it.
@@ -87,6 +88,20 @@ impl Store for MemoryStore {
         let contents = self.0.lock();
         let later = contents.rows.range((Excluded((writer, seq)), Included((writer, u64::MAX))));
         Ok(later.take(limit).map(|(_, row)| row.clone()).collect())
+    }
+
+    async fn partitions_of(
+        &self,
+        rule: &str,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Partitions, StoreError> {
+        let counter = CounterKey { rule: rule.into(), partition: from.unwrap_or_default().into() };
+        let start = if from.is_some() { Excluded(counter) } else { Included(counter) };
+        let contents = self.0.lock();
+        let later = contents.rows_by_counter.range((start, Unbounded)).map(|(counter, _)| counter);
+        let counters = later.take_while(|counter| counter.rule == rule).take(limit);
+        Ok(Partitions::in_order(counters.map(|counter| counter.partition.clone()).collect(), limit))
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {

@@ -17,6 +17,7 @@ mod records;
 mod redact;
 #[cfg(feature = "redis")]
 mod redis;
+mod scan;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -29,7 +30,9 @@ pub use mongo::MongoStore;
 pub use open::{check_url, open};
 #[cfg(feature = "postgres")]
 pub use postgres::PostgresStore;
-pub use records::{CounterKey, LogEntry, LogHead, Mark, Page, Row, Survey, WriterRecord};
+pub use records::{
+    CounterKey, LogEntry, LogHead, Mark, Page, Partitions, Row, Survey, WriterRecord,
+};
 pub use redact::redact_url;
 #[cfg(feature = "redis")]
 pub use redis::RedisStore;
@@ -90,6 +93,20 @@ pub trait Store: Debug + Send + Sync + 'static {
         let next = rows.last().filter(|_| rows.len() == limit).map(|row| row.seq);
         rows.retain(|row| !rules.contains(&row.counter.rule));
         Ok(Page { rows, next })
+    }
+
+    /// Takes one step of a scan over the partitions in which a rule has rows. It looks at about
+    /// `limit` records, which is not zero. `from` is the `next` of the step before.
+    ///
+    /// A partition that has a row throughout the scan is found, and seldom more than once. The
+    /// default goes through all rows of every writer that has a record, so a large store needs better.
+    async fn partitions_of(
+        &self,
+        rule: &str,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Partitions, StoreError> {
+        scan::by_writer(self, rule, from, limit).await
     }
 
     /// Saves the record unless the stored one has the same or a greater `beat`, and returns the

@@ -34,6 +34,24 @@ pub struct Page {
     pub next: Option<u64>,
 }
 
+/// What one step of a scan over a rule's counters has found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Partitions {
+    /// In any order. There may be none, although the scan goes on.
+    pub found: Vec<String>,
+    /// Where the scan goes on, in the store's own terms, unless it has ended.
+    pub next: Option<String>,
+}
+
+impl Partitions {
+    /// From the partitions of the next `limit` rows in order, for a scan that goes on above the last.
+    pub(super) fn in_order(mut found: Vec<String>, limit: usize) -> Self {
+        let next = found.last().filter(|_| found.len() == limit).cloned();
+        found.dedup();
+        Self { found, next }
+    }
+}
+
 /// A process's sign of life.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WriterRecord {

@@ -1,6 +1,6 @@
 //! What the trait promises to callers who take turns. One instance writes and another reads.
 
-use tokenweir::store::{CounterKey, LogEntry, Mark, Row, WriterRecord};
+use tokenweir::store::{CounterKey, LogEntry, Mark, Page, Row, WriterRecord};
 
 use crate::support::*;
 
@@ -55,6 +55,8 @@ pub async fn partitions_are_compared_byte_by_byte(Pair(a, b): Pair) {
         assert_eq!(read(&b, &counters(expected)).await, expected);
     }
     assert_eq!(b.rows_after(1, 0, 100).await.unwrap(), rows);
+    partitions.sort();
+    assert_eq!(scan(&*b, "r1", 1).await, partitions);
     a.collect(LATER, 100).await.unwrap();
     assert_eq!(read(&b, &counters(&rows)).await, []);
 }
@@ -66,6 +68,7 @@ pub async fn numbers_are_exact_below_two_to_the_53(Pair(a, b): Pair) {
     save(&a, &top).await;
     a.collect(TOP - 1, 10).await.unwrap();
     assert_eq!(b.rows_after(TOP, TOP - 1, usize::MAX).await.unwrap(), top);
+    assert_eq!(b.rows_after_except(TOP, 0, 1, &["r1".into()]).await.unwrap().next, Some(TOP));
     assert_eq!(b.rows_after(TOP - 1, 0, 1).await.unwrap(), []);
 
     a.announce(&record(TOP, TOP - 1)).await.unwrap();
@@ -93,6 +96,53 @@ pub async fn a_writers_rows_come_in_pages_by_seq(Pair(a, b): Pair) {
     assert_eq!(read(&b, &counters(&rows)).await, rows);
     assert!(!a.collect(LATER, 5_000).await.unwrap());
     assert_eq!(b.rows_after(1, 0, 1).await.unwrap(), []);
+}
+
+fn row_of(rule: &str, partition: impl ToString, writer: u64, seq: u64) -> Row {
+    let counter = CounterKey { rule: rule.into(), partition: partition.to_string() };
+    Row { counter, ..row("", writer, seq) }
+}
+
+pub async fn a_page_leaves_out_the_rows_of_some_rules(Pair(a, b): Pair) {
+    let rules = ["r1", "r10", "r2", "r1", "R1", "r2"];
+    let rows: Vec<_> =
+        (1..).zip(rules).map(|(n, rule)| row_of(rule, format!("r1:{n}"), 1, n * 10)).collect();
+    save(&a, &rows).await;
+    save(&a, &[row_of("r10", "another's", 2, 15)]).await;
+    let both = ["r1".to_owned(), "r2".to_owned()];
+    for (after, limit, left_out, kept, next) in [
+        (0, 2, &both[..], &[1][..], Some(20)),
+        (20, 2, &both, &[], Some(40)),
+        (40, 3, &both, &[4], None),
+        (0, 4, &both[..1], &[1, 2], Some(40)),
+        (0, usize::MAX, &both, &[1, 4], None),
+        (10, 2, &[], &[1, 2], Some(30)),
+        (40, 3, &[], &[4, 5], None),
+        (60, 1, &both, &[], None),
+        (0, 0, &both, &[], None),
+    ] {
+        let page = b.rows_after_except(1, after, limit, left_out).await.unwrap();
+        let rows = kept.iter().map(|index: &usize| rows[*index].clone()).collect();
+        assert_eq!(page, Page { rows, next }, "{limit} after {after}, but for {left_out:?}");
+    }
+}
+
+pub async fn a_scan_finds_each_of_a_rules_partitions_once(Pair(a, b): Pair) {
+    assert!(scan(&*b, "r1", 10).await.is_empty());
+    for writer in 1..=3 {
+        let rows: Vec<_> = (1..=40).map(|seq| row(seq * writer + 100, writer, seq)).collect();
+        save(&a, &rows).await;
+    }
+    let neighbours = ["r", "r0", "r10", "R1", "r2"];
+    save(&a, &Vec::from_iter((50..).zip(neighbours).map(|(seq, it)| row_of(it, "x", 1, seq))))
+        .await;
+    let is_written = |n: &u64| (1..=3).any(|writer| n.is_multiple_of(writer) && n / writer <= 40);
+    let expected: Vec<_> = (1..=120).filter(is_written).map(|n| (n + 100).to_string()).collect();
+    for limit in [2, 7, 1_000] {
+        assert_eq!(scan(&*b, "r1", limit).await, expected);
+    }
+    assert!(b.partitions_of("r1", None, 2).await.unwrap().found.len() < 40);
+    assert_eq!(scan(&*b, "r", 1_000).await, ["x"]);
 }
 
 pub async fn announce_keeps_the_greatest_beat(Pair(a, b): Pair) {

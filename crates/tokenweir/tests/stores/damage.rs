@@ -1,7 +1,7 @@
 //! Stores that someone else has written to.
 
 use mongodb::bson::{Document, doc};
-use tokenweir::store::StoreError;
+use tokenweir::store::{Page, StoreError};
 
 use crate::support::*;
 
@@ -85,6 +85,10 @@ async fn unreadable_rows_are_skipped(url: &str) {
     tampering.apply(url).await;
     assert_eq!(read(&store, &counters(&rows)).await, rows[3..]);
     assert_eq!(store.rows_after(1, 0, 2).await.unwrap(), rows[3..5]);
+    let mut page = store.rows_after_except(1, 0, 2, &[]).await.unwrap();
+    assert_eq!(page, Page { rows: vec![], next: Some(2) });
+    page = store.rows_after_except(1, 2, 2, &["r2".into()]).await.unwrap();
+    assert_eq!(page, Page { rows: rows[3..4].to_vec(), next: Some(4) });
 
     let mended: Vec<_> = (1..=3).map(|key| row(key, 1, 10 + key)).collect();
     assert_eq!(sorted(store.exchange(&mended, &counters(&mended)).await.unwrap()), mended);

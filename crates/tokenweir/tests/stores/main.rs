@@ -36,6 +36,8 @@ async fn keeps_the_contract(fresh_url: impl Fn() -> String) {
         contract::partitions_are_compared_byte_by_byte,
         contract::numbers_are_exact_below_two_to_the_53,
         contract::a_writers_rows_come_in_pages_by_seq,
+        contract::a_page_leaves_out_the_rows_of_some_rules,
+        contract::a_scan_finds_each_of_a_rules_partitions_once,
         contract::announce_keeps_the_greatest_beat,
         contract::the_log_only_moves_forward,
         contract::trimming_keeps_the_revision_given,

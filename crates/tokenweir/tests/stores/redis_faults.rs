@@ -87,6 +87,7 @@ pub async fn a_user_needs_only_to_read_write_script_and_connect(server: &Server)
     fill(&store).await;
     assert_filled(&store).await;
     assert_tells_its_time(&store).await;
+    assert_eq!(scan(&*store, "r1", 10).await, ["kept"]);
     store.trim_log(1).await.unwrap();
     store.collect(LATER, 10).await.unwrap();
     assert_eq!(store.rows_after(1, 0, 10).await.unwrap(), []);

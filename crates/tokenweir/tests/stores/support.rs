@@ -80,6 +80,18 @@ pub async fn read(store: &Arc<dyn Store>, counters: &[CounterKey]) -> Vec<Row> {
     sorted(store.exchange(&[], counters).await.unwrap())
 }
 
+/// Returns all that a scan finds, in order.
+pub async fn scan(store: &dyn Store, rule: &str, limit: usize) -> Vec<String> {
+    let mut step = store.partitions_of(rule, None, limit).await.unwrap();
+    let mut found = step.found;
+    while let Some(from) = step.next {
+        step = store.partitions_of(rule, Some(&from), limit).await.unwrap();
+        found.extend(step.found);
+    }
+    found.sort();
+    found
+}
+
 pub fn sorted(mut rows: Vec<Row>) -> Vec<Row> {
     rows.sort_by_key(|row| (row.writer, row.seq));
     rows

@@ -15,7 +15,8 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::network::{CONNECT_TIMEOUT, CONNECTIONS, ServerUrl, full_page};
 use super::{
-    CounterKey, LogEntry, Mark, Row, Store, StoreError, Survey, WriterRecord, async_trait,
+    CounterKey, LogEntry, Mark, Page, Partitions, Row, Store, StoreError, Survey, WriterRecord,
+    async_trait,
 };
 use db::Db;
 
@@ -132,6 +133,34 @@ impl Store for MongoStore {
             self.run(move |db| async move { queries::rows_after(&db, writer, seq, count).await })
         };
         full_page(limit, fetch).await
+    }
+
+    async fn rows_after_except(
+        &self,
+        writer: u64,
+        seq: u64,
+        limit: usize,
+        rules: &[String],
+    ) -> Result<Page, StoreError> {
+        let rules = rules.to_vec();
+        self.run(move |db| async move {
+            queries::rows_after_except(&db, writer, seq, limit, &rules).await
+        })
+        .await
+    }
+
+    async fn partitions_of(
+        &self,
+        rule: &str,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Partitions, StoreError> {
+        let rule = rule.to_owned();
+        let from = from.map(str::to_owned);
+        self.run(move |db| async move {
+            queries::partitions_of(&db, &rule, from.as_deref(), limit).await
+        })
+        .await
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {

@@ -11,7 +11,7 @@ use super::db::{BATCH, Db, MARKS, ROWS, WRITERS, decode};
 use super::log;
 use crate::store::format::readable;
 use crate::store::network::signed;
-use crate::store::{CounterKey, Mark, Row, StoreError, Survey, WriterRecord};
+use crate::store::{CounterKey, Mark, Page, Partitions, Row, StoreError, Survey, WriterRecord};
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -105,6 +105,77 @@ pub(super) async fn rows_after(
     let options = FindOptions::builder().sort(doc! { "seq": 1 }).limit(limit).build();
     let documents = db.find(ROWS, filter, options).await?;
     Ok(documents.iter().map(|row| readable("row", decode_row(row))).collect())
+}
+
+pub(super) async fn rows_after_except(
+    db: &Db,
+    writer: u64,
+    seq: u64,
+    limit: usize,
+    rules: &[String],
+) -> Result<Page> {
+    // To MongoDB, a limit of zero is no limit.
+    if limit == 0 {
+        return Ok(Page::default());
+    }
+    if rules.is_empty() {
+        let rows = rows_after(db, writer, seq, signed(limit)).await?;
+        // If a row cannot be read, the page's end has to be asked for.
+        if let Some(rows) = rows.into_iter().collect::<Option<Vec<_>>>() {
+            let next = rows.last().filter(|_| rows.len() == limit).map(|row| row.seq);
+            return Ok(Page { rows, next });
+        }
+    }
+    let next = end_of_page(db, writer, seq, limit).await?;
+    let page = doc! { "$gt": signed(seq), "$lte": next.map_or(i64::MAX, signed) };
+    let mut filter = doc! { "writer": signed(writer), "seq": page };
+    if !rules.is_empty() {
+        let of_rule = |rule| doc! { "counter": { "$regex": format!("^{rule}:") } };
+        filter.insert("$nor", rules.iter().map(of_rule).collect::<Vec<_>>());
+    }
+    let options = FindOptions::builder().sort(doc! { "seq": 1 }).build();
+    let documents = db.find(ROWS, filter, options).await?;
+    let rows = documents.iter().filter_map(|row| readable("row", decode_row(row))).collect();
+    Ok(Page { rows, next })
+}
+
+/// The `seq` of the last of so many rows, if there are that many. Only the index is read.
+async fn end_of_page(db: &Db, writer: u64, seq: u64, limit: usize) -> Result<Option<u64>> {
+    #[derive(Deserialize)]
+    struct Last {
+        seq: u64,
+    }
+    let filter = doc! { "writer": signed(writer), "seq": { "$gt": signed(seq) } };
+    let options = FindOptions::builder()
+        .projection(doc! { "_id": 0, "seq": 1 })
+        .sort(doc! { "seq": 1 })
+        .skip(signed(limit - 1).unsigned_abs())
+        .limit(1);
+    let found = db.find(ROWS, filter, options.build()).await?;
+    Ok(found.first().and_then(|last| readable("row", decode::<Last>(last))).map(|last| last.seq))
+}
+
+pub(super) async fn partitions_of(
+    db: &Db,
+    rule: &str,
+    from: Option<&str>,
+    limit: usize,
+) -> Result<Partitions> {
+    let prefix = format!("{rule}:");
+    // A semicolon is the character after a colon.
+    let mut range = doc! { "$lt": format!("{rule};") };
+    match from {
+        Some(last) => range.insert("$gt", format!("{prefix}{last}")),
+        None => range.insert("$gte", &prefix),
+    };
+    let options = FindOptions::builder()
+        .projection(doc! { "_id": 0, "counter": 1 })
+        .sort(doc! { "counter": 1 })
+        .limit(signed(limit));
+    let documents = db.find(ROWS, doc! { "counter": range }, options.build()).await?;
+    let names = documents.iter().filter_map(|row| readable("row", row.get_str("counter")));
+    let found = names.filter_map(|name| name.strip_prefix(&prefix)).map(str::to_owned);
+    Ok(Partitions::in_order(found.collect(), limit))
 }
 
 pub(super) async fn announce(db: &Db, record: &WriterRecord) -> Result<Option<u64>> {

@@ -12,7 +12,8 @@ use tokio_postgres::Client;
 
 use super::network::full_page;
 use super::{
-    CounterKey, LogEntry, Mark, Row, Store, StoreError, Survey, WriterRecord, async_trait,
+    CounterKey, LogEntry, Mark, Page, Partitions, Row, Store, StoreError, Survey, WriterRecord,
+    async_trait,
 };
 use pool::Connections;
 
@@ -74,6 +75,25 @@ impl Store for PostgresStore {
         let fetch =
             |count| self.run(async move |db| queries::rows_after(db, writer, seq, count).await);
         full_page(limit, fetch).await
+    }
+
+    async fn rows_after_except(
+        &self,
+        writer: u64,
+        seq: u64,
+        limit: usize,
+        rules: &[String],
+    ) -> Result<Page, StoreError> {
+        self.run(async |db| queries::rows_after_except(db, writer, seq, limit, rules).await).await
+    }
+
+    async fn partitions_of(
+        &self,
+        rule: &str,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Partitions, StoreError> {
+        self.run(async |db| queries::partitions_of(db, rule, from, limit).await).await
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {

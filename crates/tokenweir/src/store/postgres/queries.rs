@@ -13,7 +13,9 @@ use tokio_postgres::{Client, Row as Record};
 use super::schema::{EXPIRING, exclusive};
 use crate::store::format::{damaged_log, readable};
 use crate::store::network::signed;
-use crate::store::{CounterKey, LogEntry, LogHead, Mark, Row, StoreError, Survey, WriterRecord};
+use crate::store::{
+    CounterKey, LogEntry, LogHead, Mark, Page, Partitions, Row, StoreError, Survey, WriterRecord,
+};
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 type Decoded<T> = Result<T, Box<dyn Error>>;
@@ -124,6 +126,61 @@ pub(super) async fn rows_after(
         ORDER BY seq LIMIT (SELECT $3)";
     let records = with_numbers(db, sql, [signed(writer), signed(seq), limit]).await?;
     Ok(column(&records, |record| readable("row", decode_row(record))))
+}
+
+pub(super) async fn rows_after_except(
+    db: &Client,
+    writer: u64,
+    seq: u64,
+    limit: usize,
+    rules: &[String],
+) -> Result<Page> {
+    // A full page's last row always comes, to say where the page ends. The limit is hidden as above.
+    let sql = "SELECT * FROM (
+            SELECT *, row_number() OVER (ORDER BY seq) = $3 AS is_last FROM (
+                SELECT * FROM tokenweir_rows WHERE writer = $1 AND seq > $2
+                ORDER BY seq LIMIT (SELECT $3)) AS page) AS numbered
+        WHERE is_last OR rule <> ALL ($4) ORDER BY seq";
+    let records = db
+        .query_typed(
+            sql,
+            &[
+                (&signed(writer), Type::INT8),
+                (&signed(seq), Type::INT8),
+                (&signed(limit), Type::INT8),
+                (&rules, Type::TEXT_ARRAY),
+            ],
+        )
+        .await?;
+    let last = records.last().filter(|record| record.try_get("is_last").unwrap_or(false));
+    let next = last.and_then(|record| readable("row", number(record, 3)));
+    let mut rows: Vec<_> =
+        records.iter().filter_map(|record| readable("row", decode_row(record))).collect();
+    rows.pop_if(|row| rules.contains(&row.counter.rule));
+    Ok(Page { rows, next })
+}
+
+pub(super) async fn partitions_of(
+    db: &Client,
+    rule: &str,
+    from: Option<&str>,
+    limit: usize,
+) -> Result<Partitions> {
+    let above = if from.is_some() { ">" } else { ">=" };
+    // The limit is hidden as above, and so is the rule, which stale statistics may say has no rows.
+    let sql = format!(
+        "SELECT partition FROM tokenweir_rows WHERE rule = (SELECT $1) AND partition {above} $2
+        ORDER BY partition LIMIT (SELECT $3)"
+    );
+    let from = from.unwrap_or_default();
+    let records = db
+        .query_typed(
+            &sql,
+            &[(&rule, Type::TEXT), (&from, Type::TEXT), (&signed(limit), Type::INT8)],
+        )
+        .await?;
+    let found = records.iter().map(|record| record.try_get(0)).collect::<Result<_, _>>()?;
+    Ok(Partitions::in_order(found, limit))
 }
 
 pub(super) async fn announce(db: &Client, record: &WriterRecord) -> Result<Option<u64>> {

@@ -18,12 +18,16 @@ use redis::aio::ConnectionManager;
 use super::format::{damaged_log, readable};
 use super::network::{full_page, signed};
 use super::{
-    CounterKey, LogEntry, Mark, Row, Store, StoreError, Survey, WriterRecord, async_trait,
+    CounterKey, LogEntry, Mark, Page, Partitions, Row, Store, StoreError, Survey, WriterRecord,
+    async_trait,
 };
 use encoding::{
     decode_entry, decode_head, decode_number, decode_row_by, decode_row_of, decode_writer,
 };
 use link::Link;
+
+/// The cursor with which a `SCAN` begins and ends.
+const SCAN_ENDS: &str = "0";
 
 /// Names and values, as a script returns them in turn.
 type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
@@ -51,6 +55,21 @@ impl RedisStore {
             );
         }
         Ok(Self(link))
+    }
+
+    /// Returns a page's rows, with `None` for each that cannot be read, and its end if it is full.
+    async fn page(
+        &self,
+        writer: u64,
+        seq: u64,
+        limit: i64,
+        except: &[String],
+    ) -> Result<(Vec<Option<Row>>, Option<u64>), StoreError> {
+        let mut script = scripts::rows_after();
+        script.arg((writer, seq, limit)).arg(except);
+        let (found, next): (Pairs, _) = self.0.run(&mut script).await?;
+        let rows = found.iter().map(|(counter, record)| decode_row_by(writer, counter, record));
+        Ok((rows.map(|row| readable("row", row)).collect(), next))
     }
 }
 
@@ -85,12 +104,32 @@ impl Store for RedisStore {
         seq: u64,
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
-        let fetch = |count| async move {
-            let found: Pairs = self.0.run(scripts::rows_after().arg((writer, seq, count))).await?;
-            let rows = found.iter().map(|(counter, record)| decode_row_by(writer, counter, record));
-            Ok(rows.map(|row| readable("row", row)).collect())
-        };
+        let fetch = |count| async move { Ok(self.page(writer, seq, count, &[]).await?.0) };
         full_page(limit, fetch).await
+    }
+
+    async fn rows_after_except(
+        &self,
+        writer: u64,
+        seq: u64,
+        limit: usize,
+        rules: &[String],
+    ) -> Result<Page, StoreError> {
+        let (rows, next) = self.page(writer, seq, signed(limit), rules).await?;
+        Ok(Page { rows: rows.into_iter().flatten().collect(), next })
+    }
+
+    async fn partitions_of(
+        &self,
+        rule: &str,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Partitions, StoreError> {
+        let mut script = scripts::partitions_of();
+        script.arg((rule, from.unwrap_or(SCAN_ENDS), limit));
+        let (next, found): (String, Vec<Vec<u8>>) = self.0.run(&mut script).await?;
+        let found = found.into_iter().filter_map(|name| readable("row", String::from_utf8(name)));
+        Ok(Partitions { found: found.collect(), next: (next != SCAN_ENDS).then_some(next) })
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {

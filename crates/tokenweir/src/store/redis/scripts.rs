@@ -27,7 +27,19 @@ macro_rules! scripts {
     )*};
 }
 
-scripts!(exchange, rows_after, announce, survey, append, log_after, trim_log, claim, mark, collect);
+scripts!(
+    exchange,
+    rows_after,
+    partitions_of,
+    announce,
+    survey,
+    append,
+    log_after,
+    trim_log,
+    claim,
+    mark,
+    collect
+);
 
 /// Succeeds wherever the store's keys can be reached.
 pub(super) fn nothing() -> ScriptInvocation<'static> {

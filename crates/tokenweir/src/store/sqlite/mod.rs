@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode, Transaction, TransactionBehavior::Immediate};
 
 use super::{
-    CounterKey, LogEntry, Mark, Row, Store, StoreError, Survey, WriterRecord, async_trait,
+    CounterKey, LogEntry, Mark, Page, Partitions, Row, Store, StoreError, Survey, WriterRecord,
+    async_trait,
 };
 use connection::{SerialConnection, on_blocking_thread};
 
@@ -148,6 +149,28 @@ impl Store for SqliteStore {
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
         self.reader.run(move |db| queries::rows_after(db, writer, seq, limit)).await
+    }
+
+    async fn rows_after_except(
+        &self,
+        writer: u64,
+        seq: u64,
+        limit: usize,
+        rules: &[String],
+    ) -> Result<Page, StoreError> {
+        let rules = rules.iter().cloned().collect();
+        self.reader.run(move |db| queries::rows_after_except(db, writer, seq, limit, &rules)).await
+    }
+
+    async fn partitions_of(
+        &self,
+        rule: &str,
+        from: Option<&str>,
+        limit: usize,
+    ) -> Result<Partitions, StoreError> {
+        let rule = rule.to_owned();
+        let from = from.map(str::to_owned);
+        self.reader.run(move |db| queries::partitions_of(db, &rule, from.as_deref(), limit)).await
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {

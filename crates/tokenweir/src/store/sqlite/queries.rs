@@ -1,12 +1,19 @@
 //! The SQL behind each call. Functions that write expect to be inside a transaction.
 
+use std::collections::HashSet;
+
 use rusqlite::{Connection, OptionalExtension, Result, Rows, params};
 
 use super::schema::EXPIRING;
 use crate::store::format::{damaged_log, readable};
-use crate::store::{CounterKey, LogEntry, LogHead, Mark, Row, StoreError, Survey, WriterRecord};
+use crate::store::{
+    CounterKey, LogEntry, LogHead, Mark, Page, Partitions, Row, StoreError, Survey, WriterRecord,
+};
 
 type Record<'a> = rusqlite::Row<'a>;
+
+const ROWS_AFTER: &str = "SELECT rule, partition, writer, seq, expires_at, data FROM tokenweir_rows
+    WHERE writer = ? AND seq > ? ORDER BY seq";
 
 fn decode_row(record: &Record) -> Result<Row> {
     let (rule, partition, writer, seq, expires_at, data) = record.try_into()?;
@@ -69,11 +76,45 @@ pub(super) fn rows_of(db: &mut Connection, counters: &[CounterKey]) -> Result<Ve
 }
 
 pub(super) fn rows_after(db: &Connection, writer: u64, seq: u64, limit: usize) -> Result<Vec<Row>> {
-    let mut select = db.prepare_cached(
-        "SELECT rule, partition, writer, seq, expires_at, data FROM tokenweir_rows
-         WHERE writer = ? AND seq > ? ORDER BY seq",
-    )?;
+    let mut select = db.prepare_cached(ROWS_AFTER)?;
     readable_rows(select.query([writer, seq])?).take(limit).collect()
+}
+
+pub(super) fn rows_after_except(
+    db: &Connection,
+    writer: u64,
+    seq: u64,
+    limit: usize,
+    rules: &HashSet<String>,
+) -> Result<Page> {
+    let mut select = db.prepare_cached(ROWS_AFTER)?;
+    let mut records = select.query([writer, seq])?;
+    let mut page = Page::default();
+    for _ in 0..limit {
+        let Some(record) = records.next()? else { return Ok(Page { next: None, ..page }) };
+        page.next = Some(record.get(3)?);
+        if !record.get_ref(0)?.as_str().is_ok_and(|rule| rules.contains(rule)) {
+            page.rows.extend(readable("row", decode_row(record)));
+        }
+    }
+    Ok(page)
+}
+
+pub(super) fn partitions_of(
+    db: &Connection,
+    rule: &str,
+    from: Option<&str>,
+    limit: usize,
+) -> Result<Partitions> {
+    let above = if from.is_some() { ">" } else { ">=" };
+    let mut select = db.prepare_cached(&format!(
+        "SELECT partition FROM tokenweir_rows
+         WHERE rule = ? AND partition {above} ? ORDER BY partition"
+    ))?;
+    let decode = |record: &Record| Ok(readable("row", record.get(0)));
+    let found = select.query_map([rule, from.unwrap_or_default()], decode)?;
+    let found = found.filter_map(Result::transpose).take(limit).collect::<Result<_>>()?;
+    Ok(Partitions::in_order(found, limit))
 }
 
 pub(super) fn announce(db: &Connection, record: &WriterRecord) -> Result<Option<u64>> {
