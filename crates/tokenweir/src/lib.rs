@@ -57,8 +57,9 @@ pub use clock::{Clock, ManualClock};
 pub use limiter::{Limiter, LimiterOptions, Quota, Throttled};
 #[cfg(feature = "service")]
 pub use service::{
-    ConfigFile, Error, Expected, Fetched, Lease, MAX_LEASE, MAX_RULES, Options, Reservation,
-    Revision, Service, UsageEntry, UsageLogger, UsageTap, check_config_rules, check_rules,
+    Census, ChildCursor, ChildPage, ConfigFile, Error, Expected, Fetched, Lease, MAX_LEASE,
+    MAX_RULES, Options, Reservation, Revision, Service, UsageEntry, UsageLogger, UsageTap,
+    check_config_rules, check_rules,
 };
 pub use tokenweir_core::{
     Amounts, Caps, Cause, ClusterStatus, DEFAULT_MAX_KEYS, Dimension, Estimate, Exceeded, Headers,

@@ -1,5 +1,7 @@
 //! Reading counters without changing them.
 
+use std::sync::Arc;
+
 use compact_str::CompactString;
 
 use super::Ledger;
@@ -7,7 +9,8 @@ use crate::counters::{CounterRef, Counters, Flags};
 use crate::rules::Relation;
 use crate::rules::matching::{Purpose, Query, RuleHandle};
 use crate::{
-    Cursor, InputError, RecentRefusal, RuleId, RuleStats, SavedRow, Stats, Status, Subjects, Time,
+    Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats, Status, Subjects,
+    Time,
 };
 
 impl Ledger {
@@ -39,7 +42,8 @@ impl Ledger {
             if is_unread { counters.blank(&wanted) } else { counters.get_or_blank(&wanted) };
         rows.into_iter().for_each(|row| counter.take_row(row));
         self.queue.mark_ready(&counter);
-        Some(counter.status(None))
+        let status = counter.status(None);
+        Some(with_template(status, counters, wanted.rule()))
     }
 
     /// The counters that a request with these subjects must pass.
@@ -87,6 +91,44 @@ impl Ledger {
             visit(status_of(counters, &counters.locate(handle, &key), None));
         }
         has_more
+    }
+
+    /// The rule that has a counter for each of this rule's children: itself, or its template.
+    pub fn keeper_of_children(&self, id: RuleId) -> Option<Arc<Rule>> {
+        let handle = self.counters.handle_in_force(id)?;
+        let keeper = shared_template(&self.counters, handle).unwrap_or(handle);
+        Some(Arc::clone(self.counters.written(keeper)))
+    }
+
+    /// The rule and key of the counter that caps a child, if it is one of this rule's.
+    pub fn counter_of_child<'a>(&self, id: RuleId, child: &'a str) -> Option<(RuleId, &'a str)> {
+        let counters = &self.counters;
+        let handle = counters.handle_in_force(id)?;
+        let template = shared_template(counters, handle);
+        let keeper = template.unwrap_or(handle);
+        let key = counters.written(keeper).key_if_child(child)?;
+        let terms = counters.terms(&counters.locate(keeper, key));
+        if template.is_some() && terms.applied_override() != Some(handle) {
+            return None;
+        }
+        let owner = counters.written(terms.override_beside().unwrap_or(keeper));
+        Some((owner.id(), owner.key_if_child(child)?))
+    }
+
+    /// Adds the children of a few more of a rule's counters to `unsaved`, if the store may not have
+    /// them yet. Returns whether any are left.
+    pub fn walk_unsaved(
+        &mut self,
+        id: RuleId,
+        cursor: &mut Cursor,
+        unsaved: &mut impl Extend<String>,
+    ) -> bool {
+        let Some(handle) = self.counters.handle_in_force(id) else { return false };
+        self.counters.walk(cursor, Some(handle), |counter| {
+            if counter.has(Flags::IN_USE) || counter.counter.calls > 0 {
+                unsaved.extend(counter.terms.child());
+            }
+        })
     }
 
     /// What this instance has seen in all.
@@ -140,7 +182,12 @@ fn status_of(counters: &mut Counters, wanted: &CounterRef<'_>, plan: Option<&str
         return status_of(counters, &counters.locate(own, key), plan);
     }
     let status = counters.get_or_blank(wanted).status(plan);
-    let link = counters.entry(wanted.rule()).links.first();
+    with_template(status, counters, wanted.rule())
+}
+
+/// Names the template in the status of an override's own counter.
+fn with_template(status: Status, counters: &Counters, rule: RuleHandle) -> Status {
+    let link = counters.entry(rule).links.first();
     let template = link.map(|link| counters.written(link.template).id());
     Status { template: status.template.or(template), ..status }
 }

@@ -76,7 +76,8 @@ impl Rule {
     }
 
     /// The path or caller that a counter stands for, unless it is the rule's only one.
-    pub(crate) fn child_of(&self, key: &str) -> Option<String> {
+    #[doc(hidden)]
+    pub fn child_of(&self, key: &str) -> Option<String> {
         let [parent, slash] = self.child_prefix();
         (!key.is_empty()).then(|| [parent, slash, key].concat())
     }

@@ -117,6 +117,11 @@ async fn whatever_clears_counts_says_how_much_and_asks() {
 }
 
 #[tokio::test]
+async fn a_rules_children_are_paged_through() {
+    run("counts/pagesOfChildren").await;
+}
+
+#[tokio::test]
 async fn deleting_a_version_says_which_one_returns() {
     run("counts/whatReturns").await;
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::common::{Client, SERVICE_TOKEN, Server};
+use crate::common::{Client, SERVICE_TOKEN, Server, eventually};
 
 const CONFIG: &str = "
 rules:
@@ -73,6 +73,44 @@ async fn children_come_heaviest_first_by_the_caps_of_their_plans() {
 }
 
 #[tokio::test]
+async fn pages_the_overview_and_the_metrics_cover_children_that_are_not_in_memory() {
+    let mut server = Server::start(
+        "
+max_keys: 3
+rules:
+  - { user_path: /team, per_child: true, period: month, max_requests: 100 }
+  - { user_path: /team/u1, override: true, period: month, max_requests: 50 }
+",
+    );
+    for number in 1..=30 {
+        let call = json!({"user_path": format!("/team/u{number}"), "requests": number});
+        server.admin.post("record", call).await.ok();
+    }
+    server.stop();
+    server.start_again();
+    let metrics = server.admin.send("GET", "/metrics", "").await;
+    let is_ratio = |line: &&str| line.starts_with("tokenweir_rule_utilization_ratio");
+    assert!(metrics.text.lines().find(is_ratio).unwrap().ends_with(" 0.02"));
+
+    let overview = async || server.admin.get("overview/rules").await.ok()["rules"].take();
+    eventually("the store is scanned", async || overview().await[0]["children"] == 30).await;
+    let rules = overview().await;
+    assert_eq!(each(&rules, "/status/child"), ["/team/u30", "/team/u1"]);
+    assert_eq!(each(&rules, "/status/requests_used"), [30, 1]);
+
+    let call = format!("rules/{}/children?limit=7", rules[0]["rule"]["id"].as_str().unwrap());
+    let mut page = server.admin.get(&call).await.ok();
+    let mut used = each(&page["children"], "/requests_used");
+    while let Some(next) = page["next"].as_str() {
+        page = server.admin.get(&format!("{call}&after={next}")).await.ok();
+        assert_eq!(page["total"], 30);
+        used.extend(each(&page["children"], "/requests_used"));
+    }
+    // The override gives the first child the share of the second, and its name comes earlier.
+    assert_eq!(used, Vec::from_iter((3..=30).rev().chain([1, 2])));
+}
+
+#[tokio::test]
 async fn refusals_come_newest_first_with_those_of_shadow_rules() {
     let server = start_busy().await;
     let refusals = server.admin.get("refusals?search=ANN").await.ok()["refusals"].take();
@@ -88,6 +126,7 @@ async fn a_wrong_query_names_its_field() {
     for (call, field) in [
         ("refusals?limit=0", "limit"),
         ("overview/rules?limit=1001", "limit"),
+        ("rules/0123456789abcdef/children?after=x", "after"),
         ("overview/rules?sort=best", "sort"),
         ("overview/rules?offset=-1", "offset"),
     ] {

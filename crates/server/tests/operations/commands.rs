@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
@@ -75,6 +76,22 @@ rules: [{ user_path: /eng/*, name: each, per_child: true, period: day, time_zone
     assert!(status["window_end"].as_str().unwrap().ends_with("T15:00:00Z"), "{status}");
     operate(&server, "explain /eng/web/ann").ok();
     assert!(operate(&server, "rules export").err.contains("expires_at"));
+}
+
+#[tokio::test]
+async fn children_are_listed_past_the_end_of_a_page() {
+    let server = Server::start(TEAM);
+    for number in 0..1_010 {
+        spend(&server, &format!("/team/{number}"), 1).await;
+    }
+    let id = operate(&server, "rules list --json").json()["rules"][0]["id"].take();
+    let command = format!("status --children {}", id.as_str().unwrap());
+    for (limit, listed) in [("", 50), (" --limit 1005", 1_005), (" --limit 9999", 1_010)] {
+        let answer = operate(&server, &format!("{command} --json{limit}")).json();
+        let children = answer["children"].as_array().unwrap().iter();
+        let names: HashSet<_> = children.map(|status| status["child"].as_str()).collect();
+        assert_eq!(names.len(), listed);
+    }
 }
 
 #[tokio::test]

@@ -51,3 +51,13 @@ pub(super) async fn run_blocking<T: Send + 'static>(
         resume.0.notified().await;
     }
 }
+
+/// Runs work that must not be cut off midway when the caller stops waiting for it.
+pub(super) async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::spawn(work).await.unwrap_or_else(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Err(Error::Closed),
+    })
+}

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use tokenweir_core::{Exchange, InputError, Refusal, Replica, RuleId, Subjects};
+use tokenweir_core::{Exchange, InputError, Refusal, Replica, RuleId, Status, Subjects};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::yield_now;
 use tokio::time::timeout;
 
 use super::connection::SLOW;
@@ -12,6 +13,9 @@ use crate::store::Store;
 
 /// The most reads for reports that are under way at once.
 const MAX_READS: usize = 8;
+
+/// Admission waits while so many statuses are looked up.
+const RULES_A_FETCH: usize = 200;
 
 pub(super) struct Fetcher {
     store: Arc<dyn Store>,
@@ -41,6 +45,18 @@ impl Service {
     /// Like [`fetch`](Self::fetch), for the [`status`](Self::status) of each of these rules.
     pub async fn fetch_rules(&self, rules: &[RuleId]) -> Result<Fetched<'_>, Refusal> {
         self.parts.fetcher.fetch(|replica| Ok(replica.poll_read_of_rules(rules))).await
+    }
+
+    /// The [`status`](Self::status) of each of these rules that is in force, after fetching it.
+    pub async fn fetch_statuses(&self, rules: &[RuleId]) -> Result<Vec<(RuleId, Status)>, Refusal> {
+        let mut statuses = Vec::with_capacity(rules.len());
+        for some in rules.chunks(RULES_A_FETCH) {
+            let fetched = self.fetch_rules(some).await?;
+            statuses.extend(some.iter().filter_map(|id| Some((*id, self.status(*id)?))));
+            drop(fetched);
+            yield_now().await;
+        }
+        Ok(statuses)
     }
 }
 

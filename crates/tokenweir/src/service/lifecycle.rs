@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokenweir_core::Lane;
 
+use super::blocking::to_the_end;
 use super::{Error, Service};
 
 /// A small store is loaded in this time, and its keys then need not be fetched.
@@ -75,14 +76,4 @@ impl Service {
         })
         .await
     }
-}
-
-/// Runs work that must not be cut off midway when the caller stops waiting for it.
-async fn to_the_end(
-    work: impl Future<Output = Result<(), Error>> + Send + 'static,
-) -> Result<(), Error> {
-    tokio::spawn(work).await.unwrap_or_else(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Err(Error::Closed),
-    })
 }

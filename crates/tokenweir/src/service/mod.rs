@@ -1,11 +1,12 @@
 //! Rules and counts that are saved in a store, and shared through it.
 //!
-//! [`Service`] is a face over five parts. Each owns its state, and knows only those above it here:
+//! [`Service`] is a face over six parts. Each owns its state, and knows only those above it here:
 //!
 //! | Part | Owns |
 //! |---|---|
 //! | [`Engine`] | The clock, and the one lock over the ledger, the waiting requests and the leases |
 //! | [`Fetcher`] | Reading the counters that a report needs and memory lacks |
+//! | [`Lister`] | Ranking a rule's children, and the rankings that are being paged through |
 //! | [`Rules`] | The stored documents, and the list of rules in force |
 //! | [`Claims`] | Asking the store whether a charge is the first of its lease or idempotency key |
 //! | [`Replicator`] | Saving counts, and loading those of other instances |
@@ -14,6 +15,7 @@ mod admission;
 mod batch;
 mod blocking;
 mod charging;
+mod children;
 mod connection;
 mod engine;
 mod error;
@@ -35,6 +37,8 @@ use parking_lot::Mutex;
 use tokenweir_core::{Nanos, Policy};
 use tokio::task::JoinSet;
 
+use children::Lister;
+pub use children::{Census, ChildCursor, ChildPage};
 use connection::Connection;
 use engine::Engine;
 pub use error::Error;
@@ -89,6 +93,7 @@ struct Parts {
     store: Arc<dyn Store>,
     engine: Arc<Engine>,
     fetcher: Arc<Fetcher>,
+    lister: Arc<Lister>,
     rules: Arc<Rules>,
     claims: Arc<Claims>,
     replicator: Arc<Replicator>,
@@ -111,6 +116,7 @@ impl Service {
         let engine = Arc::new(Engine::new(options));
         let connection = Connection::new(Arc::clone(&store), Arc::clone(&engine));
         let fetcher = Arc::new(Fetcher::new(Arc::clone(&store), Arc::clone(&engine)));
+        let lister = Arc::new(Lister::new(Arc::clone(&store), Arc::clone(&engine)));
         let rules = Rules::new(Arc::clone(&store), Arc::clone(&engine), Arc::clone(&fetcher));
         let rules = Arc::new(rules);
         let claims = Arc::new(Claims::new(Arc::clone(&engine), connection.clone()));
@@ -124,9 +130,9 @@ impl Service {
         rules.load().await?;
 
         let mut tasks = JoinSet::new();
-        tasks.spawn(run_timers(Arc::clone(&engine), Arc::clone(&rules)));
-        let parts =
-            Parts { store, engine, fetcher, rules, claims, replicator, tasks: Mutex::new(tasks) };
+        tasks.spawn(run_timers(Arc::clone(&engine), Arc::clone(&rules), Arc::clone(&lister)));
+        let tasks = Mutex::new(tasks);
+        let parts = Parts { store, engine, fetcher, lister, rules, claims, replicator, tasks };
         Ok(Self { parts: Arc::new(parts), source: "" })
     }
 
@@ -168,11 +174,12 @@ impl Service {
     }
 }
 
-/// Wakes waiting requests, ends leases and temporary rules, and drops idle counters.
-async fn run_timers(engine: Arc<Engine>, rules: Arc<Rules>) {
+/// Wakes waiting requests, ends leases and temporary rules, and drops idle counters and rankings.
+async fn run_timers(engine: Arc<Engine>, rules: Arc<Rules>, lister: Arc<Lister>) {
     loop {
         engine.sweep().await;
         rules.expire();
+        lister.drop_old_rankings();
         engine.sleep_until_due().await;
     }
 }

@@ -37,7 +37,8 @@ impl Service {
     }
 
     /// The children or callers of a rule that have used most of its caps, among those whose name
-    /// contains `search`. It looks at every one, in steps that do not hold up admission.
+    /// contains `search`. It looks at every one in memory, in steps that do not hold up admission.
+    /// [`children`](Self::children) also finds those that only the store has.
     pub fn heaviest_children(&self, id: RuleId, search: &str, limit: usize) -> Vec<Status> {
         let keep_heaviest = |statuses: &mut Vec<Status>| {
             statuses.sort_by(|a, b| {

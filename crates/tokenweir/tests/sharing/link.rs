@@ -39,6 +39,8 @@ pub struct Faults {
     pub write_time: Option<Duration>,
     /// Not a chance: every call takes exactly this long.
     pub round_trip: Option<Duration>,
+    /// Not a chance: a scan takes this long for each writer.
+    pub scan_time: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -156,6 +158,10 @@ impl Store for Link {
         seq: u64,
         limit: usize,
     ) -> Result<Vec<Row>, StoreError> {
+        let scan_time = self.faults.lock().scan_time;
+        if let Some(time) = scan_time {
+            sleep(time).await;
+        }
         let rows = self.carry(|store| async move { store.rows_after(writer, seq, limit).await });
         rows.await.inspect(|rows| self.count(rows))
     }

@@ -3,6 +3,7 @@
 mod backups;
 mod bounds;
 mod cache;
+mod children;
 mod clocks;
 mod flips;
 mod leases;

@@ -1,16 +1,19 @@
 //! `tokenweir status` and `tokenweir explain`.
 
 use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokenweir::{RuleId, normalize_user_path, user_key};
 
 use super::client::{Client, Trouble};
 use super::output::{self, text};
 use super::{count, status_table};
 
+/// The most children that the API lists at once.
+const PAGE: usize = 1_000;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Who is calling, and what for.
@@ -64,6 +67,9 @@ pub struct StatusArgs {
     /// Show the heaviest children or callers of this rule.
     #[arg(long, value_name = "ID", conflicts_with = "SubjectFlags")]
     children: Option<RuleId>,
+    /// How many of those to show.
+    #[arg(long, value_name = "N", default_value = "50", requires = "children")]
+    limit: NonZeroUsize,
     /// Show it again and again.
     #[arg(long, short)]
     watch: bool,
@@ -86,18 +92,26 @@ pub struct ExplainArgs {
 
 pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Result<()> {
     let query = serde_urlencoded::to_string(args.subjects.resolved()?)?;
-    let (call, list) = match args.children {
-        Some(id) => (format!("rules/{id}/children"), "children"),
-        None => (format!("status?{query}"), "statuses"),
-    };
+    let list = if args.children.is_some() { "children" } else { "statuses" };
     loop {
-        let answer = client.get(&call).await;
+        let answer = match args.children {
+            Some(id) => children(client, id, args.limit.get()).await,
+            None => client.get(&format!("status?{query}")).await,
+        };
         if args.watch && !json && io::stdout().is_terminal() {
             writeln!(io::stdout(), "{CLEAR_SCREEN}{:.0}\n", jiff::Timestamp::now())?;
         }
         match answer {
             Ok(answer) if json => output::json(&answer)?,
-            Ok(answer) => status_table::print(client, &answer[list]).await?,
+            Ok(answer) => {
+                status_table::print(client, &answer[list]).await?;
+                if answer["next"].is_string() {
+                    output::note(format!(
+                        "There are {} in all; --limit shows more.",
+                        answer["total"]
+                    ));
+                }
+            }
             // A watch outlasts a restart of the server.
             Err(error)
                 if args.watch && matches!(error.downcast_ref(), Some(Trouble::Unreachable(_))) =>
@@ -110,6 +124,24 @@ pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Res
             return Ok(());
         }
         tokio::time::sleep(args.interval).await;
+    }
+}
+
+/// The heaviest of a rule's children as one answer, from as many pages as that takes.
+async fn children(client: &Client, id: RuleId, limit: usize) -> anyhow::Result<Value> {
+    let mut children = Vec::new();
+    let mut after = String::new();
+    loop {
+        let page_size = PAGE.min(limit - children.len());
+        let mut page = client.get(&format!("rules/{id}/children?limit={page_size}{after}")).await?;
+        children.extend_from_slice(output::items(&page["children"]));
+        match page["next"].as_str() {
+            Some(next) if children.len() < limit => after = format!("&after={next}"),
+            _ => {
+                page["children"] = children.into();
+                return Ok(page);
+            }
+        }
     }
 }
 

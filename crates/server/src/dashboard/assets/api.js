@@ -143,7 +143,10 @@ export async function activity(query) {
 export const activityOf = async (id) =>
   (await activity({ search: id })).rules.find(({ rule }) => rule.id === id);
 
-/** @param {string} id @param {Query} query @returns {Promise<{children: Status[], total: number}>} */
+/**
+ * @param {string} id @param {Query} query
+ * @returns {Promise<{children: Status[], total: number, ranked_at: string, next?: string}>}
+ */
 export async function children(id, query) {
   const list = await get(`rules/${id}/children`, query);
   await addTemplates(list.children);

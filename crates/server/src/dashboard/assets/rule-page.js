@@ -20,6 +20,7 @@ import {
   empty,
   heading,
   PAGE_SIZE,
+  pager,
   panel,
   REACH,
   rows,
@@ -27,6 +28,9 @@ import {
   subject,
   tile,
 } from "./widgets.js";
+
+/** An order of children that is older than this is said to be. */
+const OLD_ORDER_MS = 30_000;
 
 /** @param {string} id */
 export function rulePage(id) {
@@ -97,8 +101,12 @@ function underneath(rule, template) {
 /** @param {Rule} rule */
 function childList(rule) {
   let search = "";
+  /** What leads to each page up to the one shown, except the first. @type {string[]} */
+  let cursors = [];
   const list = live(async () => {
-    const { children, total } = await api.children(rule.id, { search, limit: PAGE_SIZE });
+    const trail = cursors;
+    const query = { search, limit: PAGE_SIZE, after: trail.at(-1) ?? "" };
+    const { children, total, ranked_at, next } = await api.children(rule.id, query);
     const items = children.map((status) => {
       const plan = planOf(status);
       return childRow(status, plan && badge(`plan ${plan}`));
@@ -106,16 +114,26 @@ function childList(rule) {
     const none = search
       ? empty("Nobody matches", "Letter case matters. One with nothing counted now is not listed.")
       : empty(`No ${members(rule)} counted yet`, "Each appears with its first request.");
-    const shown = aside(`${count(children.length)} of ${count(total)} in this instance's memory`);
+    const offset = trail.length * PAGE_SIZE;
+    const page = { offset, shown: children.length, hasMore: !!next, total: search ? 0 : total };
+    const pages = pager(page, (wanted) => {
+      cursors = wanted > offset && next ? [...trail, next] : trail.slice(0, -1);
+      refresh(list);
+    });
+    const shown =
+      total > 0 && h("footer", {}, aside(`${count(children.length)} of ${count(total)}`));
+    const isOld = api.now() - Date.parse(ranked_at) > OLD_ORDER_MS;
     return panel(
       `Heaviest ${members(rule)}`,
       REACH.cluster,
+      isOld && aside(`The counts are live. The order is that of ${moment(ranked_at)}.`),
       rows(items, none),
-      total > 0 && h("footer", {}, shown),
+      pages ?? shown,
     );
   });
   const box = searchBox(`Search ${members(rule)}`, "", (text) => {
     search = text;
+    cursors = [];
     refresh(list);
   });
   return [h("div", { class: "toolbar" }, box), list];

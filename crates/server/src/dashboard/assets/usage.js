@@ -48,7 +48,7 @@ export async function describeUse(status) {
   if (child || !isKeyed(rule)) return `It has used ${total([status])}.`;
   const listed = await api.children(rule.id, { limit: MOST_CHILDREN });
   const used = total(listed.children);
-  if (listed.total > MOST_CHILDREN) {
+  if (listed.next) {
     const heaviest = `The heaviest ${count(MOST_CHILDREN)} of its ${count(listed.total)}`;
     return `${heaviest} ${members(rule)} have used ${used}.`;
   }

@@ -13,7 +13,11 @@ use crate::sinks::metrics;
 
 pub async fn scrape(api: &ApiState) -> Answer {
     let counts = api.metrics.clone();
-    let text = in_background(move || metrics::render(&counts).map_err(ApiError::internal)).await?;
+    let mut readings = in_background(move || Ok(metrics::read_rules(&counts))).await?;
+    readings.fetch_statuses(&api.service).await;
+    let counts = api.metrics.clone();
+    let render = move || metrics::render(&counts, readings).map_err(ApiError::internal);
+    let text = in_background(render).await?;
     let mut reply = Reply::new(text.into());
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(metrics::CONTENT_TYPE));
     Ok(reply)

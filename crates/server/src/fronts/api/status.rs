@@ -5,16 +5,12 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::{Service, Status, Subjects};
-use tokio::task::yield_now;
 
 use super::ApiState;
 use super::{in_background, paging};
 use crate::fronts::json::StatusObject;
 use crate::fronts::json::fields::with_subjects;
 use crate::fronts::json::{Answer, ApiError, body, reply};
-
-/// Admission waits while so many statuses are looked up.
-const RULES_A_FETCH: usize = 200;
 
 with_subjects! {
     /// With no subjects it lists every rule, and can be paged.
@@ -53,14 +49,8 @@ async fn of_every_rule(
 ) -> Answer {
     let paged = service.clone();
     let page = in_background(move || paging::page(&paged, after.as_deref(), limit)).await?;
-    let mut statuses = Vec::new();
-    for rules in page.rules.chunks(RULES_A_FETCH) {
-        let ids: Vec<_> = rules.iter().map(|rule| rule.id()).collect();
-        let fetched = service.fetch_rules(&ids).await?;
-        statuses.extend(ids.into_iter().filter_map(|id| service.status(id)));
-        drop(fetched);
-        yield_now().await;
-    }
+    let ids: Vec<_> = page.rules.iter().map(|rule| rule.id()).collect();
+    let statuses = service.fetch_statuses(&ids).await?.into_iter().map(|(_, status)| status);
     in_background(move || answer(statuses, page.next)).await
 }
 

@@ -86,10 +86,10 @@ pub static ROUTES: &[Route] = &[
         .errors(&[503]),
 
     Route::get("/api/v1/rules/{id}/children", Admin, |it| insights::children(it.api, it.id, it.query).boxed())
-        .named("Children", "List a rule's heaviest children or callers")
-        .query::<insights::SearchQuery>()
+        .named("Children", "List a rule's children or callers, from the heaviest on")
+        .query::<insights::ChildQuery>()
         .answer::<insights::ChildList>()
-        .errors(&[404]),
+        .errors(&[404, 503]),
     Route::get("/api/v1/overview", Admin, |it| ready(insights::overview(it.api)).boxed())
         .named("Overview", "Show this instance's traffic and its cluster")
         .answer::<insights::Overview>(),

@@ -14,7 +14,7 @@ use tokenweir::{RuleId, Service};
 use super::FrontErrors;
 use super::usage_log::UsageLog;
 use crate::instance::Instance;
-pub use render::{CONTENT_TYPE, render};
+pub use render::{CONTENT_TYPE, read_rules, render};
 
 #[derive(Debug)]
 pub struct Metrics {

@@ -1,13 +1,14 @@
 //! Writes the metrics, most of which are read from the service at each scrape. No label names a caller.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use tokenweir::Dimension::{Cost, InputTokens, OutputTokens};
-use tokenweir::{Health, Rule, RuleStats, SECOND, Status, dollars};
+use tokenweir::{Health, Rule, RuleId, RuleStats, SECOND, Service, Status, dollars};
 
 use super::Metrics;
 
@@ -15,12 +16,32 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// What is known of one rule.
 struct RuleReading {
+    id: RuleId,
     labels: Vec<LabelPair>,
     stats: RuleStats,
     is_shadow: bool,
     /// Only of a rule with a single counter, as the others would take a walk over every child.
     status: Option<Status>,
     estimated_tokens: u64,
+}
+
+/// The rules that get series, and how many do not.
+pub struct Readings {
+    rules: Vec<RuleReading>,
+    omitted: usize,
+}
+
+impl Readings {
+    /// Reads the counters that memory may lack. In an outage, what memory has stands.
+    pub async fn fetch_statuses(&mut self, service: &Service) {
+        let single = self.rules.iter().filter(|rule| rule.status.is_some());
+        let single: Vec<_> = single.map(|rule| rule.id).collect();
+        let Ok(fetched) = service.fetch_statuses(&single).await else { return };
+        let mut fetched: HashMap<_, _> = fetched.into_iter().collect();
+        for rule in &mut self.rules {
+            rule.status = fetched.remove(&rule.id).or(rule.status.take());
+        }
+    }
 }
 
 /// A name, its help, and a rule's value if the metric applies to it.
@@ -63,9 +84,9 @@ const RULE_METRICS: &[RuleMetric] = &[
     }),
 ];
 
-/// It takes a look at every rule, so keep it off the threads that answer requests.
-pub fn render(metrics: &Metrics) -> prometheus::Result<String> {
-    let (readings, omitted) = read_rules(metrics);
+/// It writes much, so keep it off the threads that answer requests.
+pub fn render(metrics: &Metrics, readings: Readings) -> prometheus::Result<String> {
+    let Readings { rules: readings, omitted } = readings;
     let by_rule = RULE_METRICS.iter().map(|(name, help, value)| {
         let samples = readings.iter().filter_map(|rule| Some((rule.labels.clone(), value(rule)?)));
         family(name, help, samples)
@@ -137,8 +158,9 @@ fn of_instance(metrics: &Metrics, omitted_rules: usize) -> Vec<MetricFamily> {
     ]
 }
 
-/// The rules that get series, and how many do not. Those that refuse go first, then the busiest.
-fn read_rules(metrics: &Metrics) -> (Vec<RuleReading>, usize) {
+/// Rules that refuse go first, then the busiest. It takes a look at every rule, so keep it off the
+/// threads that answer requests.
+pub fn read_rules(metrics: &Metrics) -> Readings {
     let service = &metrics.service;
     let max_rules = metrics.instance.peek_config().server.metrics_max_rules;
     let with_stats = |rule: Arc<Rule>| Some((service.rule_stats(rule.id())?, rule));
@@ -152,6 +174,7 @@ fn read_rules(metrics: &Metrics) -> (Vec<RuleReading>, usize) {
     }
     let estimated = |id| metrics.estimated_tokens.lock().get(&id).copied();
     let read = |(stats, rule): (RuleStats, Arc<Rule>)| RuleReading {
+        id: rule.id(),
         labels: labels([
             ("rule", &rule.id().to_string()),
             ("scope", rule.scope().as_str()),
@@ -164,7 +187,7 @@ fn read_rules(metrics: &Metrics) -> (Vec<RuleReading>, usize) {
         status: (!rule.is_keyed()).then(|| service.status(rule.id())).flatten(),
         estimated_tokens: estimated(rule.id()).unwrap_or(0),
     };
-    (rules.into_iter().map(read).collect(), omitted)
+    Readings { rules: rules.into_iter().map(read).collect(), omitted }
 }
 
 fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Vec<LabelPair> {

@@ -92,3 +92,20 @@ export async function resetInAnOutage() {
   await see(/^Reset \/app\/ann\..* this instance.* store/);
   await see("0 of 2 requests");
 }
+
+export async function pagesOfChildren() {
+  const id = await put({ user_path: "/team", per_child: true, period: "month", max_cost: 500 });
+  for (let dollars = 1; dollars <= 60; dollars++) await spend(`/team/u${dollars}`, dollars);
+  await open(`/rules/${id}`);
+  await see("1–50 of 60");
+  await see("$60 of $500");
+  await press("Next");
+  await see("51–60 of 60");
+  await see("$10 of $500");
+  await press("Previous");
+  await see("1–50 of 60");
+  await press("Next");
+  await see("51–60 of 60");
+  await page.getByLabel("Search children").fill("u60");
+  await see("$60 of $500");
+}

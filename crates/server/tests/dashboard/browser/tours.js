@@ -112,7 +112,7 @@ export async function onCall() {
   await follow("Rules");
   await follow("/app");
   await page.getByLabel("Search children").fill("oth");
-  await see("1 of 2 in this instance's memory");
+  await see("1 of 2");
   await press("Reset /app/other");
   await confirm("Reset counts");
   assert.deepEqual(await acquire(other), [200]);

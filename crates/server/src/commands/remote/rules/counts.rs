@@ -12,7 +12,7 @@ use crate::commands::remote::client::Client;
 use crate::commands::remote::output::items;
 use crate::terminal::{count, counted, money, printable};
 
-/// The most children that the API lists.
+/// The most children that one page lists.
 const MAX_CHILDREN: usize = 1_000;
 
 /// What a rule, or one of its children, has used in the present window.
@@ -39,7 +39,7 @@ impl Used {
         let call = format!("rules/{}/children?limit={MAX_CHILDREN}", rule.id());
         let answer = client.get(&call).await?;
         let children = items(&answer["children"]);
-        let mut used = Self { at_least: children.len() == MAX_CHILDREN, ..Self::default() };
+        let mut used = Self { at_least: answer["next"].is_string(), ..Self::default() };
         for child in children {
             used.add(&Self::of_status(rule, child));
         }

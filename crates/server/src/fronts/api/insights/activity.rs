@@ -1,13 +1,13 @@
 //! The rules with what they have counted, searched and sorted.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokenweir::{Rule, RuleStats, Service, Source, Status};
+use tokenweir::{Census, Rule, RuleId, RuleStats, Service, Source, Status};
 
 use super::{bounded, mentions};
 use crate::fronts::api::ApiState;
@@ -63,7 +63,7 @@ struct RuleActivity {
     rule: Arc<Rule>,
     /// The rule's counter. For a template it is the heaviest child's, unless there are very many.
     status: StatusObject,
-    /// The children or callers in this instance's memory. It is null if the rule has one counter.
+    /// How many children or callers it has. It is null if the rule has one counter.
     children: Option<usize>,
     /// Requests that this instance admitted under the rule.
     admitted: u64,
@@ -75,10 +75,34 @@ pub async fn rules(api: &ApiState, query: &str) -> Answer {
     let query: ActivityQuery = body::query(query)?;
     let service = api.service.clone();
     let limit = bounded(query.limit)?;
-    in_background(move || reply::json(&activity(&service, &query, limit))).await
+    let censuses = service.censuses().await;
+    let (page, total) = in_background(move || Ok(page(&service, &query, limit, &censuses))).await?;
+
+    let single = page.iter().filter(|look| !look.rule.is_keyed());
+    let single: Vec<_> = single.map(|look| look.rule.id()).collect();
+    // In an outage, what memory has is still worth showing.
+    let fetched = api.service.fetch_statuses(&single).await.unwrap_or_default();
+    let mut fetched: HashMap<_, _> = fetched.into_iter().collect();
+    let describe = move |Look { rule, status, stats, children }| RuleActivity {
+        status: fetched.remove(&rule.id()).unwrap_or(status).into(),
+        children: rule.is_keyed().then_some(children),
+        rule,
+        admitted: stats.admitted,
+        refused: stats.refused,
+    };
+    in_background(move || {
+        reply::json(&ActivityList { rules: page.into_iter().map(describe).collect(), total })
+    })
+    .await
 }
 
-fn activity(service: &Service, query: &ActivityQuery, limit: usize) -> ActivityList {
+/// Returns the page that is asked for, and how many rules match.
+fn page(
+    service: &Service,
+    query: &ActivityQuery,
+    limit: usize,
+    censuses: &HashMap<RuleId, Census>,
+) -> (Vec<Look>, usize) {
     let end = query.offset.saturating_add(limit);
     let (rules, total) = match (query.search.as_str(), query.only, query.sort) {
         // An open dashboard asks for this again and again.
@@ -90,7 +114,7 @@ fn activity(service: &Service, query: &ActivityQuery, limit: usize) -> ActivityL
         }
     };
     let mut allowance = CHILDREN_A_LISTING;
-    let look = |rule: &Arc<Rule>| look(service, rule, &mut allowance);
+    let look = |rule: &Arc<Rule>| look(service, rule, censuses.get(&rule.id()), &mut allowance);
     let page: Vec<_> = match query.sort {
         RuleOrder::Subject => {
             rules.iter().skip(query.offset).filter_map(look).take(limit).collect()
@@ -100,14 +124,7 @@ fn activity(service: &Service, query: &ActivityQuery, limit: usize) -> ActivityL
             first.into_iter().skip(query.offset).collect()
         }
     };
-    let describe = |Look { rule, status, stats }| RuleActivity {
-        children: rule.is_keyed().then_some(stats.tracked),
-        rule,
-        admitted: stats.admitted,
-        refused: stats.refused,
-        status: status.into(),
-    };
-    ActivityList { rules: page.into_iter().map(describe).collect(), total }
+    (page, total)
 }
 
 fn search(service: &Service, query: &ActivityQuery) -> Vec<Arc<Rule>> {
@@ -130,17 +147,26 @@ struct Look {
     rule: Arc<Rule>,
     status: Status,
     stats: RuleStats,
+    children: usize,
 }
 
-fn look(service: &Service, rule: &Arc<Rule>, allowance: &mut usize) -> Option<Look> {
+fn look(
+    service: &Service,
+    rule: &Arc<Rule>,
+    census: Option<&Census>,
+    allowance: &mut usize,
+) -> Option<Look> {
     let stats = service.rule_stats(rule.id())?;
     let mut heaviest = None;
     if rule.is_keyed() && stats.tracked <= *allowance {
         *allowance -= stats.tracked;
         heaviest = service.heaviest_children(rule.id(), "", 1).pop();
     }
+    let candidates = heaviest.into_iter().chain(census.and_then(|census| census.heaviest.clone()));
+    let heaviest = candidates.max_by(|a, b| a.utilisation().total_cmp(&b.utilisation()));
     let status = heaviest.or_else(|| service.status(rule.id()))?;
-    Some(Look { rule: rule.clone(), status, stats })
+    let children = census.map_or(stats.tracked, |census| census.total);
+    Some(Look { rule: rule.clone(), status, stats, children })
 }
 
 impl RuleKind {

@@ -1,6 +1,7 @@
-//! What the dashboard shows. Here are the searches of children and of refusals.
+//! What the dashboard shows. Here is the search of refusals.
 
 mod activity;
+mod children;
 mod overview;
 mod prices;
 
@@ -10,12 +11,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokenweir::{Dimension, Error, Rule, to_timestamp};
+use tokenweir::{Dimension, Rule, to_timestamp};
 
 use super::ApiState;
-use super::in_background;
-use crate::fronts::json::{Answer, ApiError, StatusObject, body, reply};
+use crate::fronts::json::{Answer, ApiError, body, reply};
 pub use activity::{ActivityList, ActivityQuery, rules};
+pub use children::{ChildList, ChildQuery, children};
 pub use overview::{Overview, overview};
 
 const DEFAULT_LIMIT: usize = 50;
@@ -29,30 +30,6 @@ pub(super) struct SearchQuery {
     search: String,
     /// The most to answer with: 50 by default, and up to 1,000.
     limit: Option<NonZeroUsize>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct ChildList {
-    /// From the heaviest on.
-    children: Vec<StatusObject>,
-    /// The children or callers in this instance's memory, whether they match or not.
-    total: usize,
-}
-
-pub async fn children(api: &ApiState, id: &str, query: &str) -> Answer {
-    let SearchQuery { search, limit } = body::query(query)?;
-    let service = api.service.clone();
-    let limit = bounded(limit)?;
-    let rule = id.parse().ok().and_then(|id| service.rule(id)).ok_or(Error::NotFound)?;
-    in_background(move || {
-        let heaviest = service.heaviest_children(rule.id(), search.trim(), limit);
-        let stats = service.rule_stats(rule.id()).filter(|_| rule.is_keyed());
-        reply::json(&ChildList {
-            children: heaviest.into_iter().map(Into::into).collect(),
-            total: stats.map_or(0, |stats| stats.tracked),
-        })
-    })
-    .await
 }
 
 #[derive(Serialize, JsonSchema)]
