@@ -143,6 +143,8 @@ impl<'a> CapCheck<'a> {
     }
 
     /// Blocks what would take this instance past its share during an outage.
+    ///
+    /// A share may be smaller than one call, so the first call on a counter only has to fit the cap.
     pub fn block_by_share(
         &self,
         counter: &CounterMut<'_>,
@@ -154,7 +156,8 @@ impl<'a> CapCheck<'a> {
             let is_alone = counter.counter.held.amounts()[dimension] == 0;
             let wanted = if is_alone { need.least(dimension) } else { need.most(dimension) };
             let share = counter.cluster.outage_share(counter.room_at_last_sync(**cap, view));
-            counter.unsynced()[dimension].saturating_add(wanted) > share
+            let taken = counter.unsynced()[dimension];
+            taken > 0 && wanted > share.saturating_sub(taken)
         };
         self.caps.iter().find(is_past_share).map(|cap| self.block_for(*cap, Cause::ShareSpent))
     }

@@ -13,7 +13,7 @@ const SILENCE: Length = Length::seconds(5);
 /// After this long without a load, a row that freed a slot may have come and been collected.
 pub(super) const LONG_ABSENCE: Length = Length::seconds(20);
 /// A writer that fell silent may only be cut off, so for this long it keeps its outage share.
-const MISSED_FOR: Length = Length::HOUR;
+const MISSED_FOR: Length = Length::seconds(20);
 
 /// What a writer tells its peers with each beat.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,6 +14,7 @@ mod outages;
 mod resets;
 mod rollouts;
 mod seeds;
+mod shares;
 mod simulation;
 mod stale_news;
 mod waits;

@@ -58,10 +58,17 @@ impl Judged<'_> {
             })
     }
 
-    /// The most that may be admitted against a limit.
+    /// The most that may be admitted against a limit: in outages, twice the limit, and one call for
+    /// each instance. One that was out of touch for long adds its share, which is half at the most.
     fn bound(&self, limit: u64) -> u64 {
+        let History { blind_spots, long_absences, lives, .. } = self.history;
+        // A call counts as one request, or as five tokens at the most.
+        let call = (limit / self.scenario.limit).min(5);
+        let first_calls = lives.len() as u64 * call;
         match self.scenario.weather {
-            weather if weather.has_outages() => limit * (2 + self.history.blind_spots),
+            weather if weather.has_outages() => {
+                limit * (2 + blind_spots) + limit.div_ceil(2) * long_absences + first_calls
+            }
             _ => limit * (100 + u64::from(self.scenario.tolerance_percent)) / 100,
         }
     }

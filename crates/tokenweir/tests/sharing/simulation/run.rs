@@ -8,7 +8,7 @@ use tokenweir::{Dimension, Health, Nanos, Policy, Refusal, Request, Status, Subj
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::scenario::{Event, MODEL, PATHS, Scenario};
+use super::scenario::{Event, LONG_ABSENCE, MODEL, PATHS, Scenario};
 use crate::link::{Cut, Faults};
 use crate::world::{Instance, World, ms, pass};
 
@@ -55,6 +55,8 @@ pub struct History {
     /// How often an instance could not know of another's counts: it started while that was out of
     /// touch, or the store was emptied.
     pub blind_spots: u64,
+    /// How often an instance was cut off for so long that the others kept no share for it.
+    pub long_absences: u64,
     /// Every path's counter at the end, as each instance has it. The last is a newcomer's.
     pub views: Vec<Vec<(String, Status)>>,
     /// What one instance could still take of the daily rule after that.
@@ -139,6 +141,7 @@ impl Run<'_> {
                 let links: Vec<_> =
                     chosen.iter().map(|node| (node.life, node.instance.link.clone())).collect();
                 links.iter().for_each(|(_, link)| link.cut(cut));
+                self.history.lock().long_absences += u64::from(millis >= LONG_ABSENCE);
                 let history = self.history.clone();
                 self.chores.spawn(async move {
                     sleep(ms(millis)).await;

@@ -9,6 +9,8 @@ use crate::link::{Cut, Faults};
 pub const PATHS: [&str; 6] = ["/day", "/sliding", "/bucket", "/slots", "/tokens", "/each"];
 /// The period of the rules whose windows end during a run.
 pub const SHORT: u64 = 4;
+/// After so many milliseconds, no share is kept for an instance that is cut off.
+pub const LONG_ABSENCE: u64 = 20_000;
 /// The model of every call.
 pub const MODEL: &str = "gpt-4o";
 /// No day ends during a run in any of these. With no zone, a day slides.
@@ -94,12 +96,18 @@ impl Scenario {
         // A few paths a run, so that each of them fills.
         let paths = [(); 2].map(|()| random.usize(..PATHS.len()));
         let paths = if is_crowded { [5, paths[1]] } else { paths };
-        let events = (0..random.usize(8..24))
+        let mut events: Vec<_> = (0..random.usize(8..24))
             .map(|_| {
                 let pause = if random.bool() { random.u64(..20) } else { random.u64(..2_000) };
                 (pause, Event::new(&mut random, weather, paths, limit))
             })
             .collect();
+        if weather == Weather::Stormy && random.u8(..16) == 0 {
+            let instance = Some(random.usize(..64));
+            let millis = LONG_ABSENCE + 10_000;
+            events[0].1 = Event::CutOff { instance, cut: Cut::Refusing, millis };
+            events[1].0 = LONG_ABSENCE;
+        }
         Self { seed, weather, is_crowded, instances, limit, tolerance_percent, faults, events }
     }
 
