@@ -11,6 +11,7 @@ import fronts
 import large
 import replay
 import rules
+import scale
 import small
 from servers import LOAD_CORE
 
@@ -24,6 +25,11 @@ SECTIONS = {
     "replay": replay.replay,
     "fronts": fronts.compare,
     "many-rules": rules.measure,
+    "stored-keys": scale.stored_keys,
+    "reads": scale.reads,
+    "waits": scale.waits,
+    "flood": scale.flood,
+    "crashes": scale.crashes,
 }
 
 if __name__ == "__main__":
