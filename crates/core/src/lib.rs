@@ -42,8 +42,8 @@ pub use money::{Money, NANOS_PER_DOLLAR, dollars, nano_dollars};
 pub use policy::{OnStoreOutage, Policy, Unmatched};
 pub use queue::Ticket;
 pub use replication::{
-    Announcement, Cluster, ClusterStatus, Exchange, FullLoad, HEARTBEAT, Health, Lane, Load, Part,
-    PeerStatus, Reading, Replica, Round, RowData, SavedRow, Sighting, Skew, Stored,
+    Announcement, Cluster, ClusterStatus, Exchange, FullLoad, HEARTBEAT, Health, Lane, Load,
+    LostId, Part, PeerStatus, Reading, Replica, Round, RowData, SavedRow, Sighting, Skew, Stored,
 };
 pub use request::{Estimate, Request};
 pub use rule_set::{Proposal, StoredRule};

@@ -181,7 +181,7 @@ impl Counter {
 
     /// Starts a new epoch. Slots and holds belong to requests in flight, and stay.
     #[cold]
-    pub(super) fn clear(&mut self, terms: Terms<'_>) {
+    pub fn clear(&mut self, terms: Terms<'_>) {
         self.tally = Tally::new(terms.moment(self.plan));
         if let Some(peers) = &mut self.peers {
             peers.begin_epoch(terms.epoch());

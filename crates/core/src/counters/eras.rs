@@ -17,11 +17,7 @@ pub(crate) struct EraSum {
 impl Terms<'_> {
     /// What these writers' counts and the transfers come to now. At the end of each era, all that it
     /// then counted moves into the next one's present window.
-    pub(super) fn sum_over_eras(
-        self,
-        parts: impl Iterator<Item = EraTally> + Clone,
-        plan: u8,
-    ) -> EraSum {
+    pub fn sum_over_eras(self, parts: impl Iterator<Item = EraTally> + Clone, plan: u8) -> EraSum {
         let present = self.moment(plan);
         let sum_in = |era: u32, start: Tally, moment: Moment<'_>| {
             let is_of_era = move |part: &EraTally| part.era == era;

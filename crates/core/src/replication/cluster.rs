@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::roster::{Announcement, LONG_ABSENCE, PeerStatus, Roster, Sighting};
 use super::set_back::TimeAtStart;
+use super::tenure::{LostId, Tenure};
+use crate::counters::CounterId;
 use crate::{Length, Nanos, Time, Tolerance};
 
 /// Instances announce themselves this often, or at each flush if that is more often.
@@ -132,6 +134,9 @@ pub struct Cluster {
     health: Health,
     pub(super) roster: Roster,
     pub(super) time_at_start: TimeAtStart,
+    pub(super) tenure: Tenure,
+    /// While it moves to a new id, the counters that still include what the old id's rows count.
+    pub(super) to_move: Option<Vec<CounterId>>,
     /// That of the rules that set none.
     pub(crate) tolerance: Tolerance,
     /// Whether rounds run by themselves. If not, nobody waits for anybody.
@@ -163,14 +168,16 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Begins to join as `writer`, carrying on from the record of a closed one if there is one.
+    /// Begins to join as `writer`, carrying on from its claim if it has taken that id over.
     pub fn join(&mut self, writer: u64, taken_over: Option<&Sighting>, is_periodic: bool) {
         self.writer = writer;
         self.is_periodic = is_periodic;
         self.health = Health::Joining;
         self.stored = taken_over.map(Sighting::stored);
         self.beat = self.stored.unwrap_or_default().beat;
-        self.last_seq = self.stored.unwrap_or_default().seq;
+        self.tenure = taken_over.map(|claim| claim.said.tenure.clone()).unwrap_or_default();
+        self.to_move = None;
+        self.last_seq = self.tenure.began_after;
         self.incarnation = self.beat + 1;
         self.roster.forget(writer);
     }
@@ -201,7 +208,7 @@ impl Cluster {
 
     /// Whether another writer is alive.
     pub fn is_alive(&self, writer: u64) -> bool {
-        self.roster.vouches_for(writer, Time::NEVER)
+        self.roster.is_alive(writer)
     }
 
     /// Whether a writer has closed or died since the given beat. `None` if there is no news of it.
@@ -236,17 +243,20 @@ impl Cluster {
     pub fn poll_announcement(&mut self, now: Time, skew: i64) -> Sighting {
         self.beat += 1;
         self.has_news = false;
+        let is_waiting = |(writer, _): &(u64, u64)| !self.roster.is_in_step(*writer);
         let said = Announcement {
             incarnation: self.incarnation,
             seq: self.complete_seq(),
-            closed: self.health == Health::Closed,
+            closed: self.health == Health::Closed && !self.is_moving(),
             periodic: self.is_periodic,
             at: now,
             skew,
-            seen: self.seen.clone(),
+            in_step: self.health == Health::Healthy,
+            seen: self.seen.iter().copied().filter(is_waiting).collect(),
             silent: self.roster.silent(),
             protocol: PROTOCOL,
             set_back: self.time_at_start.set_back,
+            tenure: self.tenure.clone(),
         };
         Sighting { writer: self.writer, beat: self.beat, said }
     }
@@ -263,7 +273,7 @@ impl Cluster {
 
     /// Takes in every writer's record.
     pub fn handle_survey(&mut self, sightings: &[Sighting], now: Time) {
-        if self.health == Health::Degraded {
+        if self.health == Health::Degraded && !self.is_moving() {
             self.health = Health::Recovering;
         }
         self.last_contact = now;
@@ -394,5 +404,59 @@ impl Cluster {
 
     pub(super) fn complete_seq(&self) -> u64 {
         self.open_writes.first().map_or(self.last_seq, |first| first - 1)
+    }
+}
+
+/// Taking over an id, and losing one.
+impl Cluster {
+    /// The dead writers whose ids may be taken over, from the best on. `None` until every writer
+    /// has been heard or found dead.
+    pub fn vacant_ids(&self) -> Option<Vec<u64>> {
+        self.roster.vacant_ids()
+    }
+
+    /// Whether this instance has been silent for so long that a newcomer may have taken its id.
+    pub fn may_seem_dead(&self, now: Time) -> bool {
+        self.is_periodic && now.since(self.last_contact) > OUT_OF_TOUCH
+    }
+
+    /// Whether a store that holds this beat under this instance's id has it from another process.
+    pub fn has_lost_its_id(&self, stored_beat: Option<u64>) -> bool {
+        stored_beat > Some(self.beat)
+    }
+
+    /// How many announcements have been made under its id.
+    pub fn beat(&self) -> u64 {
+        self.beat
+    }
+
+    /// Whether it has lost its id, and must not save until its [move](crate::Replica::begin_move) ends.
+    pub fn is_moving(&self) -> bool {
+        self.to_move.is_some()
+    }
+
+    /// Whether the holder of the id that it has lost has seen it since, or is not worth waiting for.
+    pub fn may_move(&mut self, now: Time) -> bool {
+        let waited = now.since(*self.waiting_since.get_or_insert(now));
+        let lost = self.tenure.moved_from;
+        waited >= PATIENCE || lost.is_none_or(|lost| !self.roster.is_waited_for(lost.writer))
+    }
+
+    /// Whether a row has this instance's id, but is from a process that has taken that over.
+    pub(super) fn is_of_a_later_holder(&self, writer: u64, seq: u64) -> bool {
+        writer == self.writer && seq > self.last_seq
+    }
+
+    pub(super) fn leave_id(&mut self, to_move: Vec<CounterId>) {
+        let after = self.stored.unwrap_or_default().seq;
+        let moved_from = Some(LostId { writer: self.writer, after, up_to: self.last_seq });
+        self.tenure = Tenure { moved_from, ..Tenure::default() };
+        self.to_move = Some(to_move);
+    }
+
+    pub(super) fn take_new_id(&mut self, writer: u64) {
+        self.writer = writer;
+        self.stored = None;
+        self.waiting_since = None;
     }
 }

@@ -126,6 +126,10 @@ impl Exchange {
                 false => SaveOutcome::Written,
             };
             counter.end_save(sent, outcome);
+            // The store may have preferred a newcomer's row, so the counter must not be evicted yet.
+            if !counter.terms.is_whole() && counter.cluster.may_seem_dead(counter.terms.now) {
+                counter.mark_dirty();
+            }
         }
         for id in &self.read_ids {
             if let Some(mut counter) = counters.get_by_id(*id) {

@@ -13,13 +13,16 @@
 //! | `replica`, `exchange` | What to write and read, and in which order to call for it |
 //! | `loading` | How all rows come into memory, while requests are served |
 //! | `cluster`, `roster` | Who else is there, and how far their rows have been read |
+//! | `tenure`, `inherited`, `moving` | How an id passes to another process, and what its last holder does if it is still alive |
 //! | `row` | What a row holds |
 //! | `peers`, `slack` | What one counter knows of the peers, and what they do not know of it |
 //! | `skew`, `set_back` | How instances agree on the time |
 
 mod cluster;
 mod exchange;
+mod inherited;
 mod loading;
+mod moving;
 mod peers;
 mod replica;
 mod roster;
@@ -27,6 +30,7 @@ mod row;
 mod set_back;
 mod skew;
 mod slack;
+mod tenure;
 
 pub use cluster::{Cluster, ClusterStatus, HEARTBEAT, Health, Load, Round, Stored};
 pub use exchange::{Exchange, Lane};
@@ -38,3 +42,4 @@ pub(crate) use row::run_life;
 pub use row::{RowData, SavedRow};
 pub use skew::{Reading, Skew};
 pub(crate) use slack::SlackFit;
+pub use tenure::LostId;

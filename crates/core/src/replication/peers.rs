@@ -5,6 +5,7 @@
 //! used since it last heard from them. For that, each writer reports a running total, its [`Run`].
 
 use super::RowData;
+use super::inherited::Inherited;
 use super::row::GRACE;
 use super::slack::Publication;
 use crate::counters::{Carried, Epoch, Held, RunTotals, Terms, View};
@@ -33,6 +34,8 @@ pub(crate) struct Peers {
     pub run: Run,
     pub carried: Option<Box<Carried>>,
     pub debt: Option<Box<Debt>>,
+    /// What this writer's own counts have from earlier holders of its id.
+    pub(super) inherited: Box<[Inherited]>,
 }
 
 /// This writer's running total for a bucket, by whose growth its peers drain theirs.
@@ -130,6 +133,7 @@ impl Peers {
         self.run = Run::default();
         self.carried = None;
         self.debt = None;
+        self.inherited = Box::default();
     }
 
     /// Moves on to another era. Returns how much of a bucket's use it knew of in the one that ended.
@@ -158,7 +162,7 @@ impl Peers {
         cluster: &'a Cluster,
     ) -> impl Iterator<Item = &'a PeerRow> {
         let is_live = |row: &&PeerRow| {
-            row.data.has_holds() && cluster.roster.vouches_for(row.writer, row.read_at)
+            row.data.has_holds() && cluster.roster.vouches_for(row.writer, row.seq, row.read_at)
         };
         self.rows.iter().filter(is_live)
     }
@@ -214,13 +218,13 @@ impl Peers {
 
     /// Drops the rows that no longer count, and says whether anything at all is left.
     pub fn prune(&mut self, now: Time, cluster: &Cluster, run_life: Length) -> bool {
-        self.rows.retain(|PeerRow { writer, read_at, data, .. }| {
+        self.rows.retain(|PeerRow { writer, seq, read_at, data }| {
             // A row of another epoch may be of one that this instance is about to hear of.
             let may_count = data.is_of(&self.epoch) || now < *read_at + GRACE;
             let has_counts = may_count && now < data.counts_until;
             let has_live_holds = data.has_holds()
                 && now < data.expires_at()
-                && cluster.roster.vouches_for(*writer, *read_at);
+                && cluster.roster.vouches_for(*writer, *seq, *read_at);
             has_counts || has_live_holds
         });
         !self.rows.is_empty() || now < self.run.reported_at + run_life

@@ -1,11 +1,13 @@
 //! The other writers: who is alive, and how far their rows have been read.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::cluster::{Load, Stored};
 use super::set_back::SetBack;
+use super::tenure::{LostId, Tenure};
 use crate::{Length, Nanos, Time};
 
 /// A writer is dead once the store has answered for this long with no news of it.
@@ -28,7 +30,10 @@ pub struct Announcement {
     /// Its time, and how far that is ahead of the store's.
     pub(super) at: Time,
     pub(super) skew: i64,
-    /// The writers and incarnations for which it has saved everything and made room.
+    /// Whether it is healthy, and so need not be told that it has been seen.
+    pub(super) in_step: bool,
+    /// The writers and incarnations for which it has saved everything and made room, but for those
+    /// that are in step. With them, the records would grow with the square of the instances.
     pub(super) seen: Vec<(u64, u64)>,
     /// The writers that it has found dead, each with its last beat.
     pub(super) silent: Vec<(u64, u64)>,
@@ -36,6 +41,8 @@ pub struct Announcement {
     pub(super) protocol: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) set_back: Option<SetBack>,
+    #[serde(skip_serializing_if = "Tenure::is_first")]
+    pub(super) tenure: Tenure,
 }
 
 /// One writer's record, as it was read from the store.
@@ -55,15 +62,15 @@ impl Sighting {
         self.said.closed
     }
 
-    pub(super) fn stored(&self) -> Stored {
-        Stored { beat: self.beat, seq: self.said.seq }
+    /// The same record, as its writer's last.
+    #[must_use]
+    pub fn into_closed(mut self) -> Self {
+        self.said.closed = true;
+        self
     }
 
-    /// The record with which a process claims this closed writer's id.
-    #[must_use]
-    pub fn reopened(&self) -> Self {
-        let said = Announcement { closed: false, incarnation: self.beat + 1, ..self.said.clone() };
-        Self { writer: self.writer, beat: self.beat + 1, said }
+    pub(super) fn stored(&self) -> Stored {
+        Stored { beat: self.beat, seq: self.said.seq }
     }
 }
 
@@ -128,6 +135,9 @@ impl Roster {
                 peer.last_heard = is_known.then_some(now);
             }
             peer.must_see_me = said.periodic && !said.closed && !said.seen.contains(&me);
+            if let Some(lost) = said.tenure.moved_from.filter(|_| !is_known) {
+                self.load_again(&lost);
+            }
         }
 
         let present: BTreeSet<_> = sightings.iter().map(|sighting| sighting.writer).collect();
@@ -139,12 +149,18 @@ impl Roster {
             peer.has_share(now) || present.contains(writer)
         });
         // Each death needs one witness, or the records would grow with the square of past crashes.
-        let is_witness = |other: &&Sighting| {
-            other.writer < own_id || !self.vouches_for(other.writer, Time::NEVER)
-        };
+        let is_witness = |other: &&Sighting| other.writer < own_id || !self.is_alive(other.writer);
         let witnessed = others().filter(is_witness).flat_map(|other| &other.said.silent);
         self.witnessed = witnessed.copied().collect();
         self.count(own_id, now);
+    }
+
+    /// Has the rounds load the rows that may have landed behind the cursor.
+    fn load_again(&mut self, lost: &LostId) {
+        if let Some(peer) = self.peers.get_mut(&lost.writer) {
+            peer.cursor = peer.cursor.min(lost.after);
+            peer.is_read_out = false;
+        }
     }
 
     fn count(&mut self, me: u64, now: Time) {
@@ -209,8 +225,14 @@ impl Roster {
 
     /// Whether the slots and holds in a row of this writer count.
     #[inline]
-    pub fn vouches_for(&self, writer: u64, read_at: Time) -> bool {
-        self.peers.get(&writer).is_some_and(|peer| peer.is_alive && read_at >= peer.trusted_from)
+    pub fn vouches_for(&self, writer: u64, seq: u64, read_at: Time) -> bool {
+        self.peers.get(&writer).is_some_and(|peer| {
+            peer.is_alive && read_at >= peer.trusted_from && seq > peer.said.tenure.began_after
+        })
+    }
+
+    pub(super) fn is_alive(&self, writer: u64) -> bool {
+        self.peers.get(&writer).is_some_and(|peer| peer.is_alive)
     }
 
     /// This writer's part of `amount` during an outage. Remainders go by rank.
@@ -240,6 +262,32 @@ impl Roster {
 
     pub(super) fn all_have_seen_me(&self) -> bool {
         self.alive().all(|(_, peer)| !peer.must_see_me)
+    }
+
+    pub(super) fn is_in_step(&self, writer: u64) -> bool {
+        self.peers.get(&writer).is_some_and(|peer| peer.said.in_step)
+    }
+
+    pub(super) fn is_waited_for(&self, writer: u64) -> bool {
+        self.peers.get(&writer).is_some_and(|peer| peer.is_alive && peer.must_see_me)
+    }
+
+    /// The ids that live writers have moved from.
+    pub(super) fn lost_ids(&self) -> impl Iterator<Item = LostId> {
+        self.alive().filter_map(|(_, peer)| peer.said.tenure.moved_from)
+    }
+
+    /// The dead writers whose ids may be taken over, from the best on. `None` until every writer
+    /// has been heard or found dead.
+    pub(super) fn vacant_ids(&self) -> Option<Vec<u64>> {
+        let candidates = || self.peers.iter().filter(|(_, peer)| peer.said.may_be_fenced());
+        if candidates().any(|(_, peer)| peer.is_alive && peer.last_heard.is_none()) {
+            return None;
+        }
+        let mut dead: Vec<_> = candidates().filter(|(_, peer)| !peer.is_alive).collect();
+        // The last to fall silent is most likely the process that this one replaces.
+        dead.sort_by_key(|(_, peer)| Reverse((peer.said.seq > 0, peer.said.at)));
+        Some(dead.into_iter().map(|(writer, _)| *writer).collect())
     }
 
     pub(super) fn incarnations(&self) -> Vec<(u64, u64)> {
@@ -279,7 +327,8 @@ impl Roster {
 impl Peer {
     /// Takes in a newer announcement.
     fn hear(&mut self, beat: u64, said: &Announcement, seems_alive: bool, now: Time) {
-        if !self.is_alive && !self.said.closed {
+        let is_same_holder = said.tenure.began_after == self.said.tenure.began_after;
+        if !self.is_alive && !self.said.closed && is_same_holder {
             // It was taken for dead, and its rows were dropped here if they held nothing but slots.
             self.cursor = 0;
         }

@@ -3,6 +3,7 @@
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
+use super::inherited::Inherited;
 use super::peers::PeerRow;
 use crate::counters::{CounterMut, Epoch, EraTally, Flags, Held, RunTotals, Terms};
 use crate::windows::{Debt, Moment, Schedule, Tally};
@@ -68,12 +69,14 @@ pub struct RowData {
     /// What a sliding window owes, over all writers.
     #[serde(skip_serializing_if = "Option::is_none")]
     debt: Option<Box<Debt>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub(super) inherited: Box<[Inherited]>,
 }
 
 /// What a bucket's row adds while there are peers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct RunData {
-    began: Time,
+    pub began: Time,
     /// What this writer has used since `began`.
     pub total: Amounts,
     /// The sum of all writers' totals that the row's `counts` include.
@@ -190,6 +193,7 @@ impl CounterMut<'_> {
             self.add_earlier_eras(&mut data);
             self.add_run(&mut data);
             self.add_debt(&mut data);
+            data.inherited = self.peers().inherited.clone();
         }
         // A row that frees a hold must stay until even a peer that is only now joining has read it.
         if self.cluster.has_peers() || self.terms.rule.needs_settling() {
@@ -285,13 +289,16 @@ impl CounterMut<'_> {
         if row.writer != self.cluster.writer() {
             self.take_peers_row(row);
         } else if self.has(Flags::UNREAD) && !self.has(Flags::HAS_OWN_ROW) {
+            if self.cluster.is_of_a_later_holder(row.writer, row.seq) {
+                return self.take_peers_row(row);
+            }
             self.counter.flags |= Flags::HAS_OWN_ROW;
             self.take_own_row(row);
         }
     }
 
     /// Takes in a peer's row, unless a later one has been read.
-    fn take_peers_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
+    pub(super) fn take_peers_row(&mut self, SavedRow { writer, seq, mut data, .. }: SavedRow) {
         let terms = self.terms;
         self.correct_time(writer, &mut data);
         if data.has_holds() && data.rule_created_at != terms.state.rule.created_at() {
@@ -347,6 +354,7 @@ impl CounterMut<'_> {
             self.counter.plan = data.plan;
         }
         let has_moved = self.correct_time(writer, &mut data);
+        self.inherit(seq, &data);
         let earlier: Vec<_> = data.tallies_before(terms.era()).collect();
         if !earlier.is_empty() {
             self.counter.carry_own(earlier, terms);

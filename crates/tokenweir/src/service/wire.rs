@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
-use tokenweir_core::{Exchange, Length, SECOND, SavedRow, Sighting, Time};
+use tokenweir_core::{Exchange, Length, RuleId, SECOND, SavedRow, Sighting, Time};
 
 use super::lease::Notice;
 use crate::store::{CounterKey, Row, WriterRecord};
@@ -59,8 +59,13 @@ pub(super) fn mail_row(holder: u64, notices: &[Notice], writer: u64, seq: u64, n
 
 /// The counters that an exchange is to read.
 pub(super) fn counters_to_read(exchange: &Exchange) -> Vec<CounterKey> {
-    let read = exchange.read.iter();
-    read.map(|(rule, key)| CounterKey { rule: rule.to_string(), partition: key.to_string() })
+    counter_keys(&exchange.read)
+}
+
+pub(super) fn counter_keys(names: &[(RuleId, impl ToString)]) -> Vec<CounterKey> {
+    let names = names.iter();
+    names
+        .map(|(rule, key)| CounterKey { rule: rule.to_string(), partition: key.to_string() })
         .collect()
 }
 

@@ -22,6 +22,8 @@ pub enum Cut {
     Refusing,
     /// Calls hang until the link is back.
     Frozen,
+    /// Calls fail at once, and yet their rows arrive when the link is back.
+    Delaying,
     /// Calls fail at once, unless they delete. That makes room and ends the fault.
     Full,
 }
@@ -35,6 +37,8 @@ pub struct Faults {
     pub reply_lost: u32,
     /// The write arrives a second time, later.
     pub repeated: u32,
+    /// Not a chance: every call fails once so many have been made.
+    pub calls_left: Option<u32>,
     /// Not a chance: writes of rows go one at a time, and each takes this long.
     pub write_time: Option<Duration>,
     /// Not a chance: every call takes exactly this long.
@@ -56,6 +60,7 @@ pub struct Link {
     /// By writer, the sequence number up to which its rows come one by one, and slowly.
     old_rows: Mutex<BTreeMap<u64, u64>>,
     pub losses: AtomicU64,
+    delayed_writes: Mutex<Vec<Vec<Row>>>,
     writing: tokio::sync::Mutex<()>,
 }
 
@@ -72,6 +77,7 @@ impl Link {
             most_exchanges: 0.into(),
             old_rows: Mutex::default(),
             losses: 0.into(),
+            delayed_writes: Mutex::default(),
             writing: ().into(),
         })
     }
@@ -113,6 +119,15 @@ impl Link {
         if self.faults.lock().cut != Cut::No || self.happens(|faults| faults.failed) {
             return failure();
         }
+        match &mut self.faults.lock().calls_left {
+            Some(0) => return failure(),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        let delayed_writes = std::mem::take(&mut *self.delayed_writes.lock());
+        for rows in delayed_writes {
+            self.world.store().exchange(&rows, &[]).await?;
+        }
         let reply = call(self.world.store()).await;
         sleep(self.delay()).await;
         if self.happens(|faults| faults.reply_lost) { failure() } else { reply }
@@ -127,6 +142,9 @@ impl Link {
 impl Store for Link {
     async fn exchange(&self, rows: &[Row], read: &[CounterKey]) -> Result<Vec<Row>, StoreError> {
         self.count(rows);
+        if self.faults.lock().cut == Cut::Delaying {
+            self.delayed_writes.lock().push(rows.to_vec());
+        }
         let write_time = self.faults.lock().write_time;
         if let Some(time) = write_time {
             let _writing = self.writing.lock().await;

@@ -5,6 +5,7 @@ mod bounds;
 mod cache;
 mod children;
 mod clocks;
+mod crashes;
 mod flips;
 mod leases;
 mod link;

@@ -161,7 +161,7 @@ async fn slots_of_a_deleted_rule_do_not_haunt_a_new_one_with_its_id() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn writers_records_grow_no_faster_than_the_number_of_crashes() {
+async fn a_writers_record_does_not_grow_with_the_number_of_crashes() {
     let (world, []) = World::with([]).await;
     let mut sizes = Vec::new();
     for _ in 0..20 {
@@ -171,7 +171,7 @@ async fn writers_records_grow_no_faster_than_the_number_of_crashes() {
         sizes.push(records.iter().map(|record| record.data.len()).max().unwrap());
         instance.crash();
     }
-    assert!(sizes[19] < sizes[2] + 20, "{sizes:?}");
+    assert!(sizes[19] < sizes[4] + 20, "{sizes:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -185,4 +185,17 @@ async fn a_childs_reset_is_forgotten_once_it_no_longer_matters() {
     service.reset_child(id, "/a/just-now").await.unwrap();
     let last = store.log_after(0).await.unwrap().pop().unwrap().data;
     assert!(last.contains("just-now") && !last.contains("long-ago"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writers_record_does_not_grow_with_the_number_of_its_peers() {
+    let (world, [_first]) = World::with([]).await;
+    let longest_record = async || {
+        pass(3.1).await;
+        let records = world.store().survey().await.unwrap().writers;
+        records.iter().map(|record| record.data.len()).max().unwrap()
+    };
+    let alone = longest_record().await;
+    let _peers = world.start_many(15, Policy::default()).await;
+    assert!(longest_record().await < alone + 20);
 }

@@ -1,11 +1,9 @@
 //! How much an instance admits while it cannot reach the store.
 
-use std::time::Duration;
-
 use tokenweir::{Health, Period, RuleSpec, Usage, Window};
 
 use crate::link::Cut;
-use crate::world::{Instance, World, burst, hourly, pass, request};
+use crate::world::{Instance, World, burst, hourly, ms, pass, request};
 
 async fn lose_the_store(instances: &[Instance], cut: Cut) {
     instances.iter().for_each(|instance| instance.link.cut(cut));
@@ -35,6 +33,16 @@ async fn a_first_call_that_is_larger_than_a_share_passes_on_any_instance_and_a_s
             assert!(!spends(instance, "/a/bob", 50_001).await);
             assert!(spends(instance, "/a/bob", 50_000).await);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_call_passes_while_the_store_turns_slow_and_while_it_stays_so() {
+    let (_, instances) = World::with::<4>([for_each_user(Period::MINUTE).max_tokens(50_000)]).await;
+    instances.iter().for_each(|it| it.link.faults.lock().round_trip = Some(ms(400)));
+    for (user, instance) in instances.iter().cycle().take(40).enumerate() {
+        assert!(spends(instance, &format!("/a/{user}"), 13_000).await, "user {user}");
+        pass(0.3).await;
     }
 }
 
@@ -86,10 +94,10 @@ async fn a_limit_below_the_number_of_instances_lets_one_request_through_each() {
 
 #[tokio::test(start_paused = true)]
 async fn a_silent_instance_keeps_its_share_for_twenty_seconds() {
-    for (silence, passed) in [(15, 50), (23, 100)] {
+    for (silence, passed) in [(15.0, 50), (23.0, 100)] {
         let (_, [silent, live]) = World::with([hourly(100)]).await;
         silent.crash();
-        tokio::time::sleep(Duration::from_secs(silence)).await;
+        pass(silence).await;
         let live = [live];
         lose_the_store(&live, Cut::Refusing).await;
         assert_eq!(burst(&live, "/a", 200).await, passed);

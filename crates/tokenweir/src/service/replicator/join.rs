@@ -1,6 +1,5 @@
 //! Joining the cluster: agreeing on the time, taking an id, and loading the counts.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokenweir_core::{Cursor, Health, SECOND, Sighting, Skew, to_timestamp};
@@ -9,11 +8,11 @@ use tokio::time::sleep;
 
 use super::{Replicator, Rounds};
 use crate::service::connection::patiently;
-use crate::service::{Error, random, wire};
+use crate::service::{Error, wire};
 use crate::store::{StoreError, Survey};
 
-/// How often a newcomer looks at the peers whose time is in doubt.
-const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How often an instance looks at the peers that it waits to hear from.
+pub(super) const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Replicator {
     pub(super) async fn join(
@@ -22,7 +21,7 @@ impl Replicator {
         loading_time: Option<Duration>,
     ) -> Result<(), Error> {
         self.rules.ensure_lease_secret().await?;
-        if self.engine.health() == Health::Idle {
+        if !rounds.has_id {
             self.become_a_writer(rounds).await?;
         }
         self.continue_full_load(rounds, loading_time).await?;
@@ -48,18 +47,10 @@ impl Replicator {
         }
         // A row is taken in only if its rule is known.
         self.rules.follow_log(survey.head).await?;
-        let taken_over = self.take_over(&survey, &sightings).await?;
-        let writer = match &taken_over {
-            Some(closed) => closed.writer,
-            None => self.engine.options.writer_id.map_or_else(random, u64::from),
-        };
+        self.take_an_id(rounds, &survey).await?;
+        rounds.has_id = true;
         self.engine.with_ledger(|ledger, now| {
             ledger.replica(now).start_saving();
-            ledger.cluster(now).join(
-                writer,
-                taken_over.as_ref(),
-                self.engine.options.is_periodic(),
-            );
             rounds.full_load = Some(ledger.replica(now).begin_full_load());
         });
         let mut cursor = Cursor::default();
@@ -109,28 +100,5 @@ impl Replicator {
             }
             sleep(WATCH_INTERVAL).await;
         }
-    }
-
-    /// Claims a closed writer's id and rows, so that restarts do not multiply the rows of a budget.
-    async fn take_over(
-        &self,
-        survey: &Survey,
-        sightings: &[Sighting],
-    ) -> Result<Option<Sighting>, StoreError> {
-        for (record, old) in survey.writers.iter().zip(sightings).filter(|(_, old)| old.is_closed())
-        {
-            let claim = old.reopened();
-            let before = self
-                .connection
-                .call(
-                    self.connection.store.announce(&wire::writer_record(&claim, record.expires_at)),
-                )
-                .await?;
-            if before == Some(old.beat) {
-                self.rows_expire_at.store(record.expires_at, Relaxed);
-                return Ok(Some(claim));
-            }
-        }
-        Ok(None)
     }
 }

@@ -54,6 +54,7 @@ impl Replicator {
 
     async fn say_goodbye(&self, rounds: &mut Rounds) -> Result<(), Error> {
         if rounds.is_started {
+            self.finish_move(rounds).await?;
             self.save(None).await?;
             // Evicted counters get their saved counts back, and peers get their notices.
             self.drain_lanes().await?;
@@ -72,7 +73,9 @@ impl Replicator {
         let survey = self.connection.call(self.connection.store.survey()).await?;
         let writer = self.engine.with_cluster(|cluster, _| cluster.writer());
         let record = survey.writers.iter().find(|record| record.writer == writer);
-        if self.has_lost_data(record.map(|record| record.beat)).await? {
+        let stored_beat = record.map(|record| record.beat);
+        self.check_id(stored_beat)?;
+        if self.has_lost_data(stored_beat).await? {
             self.begin_restoring(rounds).await;
             self.save(None).await?;
             self.restore_lost(rounds).await?;

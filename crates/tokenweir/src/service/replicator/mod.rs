@@ -3,10 +3,12 @@
 //! A round saves what has changed here and loads what has changed elsewhere, about once a second.
 //! The lanes do the same between rounds, for the few counters that a request is waiting for.
 
+mod identity;
 mod join;
 mod lanes;
 mod leave;
 mod load;
+mod moving;
 mod restore;
 mod rounds;
 mod save;

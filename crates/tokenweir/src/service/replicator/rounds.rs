@@ -11,6 +11,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Replicator;
+use super::identity::BRIEF_RECORD_LIFE;
 use crate::service::connection::{BATCH, GIVE_UP, SLOW};
 use crate::service::{Error, wire};
 use crate::store::{StoreError, Survey};
@@ -23,6 +24,8 @@ pub(super) const RECORD_LIFE: Length = Length::HOUR;
 /// What one round leaves for the next.
 #[derive(Debug, Default)]
 pub(super) struct Rounds {
+    /// Whether it has chosen the id under which it saves.
+    pub has_id: bool,
     pub is_started: bool,
     pub full_load: Option<FullLoad>,
     pub skew: Skew,
@@ -87,11 +90,17 @@ impl Replicator {
 
     /// Saves what changed here, and then loads what changed elsewhere, rules included.
     pub(super) async fn round(&self, rounds: &mut Rounds, saves: bool) -> Result<(), Error> {
-        if self.engine.health() == Health::Degraded {
+        if self.engine.with_cluster(|cluster, _| cluster.is_moving()) {
+            drop(self.calls.write().await);
+            self.finish_move(rounds).await?;
+        }
+        let may_seem_dead = self.engine.with_cluster(|cluster, now| cluster.may_seem_dead(now));
+        if may_seem_dead || self.engine.health() == Health::Degraded {
             self.beat(rounds).await?;
         }
         let mut round = self.engine.with_cluster(|cluster, _| cluster.begin_round(saves));
         if self.engine.with_cluster(|cluster, _| cluster.owes_a_save()) {
+            self.save_over_late_rows(rounds).await?;
             self.finish_calls(rounds).await?;
         }
         if saves {
@@ -141,8 +150,9 @@ impl Replicator {
     }
 
     /// Gives a sign of life, and then looks for everyone else's.
-    async fn beat(&self, rounds: &mut Rounds) -> Result<Survey, StoreError> {
+    pub(super) async fn beat(&self, rounds: &mut Rounds) -> Result<Survey, StoreError> {
         let (sighting, before) = self.announce(rounds).await?;
+        self.check_id(before)?;
         let has_lost_data = self.has_lost_data(before).await?;
         self.engine.with_cluster(|cluster, _| cluster.handle_announced(&sighting));
         if has_lost_data {
@@ -167,8 +177,9 @@ impl Replicator {
         let sighting = self
             .engine
             .with_cluster(|cluster, now| cluster.poll_announcement(now, rounds.skew.ahead));
+        let life = if rounds.has_id { RECORD_LIFE } else { BRIEF_RECORD_LIFE };
         let expires_at =
-            wire::seconds(rounds.beat_at + RECORD_LIFE).max(self.rows_expire_at.load(Relaxed));
+            wire::seconds(rounds.beat_at + life).max(self.rows_expire_at.load(Relaxed));
         let before = self
             .connection
             .call(self.connection.store.announce(&wire::writer_record(&sighting, expires_at)))

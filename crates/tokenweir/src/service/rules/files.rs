@@ -109,7 +109,8 @@ impl Register {
         self.instances.retain(|_, instance| census.is_live(instance));
         if let Some(file) = census.file {
             let since = own.as_ref().map_or(census.now, |own| own.since);
-            let writer = own.and_then(|own| own.writer).or(census.writer);
+            let has_its_id = |(writer, _): &(u64, u64)| *writer == census.cluster.writer();
+            let writer = own.and_then(|own| own.writer).filter(has_its_id).or(census.writer);
             self.instances
                 .insert(census.instance, Instance { file: file.id.clone(), since, writer });
             if !self.files.iter().any(|seen| seen.id == file.id) {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tokenweir::{Dimension, Health, Nanos, Policy, Refusal, Request, Status, Subjects, Usage};
+use tokenweir::{
+    Dimension, Health, Nanos, Policy, Refusal, Request, SECOND, Status, Subjects, Usage,
+};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -128,6 +130,14 @@ impl Run<'_> {
             }
             Event::Join if self.nodes.lock().len() < 64 => self.join().await,
             Event::Join => {}
+            Event::FailedJoin(calls) => {
+                let doomed = self.world.build(self.scenario.policy(), 0).await;
+                doomed.link.faults.lock().calls_left = Some(calls);
+                self.chores.spawn(async move {
+                    _ = doomed.start().await;
+                    doomed.crash();
+                });
+            }
             Event::Close(choice) => self.close(choice),
             Event::Crash(choice) => {
                 let Some(node) = self.remove(choice) else { return };
@@ -272,6 +282,12 @@ impl Run<'_> {
         for node in &nodes {
             *node.instance.link.faults.lock() = Faults::default();
             node.finish_calls().await;
+        }
+        // An instance whose id was taken over may wait for a dead holder, and then for its peers.
+        let deadline = self.world.now() + 7 * SECOND;
+        let is_healthy = |node: &Node| node.instance.cluster().health == Health::Healthy;
+        while !nodes.iter().all(is_healthy) && self.world.now() < deadline {
+            pass(0.25).await;
         }
         let has_deaths = self.history.lock().lives.iter().any(|life| life.died_at.is_some());
         pass(if has_deaths { 8.0 } else { 3.5 }).await;

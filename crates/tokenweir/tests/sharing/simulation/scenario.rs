@@ -42,6 +42,8 @@ pub enum Event {
         only_on: Option<usize>,
     },
     Join,
+    /// A newcomer that crashes after so many calls to the store.
+    FailedJoin(u32),
     Close(usize),
     Crash(usize),
     CutOff {
@@ -108,6 +110,10 @@ impl Scenario {
             events[0].1 = Event::CutOff { instance, cut: Cut::Refusing, millis };
             events[1].0 = LONG_ABSENCE;
         }
+        if weather == Weather::Stormy && random.u8(..3) == 0 {
+            let place = random.usize(..events.len());
+            events.splice(place..place, Event::replacement(&mut random, paths, limit));
+        }
         Self { seed, weather, is_crowded, instances, limit, tolerance_percent, faults, events }
     }
 
@@ -167,6 +173,30 @@ impl Scenario {
 }
 
 impl Event {
+    /// A busy instance crashes or is cut off, and a newcomer takes its id over and is busy too.
+    fn replacement(random: &mut Rng, paths: [usize; 2], limit: u64) -> Vec<(u64, Self)> {
+        let instance = random.usize(..64);
+        let cut = random.choice([Cut::Refusing, Cut::Frozen, Cut::Delaying]).unwrap();
+        let loss = match random.u8(..4) {
+            0 => Self::Crash(instance),
+            _ => Self::CutOff { instance: Some(instance), cut, millis: random.u64(5_000..10_000) },
+        };
+        let requests = random.u64(1..=limit.div_ceil(4));
+        let burst = |path, only_on| Self::Burst { path: paths[path], requests, only_on };
+        let mut events = vec![
+            (0, burst(0, Some(instance))),
+            (random.u64(..1_500), burst(1, Some(instance))),
+            (random.u64(..500), loss),
+            (0, burst(0, Some(instance))),
+        ];
+        if random.u8(..4) == 0 {
+            events.push((5_000, Self::FailedJoin(random.u32(..60))));
+        }
+        events.push((random.u64(..1_000), Self::Join));
+        events.push((random.u64(5_000..7_000), burst(0, None)));
+        events
+    }
+
     fn new(random: &mut Rng, weather: Weather, paths: [usize; 2], limit: u64) -> Self {
         let (instance, is_stormy) = (random.usize(..64), weather == Weather::Stormy);
         let cut = if random.bool() { Cut::Refusing } else { Cut::Frozen };
