@@ -9,16 +9,18 @@ mod layer;
 mod measure;
 mod memory;
 mod pauses;
+mod queue;
 mod rules;
 mod shapes;
 mod stores;
 
-const SECTIONS: [(&str, fn()); 11] = [
+const SECTIONS: [(&str, fn()); 12] = [
     ("allow", allow::compare),
     ("acquire", rules::compare),
     ("rules", rules::scale),
     ("shapes", shapes::compare),
     ("layer", layer::measure),
+    ("queue", queue::measure),
     ("edits", edits::measure),
     ("memory", memory::compare),
     ("pauses", pauses::measure),

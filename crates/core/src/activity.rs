@@ -4,14 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::counters::Counters;
+use crate::queue::Wait;
 use crate::rules::matching::Query;
-use crate::{Dimension, RecentRefusal, Refusal, Rule, Scope, Stats};
+use crate::{Dimension, RecentRefusal, Refusal, Rule, Scope, Stats, WaitEnd, Waits};
 
 const RECENT_REFUSALS: usize = 200;
 
 #[derive(Debug, Default)]
 pub(crate) struct Activity {
     stats: Stats,
+    waits: Box<Waits>,
     /// From the newest on.
     recent_refusals: VecDeque<RecentRefusal>,
 }
@@ -19,6 +21,10 @@ pub(crate) struct Activity {
 impl Activity {
     pub fn stats(&self) -> Stats {
         self.stats
+    }
+
+    pub fn waits(&self) -> Waits {
+        *self.waits
     }
 
     pub fn recent_refusals(&self) -> impl Iterator<Item = &RecentRefusal> {
@@ -33,6 +39,18 @@ impl Activity {
 
     pub fn count_wait_for_store(&mut self) {
         self.stats.waited_for_store += 1;
+    }
+
+    /// Counts a wait that has ended, unless it was only for the store.
+    pub fn count_wait(&mut self, wait: Wait, end: WaitEnd, counters: &mut Counters) {
+        if wait.line.is_none() {
+            return;
+        }
+        let waited = counters.now.since(wait.since).into();
+        self.waits.add(wait.priority, end, waited);
+        if let Some(stats) = wait.stats_of_rule(counters) {
+            stats.waited = stats.waited.saturating_add(waited);
+        }
     }
 
     pub fn count_refusal(&mut self, refusal: &Refusal, query: &Query<'_>, counters: &mut Counters) {

@@ -158,7 +158,7 @@ pub enum Cause {
     Slots,
     /// Requests in flight hold the room, and may not use it all.
     Held,
-    /// Requests that came earlier, here or on another instance, are waiting for the room.
+    /// Requests whose turn comes first, here or on another instance, are waiting for the room.
     Queued,
     /// The store is out of reach, and this instance has used its share.
     ShareSpent,

@@ -29,6 +29,7 @@ mod subjects;
 mod table;
 mod text;
 mod time;
+mod waits;
 mod windows;
 mod wording;
 
@@ -40,16 +41,16 @@ pub use lease::LeaseEnd;
 pub use ledger::{BatchCharges, Ledger, Manner, RefundTo};
 pub use money::{Money, NANOS_PER_DOLLAR, dollars, nano_dollars};
 pub use policy::{OnStoreOutage, Policy, Unmatched};
-pub use queue::Ticket;
+pub use queue::{Gate, Ticket, Way};
 pub use replication::{
     Announcement, Cluster, ClusterStatus, Exchange, FullLoad, HEARTBEAT, Health, Lane, Load,
     LostId, Part, PeerStatus, Reading, Replica, Round, RowData, SavedRow, Sighting, Skew, Stored,
 };
-pub use request::{Estimate, Request};
+pub use request::{Estimate, Priority, Request};
 pub use rule_set::{Proposal, StoredRule};
 pub use rules::matching::ModelName;
 pub use rules::{
-    Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Tolerance, UNLIMITED, Window,
+    Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Tolerance, UNLIMITED, Weight, Window,
 };
 pub use status::{RecentRefusal, RuleStats, Stats, Status};
 pub use subjects::{
@@ -61,4 +62,5 @@ pub use text::{is_same_text, packed};
 pub use time::{
     Length, Nanos, SECOND, Time, from_timestamp, nanos, retry_after_seconds, to_timestamp,
 };
+pub use waits::{WaitEnd, WaitTimes, WaitingFlow, WaitingRequests, Waits};
 pub use windows::{Refill, Span, Ticks, Windows};

@@ -2,7 +2,30 @@
 
 use std::time::Duration;
 
+use crate::rules::scalar::keywords;
 use crate::{Amounts, RATE_HOLD, Subjects, Usage};
+
+keywords! {
+    /// Which of the requests that wait for the same room go first.
+    #[derive(Default)]
+    Priority, "priority" {
+        /// It has its fair share.
+        #[default]
+        Ordinary = "ordinary" | "normal",
+        /// It is served only while no ordinary request waits.
+        Background = "background",
+    }
+}
+
+impl Priority {
+    /// Every priority, from the first to be served on.
+    pub const ALL: [Self; 2] = [Self::Ordinary, Self::Background];
+
+    /// Whether it is the default.
+    pub fn is_ordinary(&self) -> bool {
+        *self == Self::Ordinary
+    }
+}
 
 /// A request for admission.
 ///
@@ -21,6 +44,8 @@ pub struct Request<'a> {
     pub max_wait: Duration,
     /// How long it may wait when only other requests' holds are in its way, if that is longer.
     pub max_wait_for_holds: Duration,
+    /// Whether it gives way to others that wait.
+    pub priority: Priority,
 }
 
 /// What a request is expected to use. It is held until the request settles.
@@ -107,6 +132,7 @@ impl<'a> Request<'a> {
             estimate: Estimate::default(),
             max_wait: Duration::ZERO,
             max_wait_for_holds: Duration::ZERO,
+            priority: Priority::Ordinary,
         }
     }
 
@@ -127,6 +153,12 @@ impl<'a> Request<'a> {
     #[must_use]
     pub fn max_wait(self, max_wait: Duration) -> Self {
         Self { max_wait, ..self }
+    }
+
+    /// Sets the priority.
+    #[must_use]
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 }
 

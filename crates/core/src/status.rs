@@ -1,8 +1,9 @@
 //! What the engine reports about its counters.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Amounts, Dimension, Nanos, Rule, RuleId};
+use crate::{Amounts, Dimension, Nanos, Rule, RuleId, WaitingRequests};
 
 /// The state of one counter, summed over all instances.
 #[derive(Clone, Debug)]
@@ -23,6 +24,9 @@ pub struct Status {
     pub previous: Amounts,
     /// What requests in flight hold.
     pub held: Amounts,
+    /// The requests that wait for its room on this instance. A keyed rule that is listed by itself
+    /// has those of all its children.
+    pub waiting: WaitingRequests,
     /// The caps under the counter's plan, and zero where there is none.
     pub(crate) capacity: Amounts,
 }
@@ -68,6 +72,8 @@ pub struct RuleStats {
     pub refused: u64,
     /// Requests that queued for its room.
     pub queued: u64,
+    /// How long those whose wait has ended waited, together.
+    pub waited: Duration,
     /// All that was charged to it, wrapping at 2^64.
     pub charged: Amounts,
     /// Counters that were dropped to make room while they still held counts.

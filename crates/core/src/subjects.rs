@@ -87,7 +87,7 @@ impl<'a> Subjects<'a> {
 }
 
 /// [`Subjects`] that own their text.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct OwnedSubjects([compact_str::CompactString; 6]);
 
 impl OwnedSubjects {

@@ -42,6 +42,7 @@ pub fn caps(rule: &Rule) -> String {
         .chain(cost)
         .chain(rule.is_keyed().then(|| "for each".to_owned()))
         .chain(only)
+        .chain((!spec.weights.is_empty()).then(|| counted(spec.weights.len() as u64, "weight")))
         .chain(spec.strict.then(|| "strict".to_owned()))
         .chain(spec.shadow.then(|| "shadow".to_owned()))
         .chain(spec.overrides.then(|| "override".to_owned()));
@@ -54,6 +55,11 @@ pub fn count(number: u64) -> String {
 
 pub fn counted(number: u64, unit: &str) -> String {
     format!("{} {unit}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// A wait, to a tenth of a second.
+pub fn seconds(seconds: f64) -> String {
+    format!("{seconds:.1} s")
 }
 
 pub fn money(nanos: u64) -> String {

@@ -64,11 +64,12 @@ pub use service::{
 pub use tokenweir_core::{
     Amounts, Caps, Cause, ClusterStatus, DEFAULT_MAX_KEYS, Dimension, Estimate, Exceeded, Headers,
     Headroom, Health, InputError, MAX_COUNT, MAX_NAME_BYTES, MAX_PATH_BYTES, NANOS_PER_DOLLAR,
-    Nanos, OnStoreOutage, OwnedSubjects, PeerStatus, Period, Policy, RATE_HOLD, RecentRefusal,
-    Refusal, Request, Rule, RuleId, RuleSpec, RuleStats, SECOND, Scope, Source, Stats, Status,
-    Subjects, Tolerance, UNLIMITED, Unmatched, Unpriced, Usage, Window, address_key, dollars,
-    from_timestamp, nano_dollars, nanos, normalize_subject, normalize_user_path,
-    retry_after_seconds, to_timestamp, user_key,
+    Nanos, OnStoreOutage, OwnedSubjects, PeerStatus, Period, Policy, Priority, RATE_HOLD,
+    RecentRefusal, Refusal, Request, Rule, RuleId, RuleSpec, RuleStats, SECOND, Scope, Source,
+    Stats, Status, Subjects, Tolerance, UNLIMITED, Unmatched, Unpriced, Usage, WaitEnd, WaitTimes,
+    WaitingFlow, WaitingRequests, Waits, Weight, Window, address_key, dollars, from_timestamp,
+    nano_dollars, nanos, normalize_subject, normalize_user_path, retry_after_seconds, to_timestamp,
+    user_key,
 };
 
 /// Runs the guide's examples. The file is a link to the manual, so a package gets a copy.

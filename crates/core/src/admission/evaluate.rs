@@ -8,12 +8,10 @@ use smallvec::SmallVec;
 use crate::counters::{
     Block, CapCheck, CounterId, CounterMut, CounterRef, CounterRefs, Counters, Flags, Need, View,
 };
-use crate::queue::{Queue, Turn};
+use crate::queue::{LineId, Queue, Turn};
 use crate::replication::SlackFit;
 use crate::rules::matching::Query;
-use crate::{
-    Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Rule, Unmatched, Unpriced,
-};
+use crate::{Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Rule, Time, Unmatched, Unpriced};
 
 /// One try at admitting a request. A request that waits is tried several times.
 #[derive(Debug)]
@@ -24,6 +22,10 @@ pub(crate) struct Attempt<'a> {
     pub need: Need,
     /// Its place in any line that it meets.
     pub turn: Turn,
+    /// When it came, or never if it has not waited yet.
+    pub since: Time,
+    /// The lines in which its turn has come already.
+    pub had_turns: &'a [LineId],
     /// The counters that admitted it for an earlier target, and are not asked again.
     pub charged: &'a [CounterId],
     pub sharing: Sharing<'a>,
@@ -48,7 +50,17 @@ impl<'a> Attempt<'a> {
         turn: Turn,
         sharing: Sharing<'a>,
     ) -> Self {
-        Self { query, estimate, need: Need::new(estimate), turn, charged: &[], sharing }
+        let need = Need::new(estimate);
+        Self {
+            query,
+            estimate,
+            need,
+            turn,
+            since: Time::NEVER,
+            had_turns: &[],
+            charged: &[],
+            sharing,
+        }
     }
 }
 
@@ -75,6 +87,8 @@ pub(crate) struct Evaluation<'a> {
     /// Whether a rule matches that is not in shadow.
     pub is_matched: bool,
     pub needs_settling: bool,
+    /// Whether requests wait at one of the counters.
+    pub meets_a_line: bool,
 }
 
 impl<'a> Evaluation<'a> {
@@ -186,6 +200,7 @@ fn check_in_full(
     if estimate.input_cost.is_none() && check.caps_cost() {
         return Err(unpriced(rule, query));
     }
+    evaluation.meets_a_line |= counter.has(Flags::QUEUED);
     if is_charged {
         check.fits(&Need::NOTHING, &mut evaluation.headers);
         return Ok(());
@@ -208,7 +223,7 @@ fn check_in_full(
         evaluation.fitting_bound = Some(evaluation.fitting_bound.unwrap_or(fitting).min(fitting));
     }
     if counter.has(Flags::QUEUED) {
-        evaluation.note_block(index, queue.block_behind(counter.id, attempt.turn, need, &check));
+        evaluation.note_block(index, queue.block_behind(&counter, attempt, need, &check));
     }
     if counter.cluster.uses_outage_share() && block.is_none() {
         evaluation.note_block(index, check.block_by_share(&counter, &view, need));

@@ -1,6 +1,7 @@
 //! What an admitted request keeps until it settles.
 
 use crate::counters::{CounterId, CounterIds, Held};
+use crate::queue::CallId;
 use crate::{Amounts, Headers, Time, Usage};
 
 /// The slots, tokens and cost that an admitted request holds, until it is given to
@@ -17,6 +18,9 @@ pub struct Hold {
     pub(crate) abandoned: Usage,
     pub(crate) headers: Headers,
     pub(crate) needs_settling: bool,
+    /// Its account in the fair order, if others waited when it was admitted.
+    pub(crate) call: Option<CallId>,
+    pub(crate) way: u16,
 }
 
 /// The part of a large bound that one rate holds.
@@ -32,6 +36,11 @@ impl Hold {
     /// What the matching rules had left once the request was admitted.
     pub fn headers(&self) -> Headers {
         self.headers
+    }
+
+    /// Which of its [ways](crate::Ledger::admit_any) the request was admitted by.
+    pub fn way(&self) -> usize {
+        self.way.into()
     }
 
     /// Whether settling it would change nothing: no rule matched, or it has been settled.
@@ -51,6 +60,7 @@ impl Hold {
         Self {
             counters: std::mem::take(&mut self.counters),
             by_rates: std::mem::take(&mut self.by_rates),
+            call: self.call.take(),
             ..*self
         }
     }

@@ -7,7 +7,7 @@ use super::{BLANK, Counter, CounterId, Flags, Held, Outbox, Terms, View};
 use crate::replication::{Peers, SlackFit};
 use crate::rules::Limits;
 use crate::windows::{Moment, Tally};
-use crate::{Amounts, Cluster, Dimension, Health, RuleStats, Status, Time, Usage};
+use crate::{Amounts, Cluster, Dimension, Health, RuleStats, Status, Time, Usage, WaitingRequests};
 
 /// A counter that has been brought up to date, with all that a change to it concerns.
 #[derive(Debug)]
@@ -95,6 +95,7 @@ impl<'a> CounterMut<'a> {
             used: Amounts::from_fn(|dimension| tally.used(dimension, moment)),
             previous: tally.previous(),
             held: held.amounts(),
+            waiting: WaitingRequests::default(),
             capacity,
         }
     }

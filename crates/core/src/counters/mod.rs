@@ -65,6 +65,13 @@ pub(crate) struct CounterId {
     hash: KeyHash,
 }
 
+impl CounterId {
+    /// Comes before all of a rule's counters, and after those of the rules before it.
+    pub fn first_of(rule: RuleHandle) -> Self {
+        Self { rule: rule as u32, ..Self::default() }
+    }
+}
+
 /// The counters of one request. Few requests match more rules than fit without an allocation.
 pub(crate) type CounterIds = SmallVec<[CounterId; 6]>;
 
@@ -181,6 +188,11 @@ impl Counters {
     pub fn stats(&self, rule: RuleHandle) -> RuleStats {
         let entry = &self.entries[rule];
         RuleStats { tracked: entry.table.len(), is_whole: entry.state.is_whole(), ..entry.stats }
+    }
+
+    /// The statistics of a counter's rule, which outlive the counter.
+    pub fn stats_mut(&mut self, id: CounterId) -> Option<&mut RuleStats> {
+        Some(&mut self.entries.get_mut(id.rule as RuleHandle)?.stats)
     }
 
     /// Makes an entry for a rule that is not in force yet.

@@ -6,7 +6,7 @@ use super::Ledger;
 use crate::admission::{self, Attempt, Evaluation, Sharing};
 use crate::counters::Block;
 use crate::rules::matching::{Purpose, Query};
-use crate::{Cause, Dimension, Headers, Hold, Refusal, Request, Subjects, Ticket, Time};
+use crate::{Cause, Dimension, Headers, Hold, Refusal, Request, Subjects, Ticket, Time, Way};
 
 /// How a request is to be admitted.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +46,7 @@ impl Ledger {
             return Err(self.count_refusal(refusal, &query));
         }
         if !evaluation.admits() {
-            return self.enqueue_or_refuse(request, &attempt, &evaluation).map(Some);
+            return self.enqueue_or_refuse(request, &attempt, &evaluation, hold);
         }
         self.commit(&attempt, &evaluation, hold);
         Ok(None)
@@ -135,6 +135,28 @@ impl Ledger {
             self.activity.remember_refusal(rule, *dimension, attempt.query, &mut self.counters);
         }
         admission::commit(attempt, evaluation, &mut self.counters, hold);
+        if evaluation.meets_a_line {
+            self.queue.begin_service(attempt, hold, &mut self.counters);
+        }
+    }
+
+    /// Finds a new request that cannot be admitted at once a place to wait, or refuses it.
+    #[inline(never)]
+    fn enqueue_or_refuse(
+        &mut self,
+        request: &Request<'_>,
+        attempt: &Attempt<'_>,
+        evaluation: &Evaluation<'_>,
+        hold: &mut Hold,
+    ) -> Result<Option<Ticket>, Refusal> {
+        let has_patience = !(request.max_wait.is_zero() && request.max_wait_for_holds.is_zero());
+        let may_wait = !matches!(attempt.sharing, Sharing::Ignore)
+            && (has_patience || self.doubts_block(evaluation));
+        if let Some(block) = evaluation.block.filter(|_| !may_wait) {
+            return Err(self.refuse(block, evaluation, attempt.query));
+        }
+        let way = Way { request: *request, gate: None };
+        self.admit_in_turn(&[way], attempt.turn, attempt.charged, hold)
     }
 
     /// Refuses a request for a block on one of its counters.
@@ -145,9 +167,14 @@ impl Ledger {
         evaluation: &Evaluation<'_>,
         query: &Query<'_>,
     ) -> Refusal {
-        evaluation.matches.iter().for_each(|found| self.counters.adopt_plan(found, query.plan));
+        self.adopt_plan(evaluation, query);
         let refusal = self.refusal_for(block, evaluation, query);
         self.count_refusal(refusal, query)
+    }
+
+    /// Has the counters of a request that they did not admit follow its plan.
+    pub(super) fn adopt_plan(&mut self, evaluation: &Evaluation<'_>, query: &Query<'_>) {
+        evaluation.matches.iter().for_each(|found| self.counters.adopt_plan(found, query.plan));
     }
 
     /// Counts a refusal, and hands it back.
@@ -156,7 +183,7 @@ impl Ledger {
         refusal
     }
 
-    fn refusal_for(
+    pub(super) fn refusal_for(
         &mut self,
         (index, block): (usize, Block),
         evaluation: &Evaluation<'_>,

@@ -8,6 +8,7 @@ mod report;
 mod rules;
 mod settle;
 mod waiting;
+mod ways;
 
 use crate::activity::Activity;
 use crate::counters::Counters;

@@ -4,19 +4,26 @@ use super::Ledger;
 use crate::admission::Evaluation;
 use crate::counters::{CounterRef, CounterRefs, Counters};
 use crate::rules::matching::{Purpose, Query};
-use crate::{Cause, Exchange, InputError, Lane, Refusal, RuleId, Subjects};
+use crate::{Cause, Exchange, InputError, Lane, Refusal, RuleId, Subjects, WaitEnd};
 
 pub(super) const TOO_MANY_NEW_KEYS: Refusal =
     Refusal::Overloaded("too many keys are waiting to be read from the store, or saved to it");
 
 impl Ledger {
-    /// Whether the holds that block a request may have ended on another instance.
+    /// Whether the holds or the requests that block a request may have ended on another instance.
     pub(super) fn doubts_block(&mut self, evaluation: &Evaluation<'_>) -> bool {
         let Some((index, block)) = evaluation.block else { return false };
-        if !matches!(block.cause, Cause::Slots | Cause::Held) {
-            return false;
+        let blocking = &evaluation.matches[index];
+        match block.cause {
+            Cause::Slots | Cause::Held => {
+                self.counters.get_or_blank(blocking).may_be_freed_elsewhere(block.cap)
+            }
+            Cause::Queued => {
+                self.counters.cluster.can_sync_early()
+                    && self.queue.is_claimed_by_peers(blocking.id)
+            }
+            _ => false,
         }
-        self.counters.get_or_blank(&evaluation.matches[index]).may_be_freed_elsewhere(block.cap)
     }
 
     /// Has an exchange read the counters of the first requests that wait for this lane.
@@ -27,7 +34,7 @@ impl Ledger {
             if self.add_reads(&subjects.get(), Purpose::Admission, exchange) == Ok(true) {
                 exchange.readers.push(ticket);
             } else {
-                self.cancel(ticket);
+                self.withdraw(ticket, WaitEnd::Refused);
                 self.queue.decide(ticket, Err(TOO_MANY_NEW_KEYS));
             }
         }
@@ -64,10 +71,11 @@ impl Ledger {
     }
 }
 
-/// Has a counter read if memory may lack it, or if peers hold a part of it. Returns false if its
+/// Has a counter read if memory may lack it, or if peers hold or await a part of it. Returns false if its
 /// table has no room for it.
 fn add_read(wanted: &CounterRef<'_>, counters: &mut Counters, exchange: &mut Exchange) -> bool {
     let known = counters.get_or_blank(wanted);
-    let is_right = known.terms.is_whole() && !known.is_held_by_peers();
+    let is_right =
+        known.terms.is_whole() && !known.is_held_by_peers() && !known.has_line_on_peers();
     is_right || known.terms.rule.spec().deny || exchange.add_read_of(wanted, counters)
 }

@@ -5,21 +5,26 @@ use std::sync::Arc;
 use compact_str::CompactString;
 
 use super::Ledger;
-use crate::counters::{CounterRef, Counters, Flags};
+use crate::counters::{CounterMut, CounterRef, Counters, Flags};
+use crate::queue::Queue;
 use crate::rules::Relation;
 use crate::rules::matching::{Purpose, Query, RuleHandle};
 use crate::{
-    Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats, Status, Subjects,
-    Time,
+    Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats, Status, Subjects, Time, WaitingFlow, Waits,
 };
 
 impl Ledger {
-    /// A rule's counter. That of a rule with one for each child is empty.
+    /// A rule's counter. That of a rule with one for each child is empty, but tells how many
+    /// requests wait at all of them.
     pub fn status(&mut self, id: RuleId, now: Time) -> Option<Status> {
         self.advance(now);
         let (rule, key) = self.counter_of(id)?;
         let wanted = self.counters.locate(rule, &key);
-        Some(status_of(&mut self.counters, &wanted, None))
+        let mut status = status_of(&mut self.counters, &self.queue, &wanted, None);
+        if key.is_empty() {
+            status.waiting = self.queue.waiting_of_rule(rule, self.counters.now);
+        }
+        Some(status)
     }
 
     /// The status of one counter, from all of its stored rows and what memory has beyond those. A
@@ -35,14 +40,14 @@ impl Ledger {
         let counters = &mut self.counters;
         let wanted = counters.locate(counters.handle_in_force(id)?, key);
         if counters.terms(&wanted).override_beside().is_some() {
-            return Some(status_of(counters, &wanted, None));
+            return Some(status_of(counters, &self.queue, &wanted, None));
         }
         let is_unread = counters.get_or_blank(&wanted).has(Flags::UNREAD);
         let mut counter =
             if is_unread { counters.blank(&wanted) } else { counters.get_or_blank(&wanted) };
         rows.into_iter().for_each(|row| counter.take_row(row));
         self.queue.mark_ready(&counter);
-        let status = counter.status(None);
+        let status = status_with_line(&counter, &self.queue, None);
         Some(with_template(status, counters, wanted.rule()))
     }
 
@@ -84,11 +89,11 @@ impl Ledger {
             }
             match counter.terms.override_beside() {
                 Some(_) => counted_elsewhere.push(counter.terms.key.to_owned()),
-                None => visit(counter.status(None)),
+                None => visit(status_with_line(&counter, &self.queue, None)),
             }
         });
         for key in counted_elsewhere {
-            visit(status_of(counters, &counters.locate(handle, &key), None));
+            visit(status_of(counters, &self.queue, &counters.locate(handle, &key), None));
         }
         has_more
     }
@@ -136,6 +141,23 @@ impl Ledger {
         Stats { waiting: self.queue.len(), ..self.activity.stats() }
     }
 
+    /// How long the requests whose wait has ended waited for room.
+    pub fn waits(&self) -> Waits {
+        self.activity.waits()
+    }
+
+    /// Shows `visit` a few more of those who wait for room. Returns whether any are left. The
+    /// cursor starts at zero.
+    pub fn walk_waiting(
+        &mut self,
+        cursor: &mut usize,
+        now: Time,
+        visit: impl FnMut(WaitingFlow),
+    ) -> bool {
+        self.advance(now);
+        self.queue.walk_convoys(cursor, &mut self.counters, visit)
+    }
+
     /// What this instance has seen of one rule.
     pub fn rule_stats(&self, id: RuleId) -> Option<RuleStats> {
         self.counters.handle_in_force(id).map(|rule| self.counters.stats(rule))
@@ -169,19 +191,25 @@ impl Ledger {
         // A request with no plan has the rules' own caps, whichever the last request had.
         let plan = query.plan.or((purpose == Purpose::Admission).then_some(""));
         let matches = self.capping_counters(&query, purpose);
-        Ok(matches.iter().map(|found| status_of(&mut self.counters, found, plan)).collect())
+        let status = |found| status_of(&mut self.counters, &self.queue, found, plan);
+        Ok(matches.iter().map(status).collect())
     }
 }
 
 /// The status of a counter, or of the override's own counter that caps its child.
-fn status_of(counters: &mut Counters, wanted: &CounterRef<'_>, plan: Option<&str>) -> Status {
+fn status_of(
+    counters: &mut Counters,
+    queue: &Queue,
+    wanted: &CounterRef<'_>,
+    plan: Option<&str>,
+) -> Status {
     let terms = counters.terms(wanted);
     if let Some(own) = terms.override_beside() {
         let child = terms.child().unwrap_or_default();
         let key = counters.written(own).key_if_child(&child).unwrap_or_default();
-        return status_of(counters, &counters.locate(own, key), plan);
+        return status_of(counters, queue, &counters.locate(own, key), plan);
     }
-    let status = counters.get_or_blank(wanted).status(plan);
+    let status = status_with_line(&counters.get_or_blank(wanted), queue, plan);
     with_template(status, counters, wanted.rule())
 }
 
@@ -190,6 +218,10 @@ fn with_template(status: Status, counters: &Counters, rule: RuleHandle) -> Statu
     let link = counters.entry(rule).links.first();
     let template = link.map(|link| counters.written(link.template).id());
     Status { template: status.template.or(template), ..status }
+}
+
+fn status_with_line(counter: &CounterMut<'_>, queue: &Queue, plan: Option<&str>) -> Status {
+    Status { waiting: queue.waiting_at(counter.id, counter.terms.now), ..counter.status(plan) }
 }
 
 /// The template on whose counters an override's caps lie.

@@ -45,6 +45,9 @@ impl Ledger {
         }
         hold.counters.clear();
         hold.by_rates.clear();
+        if let Some(call) = hold.call.take() {
+            self.queue.end_service(call, usage, self.counters.now);
+        }
     }
 
     /// Tells the rates that hold a part of a large bound how much output the call had. Settling does
@@ -71,6 +74,12 @@ impl Ledger {
             }
             !caps_concurrency
         });
+        match hold.call {
+            // Nobody needs to settle an empty hold.
+            Some(_) if hold.is_empty() => self.settle(hold, &Usage::default(), now),
+            Some(call) => self.queue.end_slots(call, self.counters.now),
+            None => {}
+        }
     }
 
     /// Takes back the requests that admission has counted for a hold. It must still be settled.
@@ -123,6 +132,9 @@ impl Ledger {
     ) -> Result<(), Refusal> {
         self.advance(now);
         hold.abandoned = hold.abandoned.beyond(*usage);
+        if let Some(call) = hold.call {
+            self.queue.serve_more(call, usage);
+        }
         let mut outcome = Ok(());
         self.change_held_counters(hold, |counter| {
             counter.settle(Held::NOTHING, usage, counter.terms.now);

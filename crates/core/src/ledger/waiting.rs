@@ -1,12 +1,9 @@
 //! Tries waiting requests again when the queue says that it is their turn.
 
 use super::Ledger;
-use super::reading::TOO_MANY_NEW_KEYS;
-use crate::admission::{Attempt, Evaluation, Sharing};
-use crate::counters::{Block, CapCheck, CounterId};
-use crate::queue::Waiter;
-use crate::rules::matching::Query;
-use crate::{Cause, Exchange, Hold, Refusal, Request, Ticket, Time};
+use crate::admission::Sharing;
+use crate::counters::CounterId;
+use crate::{Exchange, Hold, Refusal, Ticket, Time, WaitEnd};
 
 impl Ledger {
     /// When [`handle_timeout`](Self::handle_timeout) is next needed.
@@ -37,39 +34,24 @@ impl Ledger {
         self.queue.pop_decided()
     }
 
+    /// Takes in that a [`Gate`](crate::Gate) may have opened.
+    pub fn wake_gate(&mut self, id: u64, now: Time) {
+        self.advance(now);
+        self.queue.mark_gate_ready(id);
+    }
+
     /// Gives up a waiting request's place. It is charged nothing.
     pub fn cancel(&mut self, ticket: Ticket) {
-        self.queue.take(ticket, &mut self.counters);
+        self.withdraw(ticket, WaitEnd::Left);
+        self.serve_ready_lines();
     }
 
     /// Refuses every request that is waiting.
     pub fn dismiss_waiters(&mut self, refusal: &Refusal) {
         while let Some(ticket) = self.queue.oldest() {
-            self.cancel(ticket);
+            self.withdraw(ticket, WaitEnd::Refused);
             self.queue.decide(ticket, Err(refusal.clone()));
         }
-    }
-
-    /// Finds a new request that cannot be admitted at once a place to wait, or refuses it.
-    #[inline(never)]
-    pub(super) fn enqueue_or_refuse(
-        &mut self,
-        request: &Request<'_>,
-        attempt: &Attempt<'_>,
-        evaluation: &Evaluation<'_>,
-    ) -> Result<Ticket, Refusal> {
-        let has_patience = !(request.max_wait.is_zero() && request.max_wait_for_holds.is_zero());
-        let may_wait = !matches!(attempt.sharing, Sharing::Ignore)
-            && (has_patience || self.doubts_block(evaluation));
-        if let Some(block) = evaluation.block.filter(|_| !may_wait) {
-            return Err(self.refuse(block, evaluation, attempt.query));
-        }
-        let Some(waiter) = self.queue.arrive(request, attempt.charged, self.counters.now) else {
-            let refusal = Refusal::Overloaded("too many requests are waiting on this instance");
-            return Err(self.count_refusal(refusal, attempt.query));
-        };
-        let ticket = waiter.turn.ticket;
-        self.enqueue(waiter, attempt, evaluation).map(|()| ticket)
     }
 
     /// Has a sync see to the first pending requests, and returns the counters that it must cover.
@@ -113,7 +95,7 @@ impl Ledger {
         }
     }
 
-    fn serve_ready_lines(&mut self) {
+    pub(crate) fn serve_ready_lines(&mut self) {
         while let Some(ticket) = self.queue.pop_ready(&mut self.counters) {
             self.try_again(ticket, Sharing::Slack);
         }
@@ -122,84 +104,17 @@ impl Ledger {
     /// Tries a waiting request against the rules as they are now. It is answered, or waits on.
     fn try_again(&mut self, ticket: Ticket, sharing: Sharing<'_>) {
         let Some(waiter) = self.queue.take(ticket, &mut self.counters) else { return };
-        if let Some(decision) = self.attempt(waiter, sharing).transpose() {
+        let wait = waiter.wait;
+        if let Some(decision) = self.try_ways(waiter, sharing).transpose() {
+            let end = if decision.is_ok() { WaitEnd::Admitted } else { WaitEnd::Refused };
+            self.activity.count_wait(wait, end, &mut self.counters);
             self.queue.decide(ticket, decision);
         }
     }
 
-    /// Returns no hold if the request has been put back to wait.
-    fn attempt(&mut self, waiter: Waiter, sharing: Sharing<'_>) -> Result<Option<Hold>, Refusal> {
-        let subjects = waiter.subjects.clone();
-        let estimate = waiter.estimate;
-        let charged = waiter.charged.clone();
-        let query = Query::new(&subjects.get())?;
-        let attempt =
-            Attempt { charged: &charged, ..Attempt::new(&query, &estimate, waiter.turn, sharing) };
-        let mut evaluation = Evaluation::default();
-        if let Err(refusal) = self.evaluate(&attempt, &mut evaluation) {
-            return Err(self.count_refusal(refusal, &query));
-        }
-        if !evaluation.admits() {
-            return self.enqueue(waiter, &attempt, &evaluation).map(|()| None);
-        }
-        let mut hold = Hold::default();
-        self.commit(&attempt, &evaluation, &mut hold);
-        Ok(Some(hold))
-    }
-
-    /// Has a request wait for what stands in its way, or refuses it if it cannot.
-    fn enqueue(
-        &mut self,
-        waiter: Waiter,
-        attempt: &Attempt<'_>,
-        evaluation: &Evaluation<'_>,
-    ) -> Result<(), Refusal> {
-        let is_in_doubt = self.doubts_block(evaluation);
-        let Self { counters, queue, activity, .. } = self;
-        let query = attempt.query;
-        let looks_again = |(_, block)| is_in_doubt && waiter.may_look_again(&block, counters.now);
-        let looks_again = evaluation.block.is_some_and(looks_again);
-        // A new request learns whether its own budget is spent before it stands in any line.
-        let fetches = evaluation.needs_fetch && (evaluation.block.is_none() || waiter.is_new());
-        if (fetches || looks_again || evaluation.block.is_none()) && !waiter.has_waited_for_store()
-        {
-            activity.count_wait_for_store();
-        }
-        if fetches {
-            return queue.wait_for_fetch(waiter).then_some(()).ok_or(TOO_MANY_NEW_KEYS);
-        }
-        if looks_again {
-            queue.look_again(waiter);
-            return Ok(());
-        }
-        let is_waiting = match evaluation.block {
-            Some((index, block)) => {
-                if is_in_doubt {
-                    let mut counter = counters.get_or_blank(&evaluation.matches[index]);
-                    counter.watch();
-                    if waiter.is_new() {
-                        counter.request_sync();
-                    }
-                }
-                queue.wait_for_room(waiter, &evaluation.matches[index], block, counters)
-            }
-            None => queue.wait_for_sync(waiter, evaluation.to_charge(), counters),
-        };
-        if !is_waiting {
-            let block = evaluation.block.unwrap_or_else(|| self.block_by_peers(evaluation, query));
-            return Err(self.refuse(block, evaluation, query));
-        }
-        evaluation.matches.iter().for_each(|found| counters.adopt_plan(found, query.plan));
-        Ok(())
-    }
-
-    /// The block of a request that other instances kept getting ahead of.
-    fn block_by_peers(&mut self, evaluation: &Evaluation<'_>, query: &Query<'_>) -> (usize, Block) {
-        let index = evaluation.needs_sync.unwrap_or_default();
-        let counter = self.counters.get_or_blank(&evaluation.matches[index]);
-        let view = counter.view();
-        let check = CapCheck::new(&counter, &view, query.plan);
-        // Only a cap can call for a sync, so there is one.
-        (index, check.block_for(check.caps[0], Cause::Queued))
+    pub(super) fn withdraw(&mut self, ticket: Ticket, end: WaitEnd) {
+        let Some(mut waiter) = self.queue.take(ticket, &mut self.counters) else { return };
+        self.queue.leave_convoy(&mut waiter);
+        self.activity.count_wait(waiter.wait, end, &mut self.counters);
     }
 }

@@ -1,34 +1,58 @@
-//! The requests that wait: for room here, and for a round trip to the store in [`pending`].
+//! The requests that wait: for room here, and for a round trip to the store in [`pending`]
+//! and [`reading`].
 //!
-//! A request waits in the *line* of the one counter that blocks it, so it delays nobody who does not
-//! need that counter. Later requests for that counter go behind it, however small they are. Only if it
-//! waits for holds, which may take long, do those that fit pass it for a while.
-//!
-//! When its turn comes, another counter may block it, and it moves to that one's line. It keeps its
-//! place at its own child's or caller's counter meanwhile. If it is ever sent back to a line that it
-//! had left, it keeps its place in all of them, since small requests would starve it otherwise.
+//! A request waits in the *line* of the counter that blocks it, so it delays nobody who does not
+//! need that counter. A line is served fairly among the *flows* in it, each a path or a caller.
+//! Those whose turn comes later stay behind the first, however small they are.
 //!
 //! The queue only says whose turn it is. The ledger tries that request again, and either puts it back
 //! or hands in the decision.
+//!
+//! | File | Says |
+//! |---|---|
+//! | `order`, `flows` | Whose turn it is in one line |
+//! | `service` | What each flow has been served |
+//! | `line`, `lines` | Who may pass those that wait |
+//! | `convoy`, `obstacle`, `placing` | In which lines a request stands |
+//! | `sharing`, `news` | How instances keep one order |
+//! | `gate` | Limits that are no counters |
+//! | `report` | Who waits |
 
+mod convoy;
+mod flows;
+mod gate;
+mod line;
+mod lines;
+mod news;
+mod obstacle;
 mod order;
 mod pending;
+mod placing;
 mod reading;
+mod report;
+mod service;
+mod sharing;
 mod waiter;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::counters::{
-    Block, CapCheck, CounterId, CounterIds, CounterMut, CounterRef, Counters, Flags, Need,
-};
-use crate::rules::Cap;
-use crate::{Amounts, Cause, Hold, Length, Refusal, Request, Time};
-use order::Line;
+use crate::admission::Attempt;
+use crate::counters::{Block, CapCheck, CounterId, CounterMut, Counters, Flags, Need};
+use crate::{Hold, Refusal, Request, Time};
+use convoy::Convoys;
+pub use gate::{Gate, Way};
+use line::Line;
+pub(crate) use line::LineId;
+use lines::Lines;
+pub(crate) use news::LineNews;
+pub(crate) use obstacle::{Obstacle, lines_on_way};
 pub use order::Ticket;
-pub(crate) use order::Turn;
+pub(crate) use order::{Flow, Rank, Turn};
 use reading::Readers;
+pub(crate) use service::CallId;
+use service::Calls;
 use waiter::State;
-pub(crate) use waiter::Waiter;
+pub(crate) use waiter::{Wait, Waiter};
 
 /// The most requests that may wait at once, for room or for the store.
 const MAX_WAITERS: usize = 100_000;
@@ -36,25 +60,30 @@ const MAX_WAITERS: usize = 100_000;
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     last_ticket: u64,
-    waiters: BTreeMap<Ticket, Waiter>,
-    lines: BTreeMap<CounterId, Line>,
+    waiters: BTreeMap<Ticket, Box<Waiter>>,
+    convoys: Convoys,
+    lines: Lines,
+    calls: Calls,
     /// The requests that wait for a sync.
     pending: BTreeSet<Turn>,
     /// Those of them that no sync under way is for.
     unsent: BTreeSet<Turn>,
     readers: Readers,
     timers: BTreeSet<(Time, Ticket)>,
-    /// The lines whose first request may fit now.
-    ready: BTreeSet<CounterId>,
+    /// The requests that are to be tried now.
+    due: VecDeque<Ticket>,
     are_all_ready: bool,
     /// The answers that have not been fetched yet.
     decided: VecDeque<(Ticket, Result<Hold, Refusal>)>,
 }
 
-/// What the ledger asks and tells.
 impl Queue {
     pub fn len(&self) -> usize {
         self.waiters.len()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.waiters.len() >= MAX_WAITERS
     }
 
     /// Whether nobody waits, and no answer is left to fetch.
@@ -69,34 +98,29 @@ impl Queue {
         Turn::new(Ticket(self.last_ticket + 1), request)
     }
 
-    /// Gives a new request its turn, unless too many wait. It has no place until it is put in one.
+    /// Gives a new request the next turn. It has no place until it is put in one.
     pub fn arrive(
         &mut self,
-        request: &Request<'_>,
+        ways: &[Way<'_>],
+        turn: Turn,
         charged: &[CounterId],
         now: Time,
-    ) -> Option<Waiter> {
-        if self.waiters.len() >= MAX_WAITERS {
-            return None;
-        }
-        let turn = self.next_turn(request);
-        self.last_ticket += 1;
-        Some(Waiter::new(turn, request, charged, now))
+    ) -> Box<Waiter> {
+        self.last_ticket = turn.ticket.0;
+        Box::new(Waiter::new(turn, ways, charged, now))
     }
 
-    /// Takes a request out of wherever it waits. It still knows where that was.
-    pub fn take(&mut self, ticket: Ticket, counters: &mut Counters) -> Option<Waiter> {
+    /// Takes a request out to be tried. It keeps its place in its convoy.
+    pub fn take(&mut self, ticket: Ticket, counters: &mut Counters) -> Option<Box<Waiter>> {
         let waiter = self.waiters.remove(&ticket)?;
         let had_timer = self.timers.remove(&(waiter.wake_at, ticket));
         debug_assert!(had_timer, "every waiting request has a time at which it is tried again");
         match &waiter.state {
-            State::Arriving => {}
+            State::Arriving | State::InConvoy => {}
             State::Reading(lane) => self.readers.remove(ticket, *lane),
             State::Pending(pending) => self.end_pending(waiter.turn, pending, counters),
-            State::InLine { counters: lines, least } => {
-                lines.iter().for_each(|id| self.leave_line(waiter.turn, *id, *least, counters));
-            }
         }
+        self.lines.ready.extend(&waiter.left_lines);
         Some(waiter)
     }
 
@@ -119,170 +143,75 @@ impl Queue {
         self.timers.first().copied()
     }
 
+    /// Blocks a request that others are ahead of at this counter.
+    pub fn block_behind(
+        &self,
+        counter: &CounterMut<'_>,
+        attempt: &Attempt<'_>,
+        need: &Need,
+        check: &CapCheck<'_>,
+    ) -> Option<Block> {
+        let plan = counter.terms.rule.plan_index(attempt.query.plan);
+        let line = self.lines.get(LineId::Counter(counter.id))?;
+        line.block_behind(counter.id, attempt, plan, need, check)
+    }
+
     /// Takes in that a counter has changed, so that the first in its line may fit now.
     #[inline(always)]
     pub fn mark_ready(&mut self, counter: &CounterMut<'_>) {
         if counter.has(Flags::QUEUED) {
-            self.ready.insert(counter.id);
+            self.lines.mark_ready(LineId::Counter(counter.id));
         }
+    }
+
+    pub fn mark_gate_ready(&mut self, id: u64) {
+        self.lines.mark_ready(LineId::Gate(id));
     }
 
     /// Takes in that the rules have changed, so that anybody may fit now.
     pub fn mark_all_ready(&mut self) {
-        self.are_all_ready |= !self.lines.is_empty();
+        self.are_all_ready |= !self.lines.by_id.is_empty();
     }
 
-    /// The first request of a line that has been marked as ready.
+    /// The next request that may fit now. On the way it drops the lines that are empty.
     pub fn pop_ready(&mut self, counters: &mut Counters) -> Option<Ticket> {
         if std::mem::take(&mut self.are_all_ready) {
-            self.ready.extend(self.lines.keys());
+            self.lines.ready.extend(self.lines.by_id.keys());
         }
-        while let Some(id) = self.ready.pop_first() {
-            let Some(first) = self.lines.get(&id).and_then(Line::first) else { continue };
-            // A line stands still until a sync has decided on the requests that have left it.
-            if counters.get_by_id(id).is_none_or(|counter| counter.waiting().is_zero()) {
-                return Some(first.ticket);
+        self.forget_lapsed_news(counters.now);
+        if !self.lines.ready.is_empty() {
+            self.charge_overruns(counters.now);
+        }
+        loop {
+            while let Some(ticket) = self.due.pop_front() {
+                if self.waiters.get(&ticket).is_some_and(|waiter| waiter.is_in_convoy()) {
+                    return Some(ticket);
+                }
+            }
+            let Some(id) = self.lines.ready.pop_first() else {
+                self.tell_peers(counters);
+                return None;
+            };
+            let line = self.lines.get(id).filter(|line| !self.stands_still(id, line));
+            let Some(line) = line else { continue };
+            if line.len == 0 && line.kept.is_none() && !line.has_waiters_on_peers() {
+                self.lines.close(id, counters);
+            } else {
+                self.due.extend(line.leaders());
+                self.lines.mark_untold(id, counters);
             }
         }
-        None
     }
 
-    fn insert(&mut self, mut waiter: Waiter, wake_at: Time) {
+    /// Whether a sync has yet to decide on the request that last left a line.
+    fn stands_still(&self, id: LineId, line: &Line) -> bool {
+        let waiter = line.syncing.and_then(|ticket| self.waiters.get(&ticket));
+        waiter.is_some_and(|waiter| waiter.left_lines.contains(&id))
+    }
+
+    fn insert(&mut self, mut waiter: Box<Waiter>, wake_at: Time) {
         waiter.wake_at = wake_at;
         self.timers.insert((wake_at, waiter.turn.ticket));
         self.waiters.insert(waiter.turn.ticket, waiter);
     }
-}
-
-/// Waiting for room.
-impl Queue {
-    /// Blocks a request that others are ahead of, for as long as they must take at the least.
-    pub fn block_behind(
-        &self,
-        id: CounterId,
-        turn: Turn,
-        need: &Need,
-        check: &CapCheck<'_>,
-    ) -> Option<Block> {
-        let line = self.lines.get(&id)?;
-        if Some(turn) <= line.first() {
-            return None;
-        }
-        let Some((ahead, fits_at)) = line.first_block else {
-            return Some(check.block_for(*check.caps.first()?, Cause::Queued));
-        };
-        // An upgrade takes effect at once, whoever still waits under the smaller plan.
-        let is_larger =
-            |cap: &Cap| cap.dimension == ahead.cap.dimension && cap.capacity > ahead.cap.capacity;
-        if check.caps.iter().any(is_larger) && check.block_after(need, &line.least).is_none() {
-            return None;
-        }
-        if ahead.cause == Cause::Held && check.moment.now < line.open_until {
-            return None;
-        }
-        let mut block = check.block_for(ahead.cap, Cause::Queued);
-        if ahead.cause == Cause::Held {
-            block.cause = Cause::Held;
-        } else if ahead.cause == Cause::Spent && line.turns.last() < Some(&turn) {
-            let waits = check.caps.iter().map(|cap| {
-                let wanted = line.least[cap.dimension].saturating_add(need.least(cap.dimension));
-                check.tally.wait(wanted, *cap, check.moment)
-            });
-            block.wait = waits.fold(fits_at.since(check.moment.now), Length::max);
-        }
-        Some(block)
-    }
-
-    /// Puts a request in the line of the counter that blocks it. Returns false if it cannot wait
-    /// that long, or the line is full.
-    pub fn wait_for_room(
-        &mut self,
-        mut waiter: Waiter,
-        blocking: &CounterRef<'_>,
-        block: Block,
-        counters: &mut Counters,
-    ) -> bool {
-        let now = counters.now;
-        let max_queue = counters.policy.max_queue;
-        let Some(deadline) = waiter.deadline_for(&block, now) else { return false };
-        let Some(counter) = counters.get_or_insert(blocking) else { return false };
-        let id = counter.id;
-        let need = Need::on(&counter, &waiter.estimate);
-        if self.lines.get(&id).map_or(0, |line| line.turns.len()) >= max_queue {
-            return false;
-        }
-        counter.stats.queued += u64::from(waiter.visited.is_empty());
-
-        let mut lines = lines_to_keep(&mut waiter, id, counters);
-        let least = Amounts::from_fn(|dimension| need.least(dimension));
-        for kept in &lines {
-            self.join_line(waiter.turn, *kept, least, None, counters);
-        }
-        let fits_at = now + block.wait.max(Length::NANOSECOND);
-        let is_first = self.join_line(waiter.turn, id, least, Some((block, fits_at)), counters);
-        if is_first && let Some(line) = self.lines.get_mut(&id) {
-            line.open_until = waiter.lets_others_pass_until();
-        }
-        lines.push(id);
-        waiter.state = State::InLine { counters: lines, least };
-        self.insert(waiter, if is_first { fits_at.min(deadline) } else { deadline });
-        true
-    }
-
-    /// Returns whether the request is at the front.
-    fn join_line(
-        &mut self,
-        turn: Turn,
-        id: CounterId,
-        least: Amounts,
-        block: Option<(Block, Time)>,
-        counters: &mut Counters,
-    ) -> bool {
-        if let Some(counter) = counters.get_by_id(id) {
-            counter.counter.flags |= Flags::QUEUED;
-        }
-        let line = self.lines.entry(id).or_default();
-        let is_new = line.turns.insert(turn);
-        debug_assert!(is_new, "a request stands in one line twice");
-        line.least += least;
-        let is_first = line.first() == Some(turn);
-        if is_first {
-            // Its leaving marked the line as ready, but it is back at the front and cannot go.
-            self.ready.remove(&id);
-            line.first_block = block;
-        }
-        is_first
-    }
-
-    fn leave_line(&mut self, turn: Turn, id: CounterId, least: Amounts, counters: &mut Counters) {
-        let Some(line) = self.lines.get_mut(&id) else { return };
-        if line.first() == Some(turn) {
-            self.ready.insert(id);
-        }
-        let was_there = line.turns.remove(&turn);
-        debug_assert!(was_there, "a request leaves a line that it was not in");
-        line.least -= least;
-        if line.turns.is_empty() {
-            self.lines.remove(&id);
-            if let Some(counter) = counters.get_by_id(id) {
-                counter.counter.flags -= Flags::QUEUED;
-            }
-        }
-    }
-}
-
-/// The other lines in which a request keeps its place while `blocking` holds it up.
-fn lines_to_keep(waiter: &mut Waiter, blocking: CounterId, counters: &mut Counters) -> CounterIds {
-    let mut lines = match &mut waiter.state {
-        State::InLine { counters, .. } => std::mem::take(counters),
-        _ => CounterIds::new(),
-    };
-    if !waiter.visited.contains(&blocking) {
-        waiter.visited.push(blocking);
-    } else if !lines.is_empty() && !lines.contains(&blocking) {
-        waiter.has_bounced = true;
-    }
-    let is_kept = |counter: CounterMut<'_>| waiter.has_bounced || !counter.terms.key.is_empty();
-    lines.retain(|id| *id != blocking && counters.get_by_id(*id).is_some_and(is_kept));
-    lines
 }

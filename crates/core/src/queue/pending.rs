@@ -56,7 +56,7 @@ impl Queue {
     /// enough.
     pub fn wait_for_sync<'r, 'k: 'r>(
         &mut self,
-        mut waiter: Waiter,
+        mut waiter: Box<Waiter>,
         matches: impl Iterator<Item = &'r CounterRef<'k>>,
         counters: &mut Counters,
     ) -> bool {
@@ -78,7 +78,7 @@ impl Queue {
                 continue;
             };
             if !counter.terms.rule.spec().shadow && !waiter.charged.contains(&counter.id) {
-                let amounts = Need::on(&counter, &waiter.estimate).taken_from(&counter);
+                let amounts = Need::on(&counter, &waiter.way().estimate).taken_from(&counter);
                 counter.start_waiting(amounts);
                 wanted.push((counter.id, amounts));
             }
@@ -128,11 +128,11 @@ impl Queue {
 }
 
 fn prospect(waiter: &Waiter, pending: &Pending, counters: &mut Counters) -> Prospect {
-    let plan = Some(waiter.subjects.get().plan.trim());
+    let plan = Some(waiter.way().subjects.get().plan.trim());
     let mut stands_back = false;
     for (id, _) in &pending.wanted {
         let Some(counter) = counters.get_by_id(*id) else { continue };
-        let need = Need::on(&counter, &waiter.estimate);
+        let need = Need::on(&counter, &waiter.way().estimate);
         let view = counter.view();
         let check = CapCheck::new(&counter, &view, plan);
         if check.block(&need).is_some() {

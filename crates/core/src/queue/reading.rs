@@ -37,8 +37,9 @@ impl Waiter {
     /// Whether it would be refused for this block, and has yet to make sure of it.
     pub fn may_look_again(&self, block: &Block, now: Time) -> bool {
         self.deadline_for(block, now).is_none()
+            && !self.has_given_up
             && self.looks < LOOKS
-            && now < self.arrived_at + LONGEST_DOUBT
+            && now < self.wait.since + LONGEST_DOUBT
     }
 }
 
@@ -56,20 +57,21 @@ impl Queue {
         self.readers.all.first().copied()
     }
 
-    /// Has a request wait for counters that memory lacks. Returns false if too many do.
-    pub fn wait_for_fetch(&mut self, waiter: Waiter) -> bool {
-        let has_room = self.readers.unsent[Lane::Fetch as usize].len() < MAX_FETCHING;
-        if has_room {
-            // It needs no time of its own, since every call to the store ends or is given up.
-            self.wait_for_read(waiter, Lane::Fetch, Time::NEVER);
-        }
-        has_room
+    /// Whether another request may wait for a fetch.
+    pub fn may_fetch(&self) -> bool {
+        self.readers.unsent[Lane::Fetch as usize].len() < MAX_FETCHING
+    }
+
+    /// Has a request wait for counters that memory lacks.
+    pub fn wait_for_fetch(&mut self, waiter: Box<Waiter>) {
+        // It needs no time of its own, since every call to the store ends or is given up.
+        self.wait_for_read(waiter, Lane::Fetch, Time::NEVER);
     }
 
     /// Has a request wait until the holds in its way have been read once more.
-    pub fn look_again(&mut self, mut waiter: Waiter) {
+    pub fn look_again(&mut self, mut waiter: Box<Waiter>) {
         let lane = if waiter.looks == 0 { Lane::EarlySync } else { Lane::Watch };
-        let deadline = waiter.arrived_at + LONGEST_DOUBT;
+        let deadline = waiter.wait.since + LONGEST_DOUBT;
         waiter.looks += 1;
         self.wait_for_read(waiter, lane, deadline);
     }
@@ -77,10 +79,12 @@ impl Queue {
     /// The oldest request whose read has not been sent. It is taken to be sent from now on.
     pub fn next_reader(&mut self, lane: Lane) -> Option<(Ticket, OwnedSubjects)> {
         let ticket = self.readers.unsent[lane as usize].pop_first()?;
-        Some((ticket, self.waiters.get(&ticket)?.subjects.clone()))
+        Some((ticket, self.waiters.get(&ticket)?.way().subjects.clone()))
     }
 
-    fn wait_for_read(&mut self, mut waiter: Waiter, lane: Lane, wake_at: Time) {
+    fn wait_for_read(&mut self, mut waiter: Box<Waiter>, lane: Lane, wake_at: Time) {
+        self.leave_convoy(&mut waiter);
+        waiter.left_lines.clear();
         waiter.state = State::Reading(lane);
         self.readers.all.insert(waiter.turn.ticket);
         self.readers.unsent[lane as usize].insert(waiter.turn.ticket);

@@ -1,10 +1,14 @@
 //! One request that waits.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::Turn;
-use crate::counters::{Block, CounterId, CounterIds};
-use crate::{Amounts, Cause, Estimate, Lane, Length, OwnedSubjects, Request, Time};
+use super::convoy::ConvoyId;
+use super::line::{LineId, LineIds};
+use super::{Gate, Turn, Way};
+use crate::counters::{Block, CounterId, CounterIds, Counters};
+use crate::{Amounts, Cause, Estimate, Lane, Length, OwnedSubjects, Priority, RuleStats, Time};
 
 /// The longest that later requests may pass one that waits for holds.
 const LONGEST_PASSING: Length = Length::seconds(15);
@@ -12,24 +16,54 @@ const LONGEST_PASSING: Length = Length::seconds(15);
 #[derive(Debug)]
 pub(crate) struct Waiter {
     pub turn: Turn,
-    pub subjects: OwnedSubjects,
-    pub estimate: Estimate,
+    /// There is one at the least.
+    pub ways: Arc<[OwnedWay]>,
+    /// The way that it is being tried by, or waits for the store for.
+    pub way: usize,
     /// The counters that admitted it for an earlier target.
     pub charged: CounterIds,
-    pub(super) arrived_at: Time,
+    pub wait: Wait,
     /// Until when it waits for room.
     pub(super) deadline: Time,
     /// Until when it waits for room that is only held.
     holds_deadline: Time,
     /// When it is next tried, unless room comes sooner.
     pub(super) wake_at: Time,
-    /// The counters in whose lines it has stood.
-    pub(super) visited: CounterIds,
-    /// Whether it has been sent back to a line that it had left.
+    /// Whether it waits for room no longer.
+    pub has_given_up: bool,
+    pub(super) convoy: Option<ConvoyId>,
+    /// The lines in which its turn has come, so that it is behind nobody there.
+    pub had_turns: LineIds,
+    /// Whether it has been sent back to one of those.
     pub(super) has_bounced: bool,
     /// How often it has had the holds in its way read again.
     pub(super) looks: u8,
+    /// The lines that stand still while it waits for the store.
+    pub(super) left_lines: LineIds,
     pub(super) state: State,
+}
+
+#[derive(Debug)]
+pub(crate) struct OwnedWay {
+    pub subjects: OwnedSubjects,
+    pub estimate: Estimate,
+    pub gate: Option<Arc<dyn Gate>>,
+}
+
+/// What the statistics want to know of a request's wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Wait {
+    pub since: Time,
+    pub priority: Priority,
+    /// Where it first waited for room, if it has.
+    pub line: Option<LineId>,
+}
+
+impl Wait {
+    /// The statistics of the rule that it first waited for.
+    pub fn stats_of_rule<'a>(&self, counters: &'a mut Counters) -> Option<&'a mut RuleStats> {
+        counters.stats_mut(self.line?.counter()?)
+    }
 }
 
 /// What a request waits for.
@@ -37,8 +71,8 @@ pub(crate) struct Waiter {
 pub(super) enum State {
     /// Nothing yet.
     Arriving,
-    /// Room, in the lines of these counters. It needs so much at the least.
-    InLine { counters: CounterIds, least: Amounts },
+    /// Room.
+    InConvoy,
     /// A round trip to the store.
     Pending(Pending),
     /// A read of its counters, in this lane.
@@ -53,26 +87,43 @@ pub(super) struct Pending {
 }
 
 impl Waiter {
-    pub(super) fn new(turn: Turn, request: &Request<'_>, charged: &[CounterId], now: Time) -> Self {
+    pub(super) fn new(turn: Turn, ways: &[Way<'_>], charged: &[CounterId], now: Time) -> Self {
+        let request = &ways[0].request;
+        let own = |way: &Way<'_>| OwnedWay {
+            subjects: way.request.subjects.into(),
+            estimate: way.request.estimate,
+            gate: way.gate.cloned(),
+        };
         Self {
             turn,
-            subjects: request.subjects.into(),
-            estimate: request.estimate,
+            ways: ways.iter().take(u16::MAX.into()).map(own).collect(),
+            way: 0,
             charged: charged.into(),
-            arrived_at: now,
+            wait: Wait { since: now, priority: request.priority, line: None },
             deadline: now + request.max_wait.into(),
             holds_deadline: now + request.max_wait.max(request.max_wait_for_holds).into(),
             wake_at: now,
-            visited: CounterIds::new(),
+            has_given_up: false,
+            convoy: None,
+            had_turns: LineIds::new(),
             has_bounced: false,
             looks: 0,
+            left_lines: LineIds::new(),
             state: State::Arriving,
         }
+    }
+
+    pub fn way(&self) -> &OwnedWay {
+        &self.ways[self.way]
     }
 
     /// Whether it has not waited for anything yet.
     pub fn is_new(&self) -> bool {
         matches!(self.state, State::Arriving)
+    }
+
+    pub fn is_in_convoy(&self) -> bool {
+        matches!(self.state, State::InConvoy)
     }
 
     /// Whether it has waited for the store since it last stood in a line.
@@ -82,11 +133,11 @@ impl Waiter {
 
     /// Half of its wait is kept for the requests that have passed it to end, so it cannot starve.
     pub(super) fn lets_others_pass_until(&self) -> Time {
-        self.arrived_at.midpoint(self.holds_deadline).min(self.arrived_at + LONGEST_PASSING)
+        self.wait.since.midpoint(self.holds_deadline).min(self.wait.since + LONGEST_PASSING)
     }
 
     /// When it gives up on this block, or `None` if it should do so now.
-    pub(super) fn deadline_for(&self, block: &Block, now: Time) -> Option<Time> {
+    pub fn deadline_for(&self, block: &Block, now: Time) -> Option<Time> {
         let deadline = if block.cause == Cause::Held { self.holds_deadline } else { self.deadline };
         let is_in_time = match block.cause {
             Cause::TooLarge => false,
@@ -95,6 +146,6 @@ impl Waiter {
             _ if block.wait > Length::SECOND => now + block.wait <= deadline,
             _ => now < deadline,
         };
-        is_in_time.then_some(deadline)
+        (is_in_time && !self.has_given_up).then_some(deadline)
     }
 }

@@ -21,6 +21,7 @@
 mod cluster;
 mod exchange;
 mod inherited;
+mod lines;
 mod loading;
 mod moving;
 mod peers;

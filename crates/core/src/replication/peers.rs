@@ -9,6 +9,7 @@ use super::inherited::Inherited;
 use super::row::GRACE;
 use super::slack::Publication;
 use crate::counters::{Carried, Epoch, Held, RunTotals, Terms, View};
+use crate::queue::LineNews;
 use crate::rules::Cap;
 use crate::windows::{Debt, Moment, Schedule, Tally, scale};
 use crate::{Amounts, Cluster, Length, Time};
@@ -36,6 +37,8 @@ pub(crate) struct Peers {
     pub debt: Option<Box<Debt>>,
     /// What this writer's own counts have from earlier holders of its id.
     pub(super) inherited: Box<[Inherited]>,
+    /// What the peers are to hear of this instance's line.
+    pub(super) line: Option<Box<LineNews>>,
 }
 
 /// This writer's running total for a bucket, by whose growth its peers drain theirs.

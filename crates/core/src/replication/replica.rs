@@ -54,6 +54,12 @@ impl Replica<'_> {
         self.0.counters.outbox.fetches.len().div_ceil(MAX_COUNTERS)
     }
 
+    /// Brings the lines up to date, also those in which only peers' requests wait. Call it before
+    /// each flush.
+    pub fn review_lines(&mut self) {
+        self.0.serve_ready_lines();
+    }
+
     /// Lends out the changed counters, to be sorted while admission goes on.
     pub fn lend_unsaved(&mut self) -> Unsaved {
         self.0.counters.outbox.dirty.lend()
@@ -165,6 +171,8 @@ impl Replica<'_> {
             if counter.has(Flags::QUEUED) && counter.is_held_by_peers() {
                 counter.watch();
                 exchange.add_read(id, counters);
+            } else if counter.has_line_on_peers() {
+                exchange.add_read(id, counters);
             }
             exchange.add_row(id, counters);
         }
@@ -225,8 +233,13 @@ impl Replica<'_> {
         let key = row.key.clone();
         let mut counter = counters.get_or_blank(&counters.locate(rule, &key));
         if counter.exists() {
+            let writer = row.writer;
+            let has_line = row.data.line.is_some() || counter.has(Flags::QUEUED);
             counter.take_row(row);
             queue.mark_ready(&counter);
+            if has_line {
+                queue.hear(counter.id, writer, counters);
+            }
         }
     }
 }

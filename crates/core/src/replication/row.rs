@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::inherited::Inherited;
 use super::peers::PeerRow;
 use crate::counters::{CounterMut, Epoch, EraTally, Flags, Held, RunTotals, Terms};
+use crate::queue::LineNews;
 use crate::windows::{Debt, Moment, Schedule, Tally};
 use crate::{Amounts, Length, RuleId, Time};
 
@@ -71,6 +72,9 @@ pub struct RowData {
     debt: Option<Box<Debt>>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub(super) inherited: Box<[Inherited]>,
+    /// Who waits for this counter on the writer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) line: Option<Box<LineNews>>,
 }
 
 /// What a bucket's row adds while there are peers.
@@ -237,6 +241,7 @@ impl CounterMut<'_> {
         let peers = self.peers();
         peers.unsaved = Amounts::ZERO;
         peers.last_seq = Some(seq);
+        data.line.clone_from(&peers.line);
         data.pending = peers.published();
         data.pending_since = peers.published.iter().map(|it| it.since).min().unwrap_or_default();
     }

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::de::{Error, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::Weight;
+
 /// Lifts a cap on requests or tokens, in an override or a plan. For `max_cost` use [`f64::INFINITY`].
 pub const UNLIMITED: u64 = u64::MAX;
 
@@ -38,6 +40,8 @@ pub struct Caps {
     pub max_cost: Option<f64>,
     /// A bucket's capacity.
     pub burst: Option<u64>,
+    /// The share of a caller on this plan among its siblings, while they wait. The default is 1.
+    pub weight: Option<Weight>,
 }
 
 impl Caps {
@@ -52,6 +56,7 @@ impl Caps {
             max_output_tokens: self.max_output_tokens.or(base.max_output_tokens),
             max_cost: self.max_cost.or(base.max_cost),
             burst: self.burst.or(base.burst.filter(|_| keeps_burst)),
+            weight: self.weight.or(base.weight),
         }
     }
 
@@ -78,7 +83,8 @@ impl fmt::Display for Caps {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let show =
             |number: String, is_lifted| if is_lifted { UNLIMITED_WORD.into() } else { number };
-        let counts = self.counts().into_iter().chain([("burst", self.burst)]);
+        let weight = self.weight.map(|weight| weight.get().into());
+        let counts = self.counts().into_iter().chain([("burst", self.burst), ("weight", weight)]);
         let counts = counts.map(|(field, count)| {
             (field, count.map(|count| show(count.to_string(), count == UNLIMITED)))
         });

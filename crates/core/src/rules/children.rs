@@ -20,6 +20,11 @@ impl<'a> Pattern<'a> {
         Self { path, is_per_child: false }
     }
 
+    /// The same pattern, with one more `*` or without.
+    pub fn per_child(self, is_per_child: bool) -> Self {
+        Self { is_per_child, ..self }
+    }
+
     pub fn segments(self) -> impl Iterator<Item = &'a str> + Clone {
         let named = self.path.split('/').filter(|segment| !segment.is_empty());
         named.chain(self.is_per_child.then_some("*"))
@@ -106,7 +111,7 @@ impl Rule {
 
     /// The paths that have a counter each.
     pub(crate) fn child_pattern(&self) -> Pattern<'_> {
-        Pattern { path: &self.subject, is_per_child: self.spec.per_child }
+        self.subject_pattern().per_child(self.spec.per_child)
     }
 
     /// What a child's path or a caller begins with, and its counter's key leaves out, in two parts.

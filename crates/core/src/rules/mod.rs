@@ -11,6 +11,7 @@ mod spec;
 mod temporary;
 mod tolerance;
 mod validate;
+pub(crate) mod weights;
 
 use std::fmt;
 use std::str::FromStr;
@@ -26,6 +27,7 @@ pub(crate) use overrides::Relation;
 pub use period::Period;
 pub use spec::{RuleSpec, Scope, Source, Window};
 pub use tolerance::Tolerance;
+pub use weights::Weight;
 
 use crate::windows::Schedule;
 use crate::{Dimension, Length, Time};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::scalar::{self, keywords};
-use super::{Caps, Period, Tolerance, caps};
+use super::{Caps, Period, Tolerance, Weight, caps, weights};
 
 keywords! {
     /// What a rule's subject names.
@@ -114,6 +114,9 @@ pub struct RuleSpec {
     /// Other caps on the same counters, for requests that carry the plan's name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub plans: BTreeMap<String, Caps>,
+    /// Each of these paths' share among its siblings, while they wait for this rule. The default is 1.
+    #[serde(deserialize_with = "weights::deserialize", skip_serializing_if = "BTreeMap::is_empty")]
+    pub weights: BTreeMap<String, Weight>,
     /// False leaves cache reads out of the token caps.
     pub count_cached: Option<bool>,
     /// Narrows a path or category rule to these models.
@@ -198,6 +201,13 @@ impl RuleSpec {
         Self { overrides: true, ..self }
     }
 
+    /// Gives a path a share among its siblings, while they wait for this rule.
+    #[must_use]
+    pub fn weight(mut self, path: impl Into<String>, weight: Weight) -> Self {
+        self.weights.insert(path.into(), weight);
+        self
+    }
+
     setters! {
         caller(&str) sets caller;
         named(&str) sets name;
@@ -216,8 +226,8 @@ impl RuleSpec {
     /// The caps of requests with no plan.
     pub fn caps(&self) -> Caps {
         let &Self { max_requests, max_tokens, max_input_tokens, max_output_tokens, .. } = self;
-        let &Self { max_cost, burst, .. } = self;
-        Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, max_cost, burst }
+        let rest = Caps { max_cost: self.max_cost, burst: self.burst, ..Caps::default() };
+        Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, ..rest }
     }
 
     pub(super) fn with_caps(self, caps: Caps) -> Self {

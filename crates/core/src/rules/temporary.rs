@@ -39,6 +39,8 @@ impl Rule {
             let under = plans.entry(known.unwrap_or(name).clone()).or_default();
             *under = caps.or(*under);
         }
+        let mut weights = base.weights.clone();
+        weights.extend(own.weights.clone());
         let (window, time_zone) = match (own.window, &own.time_zone) {
             (None, None) => (base.window, base.time_zone.clone()),
             (Some(Window::Calendar), None) => (own.window, base.time_zone.clone()),
@@ -53,6 +55,7 @@ impl Rule {
         };
         let spec = RuleSpec {
             plans,
+            weights,
             window,
             time_zone,
             only_model: or_base(&own.only_model, &base.only_model),

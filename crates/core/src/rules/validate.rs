@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::limits::{Limits, check_caps};
 use super::scalar::is_several_names;
-use super::{Caps, Period, Rule, RuleId, RuleSpec, Scope, Window, stable_hash};
+use super::{Caps, Period, Rule, RuleId, RuleSpec, Scope, Window, stable_hash, weights};
 use crate::subjects::{check_name, fold, normalize_caller};
 use crate::windows::Schedule;
 use crate::{Dimension, InputError, Time, normalize_subject};
@@ -65,6 +65,7 @@ impl Rule {
         let only_models = resolve_filter(&mut spec.only_model, Scope::Model, "only_model")?;
         let only_providers =
             resolve_filter(&mut spec.only_provider, Scope::Provider, "only_provider")?;
+        weights::resolve(&mut spec, scope, &subject)?;
         let id = resolve_id(&mut spec, scope, &subject)?;
 
         // A temporary rule may turn on what the rule under it has turned off.

@@ -94,8 +94,8 @@ pub fn limits(rule: &RuleSpec, plan: &str) -> ([Option<u64>; 5], [Option<u64>; 5
 
 pub fn caps(rule: &RuleSpec) -> Caps {
     let &RuleSpec { max_requests, max_tokens, max_input_tokens, max_output_tokens, .. } = rule;
-    let &RuleSpec { max_cost, burst, .. } = rule;
-    Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, max_cost, burst }
+    let rest = Caps { max_cost: rule.max_cost, burst: rule.burst, ..Caps::default() };
+    Caps { max_requests, max_tokens, max_input_tokens, max_output_tokens, ..rest }
 }
 
 pub fn with_caps(rule: RuleSpec, caps: Caps) -> RuleSpec {
@@ -113,5 +113,6 @@ fn or(caps: Caps, base: Caps) -> Caps {
         max_output_tokens: caps.max_output_tokens.or(base.max_output_tokens),
         max_cost: caps.max_cost.or(base.max_cost),
         burst: caps.burst.or(base.burst.filter(|_| !lifts_the_burst)),
+        weight: None,
     }
 }

@@ -8,6 +8,8 @@ mod inheriting;
 mod matching;
 mod model;
 mod random;
+mod waiting;
+mod ways;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -176,6 +176,7 @@ fn caps(rng: &mut Rng, rule: &RuleSpec) -> Caps {
         max_output_tokens: cap(5, 20..200),
         max_cost: cap(5, 30..400).map(|millionths| millionths as f64 / 1e6),
         burst: cap(3, 1..40).filter(|_| rule.window == Some(Window::Bucket)),
+        weight: None,
     }
 }
 

@@ -12,9 +12,10 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use tokenweir::Priority;
 use tokenweir_usage::{Api, Endpoint};
 
-use super::{byte_size, duration};
+use super::values::{byte_size, duration, some_duration};
 
 /// The settings of the proxy.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -287,6 +288,12 @@ pub struct Key {
     /// The key belongs to an application, which names its user in `X-User-Path`.
     #[serde(default)]
     pub delegate: bool,
+    /// With `background`, its calls are served only while no ordinary call waits.
+    #[serde(default)]
+    pub priority: Priority,
+    /// How long its calls may wait for room, in place of `max_wait` and `max_wait_for_agents`.
+    #[serde(default, deserialize_with = "some_duration")]
+    pub max_wait: Option<Duration>,
 }
 
 /// Lets callers with no key in, each counted as a child of `user_path` by its address.

@@ -56,6 +56,8 @@ const ASSETS: &[(&str, &str)] = embed![
     "rules.js",
     "sign-in.js",
     "usage.js",
+    "waiting.js",
+    "weight-fields.js",
     "widgets.js",
     "window-fields.js",
 ];

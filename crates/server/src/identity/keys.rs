@@ -2,12 +2,17 @@
 //!
 //! Each is a shared document, named by the key's SHA-256. The key itself is kept nowhere.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 use sha2::{Digest as _, Sha256};
-use tokenweir::{Error, InputError, MAX_NAME_BYTES, Service, Subjects, to_timestamp};
+use tokenweir::{Error, InputError, MAX_NAME_BYTES, Priority, Service, Subjects, to_timestamp};
 
+use crate::config;
 use crate::config::proxy::UserPath;
 
 const DOCUMENTS: &str = "key/";
@@ -18,7 +23,7 @@ const HINT_CHARACTERS: usize = 4;
 pub type Digest = [u8; 32];
 
 /// What a new key stands for.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KeySpec {
     /// Whose limits its calls count against.
@@ -29,6 +34,12 @@ pub struct KeySpec {
     pub plan: Option<String>,
     /// The key belongs to an application, which names its user in `X-User-Path`.
     pub delegate: Option<bool>,
+    /// With `background`, its calls are served only while no ordinary call waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<Priority>,
+    /// How long its calls may wait for room, in place of the server's `max_wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_wait: Option<MaxWait>,
 }
 
 /// All that is known of a key.
@@ -40,10 +51,37 @@ pub struct ManagedKey {
     pub user_path: String,
     pub plan: Option<String>,
     pub delegate: bool,
+    /// Left out if it is ordinary.
+    #[serde(default, skip_serializing_if = "Priority::is_ordinary")]
+    pub priority: Priority,
+    /// In seconds. Left out if the server's applies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_wait: Option<MaxWait>,
     /// The key's last four characters.
     pub hint: String,
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub created_at: Timestamp,
+}
+
+/// Seconds, or a duration such as `10m`, of up to a year.
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(with = "f64", extend("type" = ["number", "string"], "minimum" = 0))]
+pub struct MaxWait(pub Duration);
+
+impl Serialize for MaxWait {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_f64(self.0.as_secs_f64())
+    }
+}
+
+impl<'de> Deserialize<'de> for MaxWait {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let text = match Value::deserialize(input)? {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        config::duration(text.into_deserializer()).map(Self)
+    }
 }
 
 impl ManagedKey {
@@ -70,6 +108,8 @@ impl ManagedKey {
             user_path,
             plan,
             delegate: spec.delegate.unwrap_or_default(),
+            priority: spec.priority.unwrap_or_default(),
+            max_wait: spec.max_wait,
             hint: key[key.len() - HINT_CHARACTERS..].to_owned(),
             created_at: to_timestamp(service.now()),
         })

@@ -26,7 +26,7 @@ fields! {
     MaxWaitSeconds "max_wait_seconds", InputTokens "input_tokens", OutputTokens "output_tokens",
     MaxOutputTokens "max_output_tokens", CacheReadTokens "cache_read_tokens",
     CacheWriteTokens "cache_write_tokens", CacheWrite1hTokens "cache_write_1h_tokens", Cost "cost",
-    Requests "requests"
+    Requests "requests", Priority "priority"
 }
 
 impl Field {

@@ -22,6 +22,7 @@ mod summary;
 mod time;
 mod trace;
 mod unit;
+mod waits;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
 //! One request of a log, and the batches in which requests travel.
 
-use tokenweir::{Nanos, SECOND, Subjects};
+use tokenweir::{Nanos, Priority, SECOND, Subjects};
 
 use super::field::{Field, Fields};
 use super::time;
@@ -83,6 +83,7 @@ pub struct Row {
     pub cache_write_tokens: u64,
     pub cache_write_1h_tokens: u64,
     pub cost: u64,
+    pub priority: Priority,
 }
 
 impl Row {
@@ -150,6 +151,11 @@ impl Row {
                 );
             }
             Field::Requests => return Ok(()),
+            // As with the proxy's header, any other word means nothing.
+            Field::Priority if value.eq_ignore_ascii_case(b"background") => {
+                self.priority = Priority::Background;
+            }
+            Field::Priority => {}
             _ if is_null(value) => return Ok(()),
             _ => {
                 let start = text.len() as u32;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokenweir::pricing::{Bill, Pricer, Quote};
-use tokenweir::{Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage};
+use tokenweir::{
+    Estimate, Nanos, OwnedSubjects, Refusal, Request, Subjects, Usage, normalize_user_path,
+};
 use tokenweir_core::{Hold, LeaseEnd, Ledger, Length, Manner, Ticket, Time};
 use tokenweir_usage::Report;
 
@@ -26,6 +28,8 @@ pub struct RowAnswer {
     pub number: u64,
     pub refusal: Option<Refusal>,
     pub waited: Nanos,
+    /// Its path or its caller, if it was allowed to wait.
+    pub who: Option<Box<str>>,
 }
 
 /// Takes the answers in the order in which they are decided, each with what its request used.
@@ -52,6 +56,7 @@ struct RowCall {
     arrived: Time,
     duration: Length,
     usage: Usage,
+    who: Option<Box<str>>,
     /// Its lease and its subjects, if it runs for longer than that lease.
     overrun: Option<Box<(Length, OwnedSubjects)>>,
 }
@@ -104,7 +109,8 @@ impl<'a, A: Answers> Simulation<'a, A> {
         let subjects = row.subjects(text);
         let (estimate, usage) = self.price(row, subjects, text);
         let max_wait = Duration::from_nanos(row.max_wait);
-        let request = Request { estimate, max_wait, ..Request::new(subjects) };
+        let request =
+            Request { estimate, max_wait, priority: row.priority, ..Request::new(subjects) };
         let overrun = (row.duration > row.lease)
             .then(|| Box::new((Length::from_nanos(row.lease), subjects.into())));
         let call = RowCall {
@@ -112,6 +118,7 @@ impl<'a, A: Answers> Simulation<'a, A> {
             arrived: now,
             duration: Length::from_nanos(row.duration),
             usage,
+            who: (row.max_wait > 0).then(|| who(subjects)),
             overrun,
         };
         let mut hold = Hold::default();
@@ -194,14 +201,15 @@ impl<'a, A: Answers> Simulation<'a, A> {
     #[inline]
     fn decide(
         &mut self,
-        call: RowCall,
+        mut call: RowCall,
         decision: Result<&mut Hold, Refusal>,
         now: Time,
     ) -> io::Result<()> {
         let RowCall { number, usage, arrived, .. } = call;
         let waited = now.since(arrived).as_nanos();
+        let who = call.who.take();
         let refusal = decision.map(|hold| self.start(call, hold, now)).err();
-        self.answers.take(RowAnswer { number, refusal, waited }, &usage)
+        self.answers.take(RowAnswer { number, refusal, waited, who }, &usage)
     }
 
     #[inline]
@@ -223,6 +231,16 @@ impl<'a, A: Answers> Simulation<'a, A> {
         self.endings.add(now + lease, DueCharge::Settle(hold.take(), lapse));
         self.endings.add(now + duration, DueCharge::Record(subjects, late));
         self.outlasted_leases += 1;
+    }
+}
+
+/// Names a request's flow in the summary.
+fn who(subjects: Subjects<'_>) -> Box<str> {
+    let path = normalize_user_path(subjects.user_path).unwrap_or_default();
+    match subjects.caller.strip_prefix("u:") {
+        Some(user) if user == path => path.into(),
+        _ if path == "/" && !subjects.caller.is_empty() => subjects.caller.into(),
+        _ => format!("{path} {}", subjects.caller).trim_end().into(),
     }
 }
 

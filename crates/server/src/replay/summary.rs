@@ -7,6 +7,7 @@ use tokenweir::{Dimension, Nanos, Refusal, Rule, RuleStats, SECOND, Usage, to_ti
 use super::field::Field;
 use super::simulation::{Answers, RowAnswer, Simulation};
 use super::trace::TraceSurvey;
+use super::waits::{self, WaitsByCaller};
 use crate::terminal::{count, counted, describe, money, printable};
 
 #[derive(Default)]
@@ -17,6 +18,7 @@ pub struct SummaryTotals {
     unpriced: u64,
     waited: u64,
     longest_wait: Nanos,
+    waits: WaitsByCaller,
 }
 
 #[derive(Default)]
@@ -35,6 +37,9 @@ impl Answers for SummaryTotals {
         share.cost = share.cost.saturating_add(usage.cost);
         self.waited += u64::from(answer.waited > 0);
         self.longest_wait = self.longest_wait.max(answer.waited);
+        if let Some(who) = &answer.who {
+            self.waits.add(who, &answer);
+        }
         match answer.refusal {
             Some(Refusal::Unpriced(_)) => self.unpriced += 1,
             Some(Refusal::Exceeded(limit)) if limit.retry_after.is_none() => self.too_large += 1,
@@ -85,6 +90,11 @@ pub fn write(
     let lines: Vec<_> = rules.iter().zip(&stats).map(line).collect();
     writeln!(out)?;
     table(out, ["Allowed", "Refused", queued_heading, "Tokens", cost_heading, "Rule"], &lines)?;
+
+    if totals.waited > 0 {
+        writeln!(out)?;
+        table(out, waits::HEADINGS, &totals.waits.lines())?;
+    }
 
     let mut notes = notes(simulation, &stats);
     if rules.iter().any(|rule| rule.spec().shadow) {

@@ -57,6 +57,11 @@ async fn a_refused_customer_is_explained_and_raised_for_today() {
 }
 
 #[tokio::test]
+async fn those_who_wait_are_shown_and_can_be_given_weights() {
+    run("waiting/aBatchWaits").await;
+}
+
+#[tokio::test]
 async fn markup_and_escapes_in_subjects_show_as_text() {
     run("tours/oddSubjects").await;
 }

@@ -19,3 +19,4 @@ mod shell;
 mod spending;
 mod transcript;
 mod usage_log;
+mod waiting;

@@ -19,8 +19,13 @@ use crate::manual::{blocks, root};
 
 const ADDRESSES: [&str; 3] = ["127.0.0.1:8787", "127.0.0.1:8788", "127.0.0.1:8000"];
 /// These change nothing, so they are repeated until what they wait for has happened.
-const LOOKS: [&str; 4] =
-    ["tokenweir status", "tokenweir explain", "tokenweir rules list", "tokenweir replay"];
+const LOOKS: [&str; 5] = [
+    "tokenweir status",
+    "tokenweir waiting",
+    "tokenweir explain",
+    "tokenweir rules list",
+    "tokenweir replay",
+];
 
 /// Follows the `console` blocks of `page` in a folder that has the examples, on free ports.
 pub fn follow(page: &str) {

@@ -79,6 +79,18 @@ fn waiting_requests_start_in_turn_and_are_listed_in_the_order_of_the_log() {
 }
 
 #[test]
+fn the_summary_tells_each_callers_waits_under_the_fair_order() {
+    let log = "time,user_path,priority\n0,/batch,\n0,/night,background\n0,/batch,\n0,/batch,\n\
+               0,/batch,\n15,/ann,\n";
+    let replay = Replay::under(ONE_SLOT, log);
+    let replay = replay.with(&["--set", "max_wait_seconds=100", "--set", "duration=10"]);
+    let summary = replay.output("summary").split_whitespace().collect::<Vec<_>>().join(" ");
+    let table = "Requests Waited Refused Mean wait Longest Who 1 1 0 50.0 s 50.0 s /night \
+                 4 3 0 20.0 s 40.0 s /batch 1 1 0 5.0 s 5.0 s /ann";
+    assert_says(&summary, &[table]);
+}
+
+#[test]
 fn requests_that_wait_at_the_end_of_the_log_get_their_answers() {
     let replay =
         Replay::under("period: minute, window: bucket, max_requests: 1", "time\n0\n0\n0\n0\n")

@@ -29,6 +29,7 @@ mod reservation;
 mod rules;
 mod tap;
 mod waiting;
+mod ways;
 mod wire;
 
 use std::sync::Arc;

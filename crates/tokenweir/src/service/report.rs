@@ -1,10 +1,11 @@
 //! What a service tells of its counters and its peers.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use tokenweir_core::{
     ClusterStatus, Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, Stats, Status,
-    Subjects,
+    Subjects, WaitingFlow, Waits,
 };
 
 use super::Service;
@@ -73,6 +74,26 @@ impl Service {
     /// What this instance has seen in all.
     pub fn stats(&self) -> Stats {
         self.parts.engine.with_ledger(|ledger, _| ledger.stats())
+    }
+
+    /// How long the requests whose wait has ended on this instance waited for room.
+    pub fn waits(&self) -> Waits {
+        self.parts.engine.with_ledger(|ledger, _| ledger.waits())
+    }
+
+    /// Who waits for room on this instance, from the longest wait on. It looks at them in steps
+    /// that do not hold up admission.
+    pub fn waiting_flows(&self) -> Vec<WaitingFlow> {
+        let mut flows = Vec::new();
+        let mut cursor = 0;
+        let mut has_more = true;
+        while has_more {
+            has_more = self.parts.engine.with_ledger(|ledger, now| {
+                ledger.walk_waiting(&mut cursor, now, |flow| flows.push(flow))
+            });
+        }
+        flows.sort_by_key(|flow| Reverse(flow.waiting.longest_wait));
+        flows
     }
 
     /// What this instance has seen of one rule.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use tokenweir_core::{
-    Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request, Subjects, Time, Usage,
+    Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request, Subjects, Time,
+    Usage, Way,
 };
 
 use super::Engine;
@@ -172,14 +173,28 @@ impl Reservation {
         if let Some(waiting) = self.engine.admit(request, manner, &mut next)? {
             next.hold = waiting.decision().await?;
         }
+        self.go_on_as(next, request.subjects);
+        Ok(())
+    }
+
+    /// Like [`switch_to`](Self::switch_to), for a call that a provider has sent back. It waits
+    /// ahead of new calls for the earliest way that has room, and tells which that is.
+    #[doc(hidden)]
+    pub async fn switch_to_any(&mut self, ways: &[Way<'_>]) -> Result<usize, Refusal> {
+        let mut next = Self::new(&self.engine);
+        let way = self.engine.admit_any(ways, Some(&self.hold), &mut next).await?;
+        self.go_on_as(next, ways[way].request.subjects);
+        Ok(way)
+    }
+
+    fn go_on_as(&mut self, mut next: Self, subjects: Subjects<'_>) {
         // It is still one call, which its listeners hear of once, at its last target.
         next.event_context = self.event_context.take();
         if let Some(event_context) = &mut next.event_context {
-            event_context.subjects = request.subjects.into();
+            event_context.subjects = subjects.into();
         }
         // The old reservation must end second, or its room would be free for a moment.
         std::mem::replace(self, next).release();
-        Ok(())
     }
 
     /// Passes the duty to settle, and to tell of it, on to a lease.

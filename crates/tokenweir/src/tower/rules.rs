@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::request::Parts;
-use tokenweir_core::{Estimate, OwnedSubjects, Request, Subjects, Usage};
+use tokenweir_core::{Estimate, OwnedSubjects, Priority, Request, Subjects, Usage};
 
 use super::{Account, Admitted, LimitLayer, Rejection};
 use crate::{Reservation, Service};
@@ -15,18 +15,20 @@ pub struct Ask {
     estimate: Estimate,
     max_wait: Duration,
     max_wait_for_holds: Duration,
+    priority: Priority,
 }
 
 impl Ask {
     fn request(&self) -> Request<'_> {
-        let Self { estimate, max_wait, max_wait_for_holds, .. } = *self;
-        Request { subjects: self.subjects.get(), estimate, max_wait, max_wait_for_holds }
+        let Self { estimate, max_wait, max_wait_for_holds, priority, .. } = *self;
+        Request { subjects: self.subjects.get(), estimate, max_wait, max_wait_for_holds, priority }
     }
 }
 
 impl From<Request<'_>> for Ask {
-    fn from(Request { subjects, estimate, max_wait, max_wait_for_holds }: Request<'_>) -> Self {
-        Self { subjects: subjects.into(), estimate, max_wait, max_wait_for_holds }
+    fn from(request: Request<'_>) -> Self {
+        let Request { subjects, estimate, max_wait, max_wait_for_holds, priority } = request;
+        Self { subjects: subjects.into(), estimate, max_wait, max_wait_for_holds, priority }
     }
 }
 

@@ -6,6 +6,7 @@ mod caller;
 mod edits;
 mod events;
 mod extremes;
+mod fairness;
 mod holds;
 mod keys;
 mod leases;
@@ -21,7 +22,10 @@ mod repayment;
 mod reports;
 mod rules;
 mod scale;
+mod shares;
 mod support;
+#[path = "../common/traffic.rs"]
+mod traffic;
 mod validation;
 mod waiting;
 mod windows;

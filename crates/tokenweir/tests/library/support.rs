@@ -15,6 +15,8 @@ use tokenweir::{
 };
 use tokio::time::Instant;
 
+use crate::traffic::Traffic;
+
 /// Monday, 4 January 2027, at midnight UTC.
 pub const START: Nanos = 1_799_020_800 * SECOND;
 
@@ -165,5 +167,16 @@ impl Store for FlakyStore {
 
     async fn collect(&self, now: u64, limit: usize) -> Result<bool, StoreError> {
         self.reach()?.collect(now, limit).await
+    }
+}
+
+impl Traffic {
+    pub async fn under(rules: &str) -> Self {
+        Self::on(service(rules).await)
+    }
+
+    /// Under one cap on concurrency for all, with these other fields.
+    pub async fn for_slots(slots: u64, more: &str) -> Self {
+        Self::under(&format!("[{{ period: concurrent, max_requests: {slots}, {more} }}]")).await
     }
 }

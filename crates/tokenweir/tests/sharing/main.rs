@@ -6,6 +6,7 @@ mod cache;
 mod children;
 mod clocks;
 mod crashes;
+mod fairness;
 mod flips;
 mod leases;
 mod link;
@@ -18,5 +19,7 @@ mod seeds;
 mod shares;
 mod simulation;
 mod stale_news;
+#[path = "../common/traffic.rs"]
+mod traffic;
 mod waits;
 mod world;

@@ -106,7 +106,7 @@ async fn issue_key(service: &Service, name: &str, user_path: &str) -> anyhow::Re
     let key = tokens::new_secret("demo-")?;
     let name = Some(name.to_owned());
     let delegate = Some(user_path == "/");
-    let spec = KeySpec { user_path: user_path.to_owned(), name, plan: None, delegate };
+    let spec = KeySpec { user_path: user_path.to_owned(), name, delegate, ..KeySpec::default() };
     ManagedKey::new(service, &key, spec)?.save(service, &key).await?;
     Ok(key)
 }

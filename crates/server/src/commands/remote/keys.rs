@@ -2,10 +2,11 @@
 
 use anyhow::ensure;
 use serde_json::{Value, json};
+use tokenweir::Priority;
 
 use super::client::{Client, Condition};
 use super::output::{self, text};
-use crate::identity::keys::KeySpec;
+use crate::identity::keys::{KeySpec, MaxWait};
 use crate::terminal::printable;
 
 #[derive(Debug, Default, clap::Subcommand)]
@@ -30,6 +31,12 @@ pub enum Action {
         /// The key belongs to an application, which names its user in X-User-Path.
         #[arg(long)]
         delegate: bool,
+        /// With `background`, its calls are served only while no ordinary call waits.
+        #[arg(long)]
+        priority: Option<Priority>,
+        /// How long its calls may wait for room, in place of the server's max_wait.
+        #[arg(long, value_name = "DURATION", value_parser = max_wait)]
+        max_wait: Option<MaxWait>,
     },
     /// Make a key useless on every instance.
     Revoke {
@@ -44,9 +51,10 @@ pub async fn run(client: &Client, action: Action, json: bool) -> anyhow::Result<
             let answer = client.get("keys").await?;
             if json { output::json(&answer) } else { list(output::items(&answer["keys"])) }
         }
-        Action::Create { path, user_path, name, plan, delegate } => {
+        Action::Create { path, user_path, name, plan, delegate, priority, max_wait } => {
             let user_path = path.or(user_path).unwrap_or_default();
-            let spec = KeySpec { user_path, name, plan, delegate: Some(delegate) };
+            let spec =
+                KeySpec { user_path, name, plan, delegate: Some(delegate), priority, max_wait };
             let created = client.post("keys", &spec).await?;
             if json {
                 return output::json(&created);
@@ -69,6 +77,10 @@ pub async fn run(client: &Client, action: Action, json: bool) -> anyhow::Result<
     }
 }
 
+fn max_wait(text: &str) -> serde_json::Result<MaxWait> {
+    serde_json::from_value(text.into())
+}
+
 fn list(keys: &[Value]) -> anyhow::Result<()> {
     if keys.is_empty() {
         return output::line(
@@ -84,9 +96,12 @@ fn list(keys: &[Value]) -> anyhow::Result<()> {
             text(&key["user_path"]),
             text(&key["plan"]),
             if key["delegate"] == true { "yes".into() } else { String::new() },
+            text(&key["priority"]),
+            key["max_wait"].as_f64().map(|seconds| format!("{seconds} s")).unwrap_or_default(),
             text(&key["name"]),
         ]
     };
-    let headings = ["ID", "KEY", "CREATED", "USER PATH", "PLAN", "DELEGATE", "NAME"];
+    let headings =
+        ["ID", "KEY", "CREATED", "USER PATH", "PLAN", "DELEGATE", "PRIORITY", "MAX WAIT", "NAME"];
     output::table(headings, &keys.iter().map(row).collect::<Vec<_>>())
 }

@@ -8,6 +8,7 @@ mod refusals;
 mod rules;
 mod status;
 mod status_table;
+mod waiting;
 
 use std::io;
 use std::process::ExitCode;
@@ -59,6 +60,13 @@ pub enum Command {
         #[command(flatten)]
         common: Common,
     },
+    /// Show who waits for room on this instance, and for how long.
+    Waiting {
+        /// Part of a path or of a caller's key.
+        search: Option<String>,
+        #[command(flatten)]
+        common: Common,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -93,7 +101,8 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
     | Command::Keys { common, .. }
     | Command::Status { common, .. }
     | Command::Explain { common, .. }
-    | Command::Refusals { common, .. }) = &command;
+    | Command::Refusals { common, .. }
+    | Command::Waiting { common, .. }) = &command;
     let client = Client::new(common.server.locate()?)?;
     let json = common.json;
     match command {
@@ -106,6 +115,9 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
         Command::Status { args, .. } => status::show(&client, &args, json).await?,
         Command::Refusals { search, .. } => {
             refusals::show(&client, &search.unwrap_or_default(), json).await?
+        }
+        Command::Waiting { search, .. } => {
+            waiting::show(&client, &search.unwrap_or_default(), json).await?
         }
         Command::Explain { args, .. } => {
             if !status::explain(&client, args, json).await? {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokenweir::{RuleId, normalize_user_path, user_key};
+use tokenweir::{Priority, RuleId, normalize_user_path, user_key};
 
 use super::client::{Client, Trouble};
 use super::output::{self, text};
@@ -88,6 +88,9 @@ pub struct ExplainArgs {
     /// The most output that the call can produce.
     #[arg(long, value_name = "N", default_value = "0", value_parser = count)]
     max_output_tokens: u64,
+    /// ordinary or background.
+    #[arg(long)]
+    priority: Option<Priority>,
 }
 
 pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Result<()> {
@@ -150,6 +153,9 @@ pub async fn explain(client: &Client, args: ExplainArgs, json: bool) -> anyhow::
     let mut ask = json!(args.subjects.resolved()?);
     ask["input_tokens"] = args.input_tokens.into();
     ask["max_output_tokens"] = args.max_output_tokens.into();
+    if let Some(priority) = args.priority {
+        ask["priority"] = priority.as_str().into();
+    }
     let answer = client.post("check", &ask).await?;
     let is_allowed = answer["allowed"] == true;
     let refusal = &answer["refusal"];

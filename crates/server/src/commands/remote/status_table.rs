@@ -10,10 +10,13 @@ use tokenweir::{Dimension, Period, Rule, RuleId, RuleSpec, nano_dollars};
 use super::client::Client;
 use super::output::{self, text};
 use super::rules;
-use crate::terminal::{caps, count, describe, money};
+use crate::terminal::{caps, count, describe, money, seconds};
 
-const HEADINGS: [&str; 10] =
-    ["ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "RESETS", "ENDS", "IN PLACE OF"];
+#[rustfmt::skip]
+const HEADINGS: [&str; 11] = [
+    "ID", "RULE", "FOR", "COUNTS", "USED>", "HELD>", "LEFT>", "WAITING", "RESETS", "ENDS",
+    "IN PLACE OF",
+];
 
 pub async fn print(client: &Client, statuses: &Value) -> anyhow::Result<()> {
     let mut templates = Templates::default();
@@ -34,13 +37,27 @@ pub async fn print(client: &Client, statuses: &Value) -> anyhow::Result<()> {
             rule.id().to_string(),
             describe(&rule),
             text(&status["child"]),
+            waiting(status),
             resets.unwrap_or_default(),
             ends,
             in_place_of,
         ];
         for [counts, used, held, left] in figures(&rule, status) {
-            let [id, rule, child, resets, ends, in_place_of] = std::mem::take(&mut first_row);
-            rows.push([id, rule, child, counts, used, held, left, resets, ends, in_place_of]);
+            let [id, rule, child, waiting, resets, ends, in_place_of] =
+                std::mem::take(&mut first_row);
+            rows.push([
+                id,
+                rule,
+                child,
+                counts,
+                used,
+                held,
+                left,
+                waiting,
+                resets,
+                ends,
+                in_place_of,
+            ]);
         }
     }
     if rows.is_empty() {
@@ -64,6 +81,13 @@ impl Templates {
             }
         }
     }
+}
+
+/// Such as `12, for up to 3.5 s`.
+fn waiting(status: &Value) -> String {
+    let longest = seconds(status["longest_wait_seconds"].as_f64().unwrap_or(0.0));
+    let requests = status["waiting"].as_u64().filter(|requests| *requests > 0);
+    requests.map(|requests| format!("{}, for up to {longest}", count(requests))).unwrap_or_default()
 }
 
 /// A rule that counts each child by itself has no figures of its own.

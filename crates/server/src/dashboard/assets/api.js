@@ -1,6 +1,6 @@
 // Calls the API with the admin token, which lasts as long as the tab.
 
-/** @import {Activity, ActivityList, Checked, Key, Overview, Refusal, Rule, Status} from "./types.js" */
+/** @import {Activity, ActivityList, Checked, Key, Overview, Refusal, Rule, Status, WaitingList} from "./types.js" */
 /** @typedef {Record<string, string | number | undefined>} Query */
 
 const TOKEN = "tokenweir-token";
@@ -155,6 +155,9 @@ export async function children(id, query) {
 
 /** @param {string} [search] @returns {Promise<Refusal[]>} */
 export const refusals = async (search) => (await get("refusals", { search, limit: 200 })).refusals;
+
+/** @param {Query} query @returns {Promise<WaitingList>} */
+export const waiting = (query) => get("waiting", query);
 
 /** @param {Query} subjects @returns {Promise<Status[]>} */
 export async function statuses(subjects) {

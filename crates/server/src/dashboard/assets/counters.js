@@ -15,7 +15,7 @@ import {
   unit,
 } from "./caps.js";
 import { h, svg } from "./dom.js";
-import { capitalised, count, moment, plural, within } from "./format.js";
+import { capitalised, count, duration, moment, plural, within } from "./format.js";
 import { badges, describe, member, members, ruleLink, whoLink } from "./rules.js";
 import { aside, badge } from "./widgets.js";
 
@@ -81,6 +81,13 @@ function timing({ rule, templateRule, window_end: end, in_flight }) {
   return aside(h("time", { datetime: end, title: moment(end) }, when), flying);
 }
 
+/** @param {Status} status */
+function waitingNote({ waiting, longest_wait_seconds }) {
+  if (waiting === 0) return null;
+  const mark = badge(`${count(waiting)} waiting`, "warn");
+  return aside(mark, ` for up to ${duration(longest_wait_seconds)}, on this instance`);
+}
+
 /** Such as "Raised from $50 until Jan 31". @param {Status} status */
 function raiseNote(status) {
   const change = capChange(status);
@@ -94,7 +101,15 @@ function raiseNote(status) {
 /** @param {Status} status @param {Content} [caption] */
 export function meters(status, caption) {
   const all = DIMENSIONS.map((dimension) => meter(status, dimension));
-  return h("div", { class: "meters" }, caption, all, raiseNote(status), timing(status));
+  return h(
+    "div",
+    { class: "meters" },
+    caption,
+    all,
+    waitingNote(status),
+    raiseNote(status),
+    timing(status),
+  );
 }
 
 /** @param {Status} status @param {Content} about @param {Content} gauge @param {Rule} [listed] */

@@ -27,6 +27,7 @@ const FIELD_NAMES = new Map([
   ["strict", "Strict"],
   ["override", "Override"],
   ["plans", "Plans"],
+  ["weights", "Weights"],
 ]);
 
 export const newRuleButton = () => button("New rule", createRule, { class: "primary" });

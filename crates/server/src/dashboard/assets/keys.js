@@ -5,7 +5,7 @@ import * as api from "./api.js";
 import { ask } from "./dialog.js";
 import { h } from "./dom.js";
 import { checkbox, field, fieldRow, input } from "./fields.js";
-import { moment } from "./format.js";
+import { duration, moment } from "./format.js";
 import { live, refresh } from "./live.js";
 import {
   aside,
@@ -78,13 +78,18 @@ const nameOf = (key) => key.name || key.user_path;
 
 /** @param {Key} key */
 function keyRow(key) {
-  const { user_path, plan, delegate } = key;
+  const { user_path, plan, delegate, priority, max_wait } = key;
   const path = h(
     "a",
     { href: api.withQuery("#/explain", { user_path, plan: plan ?? "" }) },
     subject(user_path),
   );
-  const marks = [plan && badge(`plan ${plan}`), delegate && badge("delegate")];
+  const marks = [
+    plan && badge(`plan ${plan}`),
+    delegate && badge("delegate"),
+    priority === "background" && badge(priority),
+    max_wait !== undefined && badge(`waits up to ${duration(max_wait)}`),
+  ];
   return h(
     "li",
     { class: "entry", "data-key": key.id },
@@ -117,6 +122,12 @@ function create() {
         false,
         "For a backend that names a path below its own in each call.",
       ),
+      checkbox("Background", "priority", false, "Its calls are served only while no other waits."),
+      field(
+        "Longest wait",
+        input("max_wait", "", { placeholder: "10m" }),
+        "Optional, in place of the server's max_wait.",
+      ),
     ],
     verb: "Create key",
     async act(answers) {
@@ -125,6 +136,8 @@ function create() {
         name: answers.text("name"),
         plan: answers.text("plan"),
         delegate: answers.isTicked("delegate"),
+        priority: answers.isTicked("priority") ? "background" : undefined,
+        max_wait: answers.text("max_wait"),
       });
       // After this dialog has closed and given the focus back.
       setTimeout(() => reveal(created.key));

@@ -10,6 +10,7 @@ import { ago, count, plural } from "./format.js";
 import { live } from "./live.js";
 import { pricesPanel } from "./prices.js";
 import { refusalRows } from "./refusals.js";
+import { waitingPanel } from "./waiting.js";
 import {
   aside,
   badge,
@@ -62,10 +63,11 @@ export function overviewPage() {
 }
 
 async function view() {
-  const [overview, { rules }, refusals] = await Promise.all([
+  const [overview, { rules }, refusals, waiting] = await Promise.all([
     api.overview(),
     api.activity({ sort: "fullest", limit: SHOWN }),
     api.refusals(),
+    api.waiting({ limit: SHOWN }),
   ]);
   /** @param {string} href @param {string} text */
   const more = (href, text) => h("footer", {}, h("a", { href }, text));
@@ -88,7 +90,7 @@ async function view() {
       "div",
       { class: "columns" },
       fullest,
-      h("div", {}, latest, cluster(overview), pricesPanel(overview.prices)),
+      h("div", {}, waitingPanel(waiting), latest, cluster(overview), pricesPanel(overview.prices)),
     ),
   ];
 }

@@ -8,6 +8,7 @@ import { h } from "./dom.js";
 import { endFields, readEnd } from "./ending.js";
 import { checkbox, field, fieldRow, input } from "./fields.js";
 import { capFields, planFields } from "./plan-fields.js";
+import { weightFields } from "./weight-fields.js";
 import { aside, select } from "./widgets.js";
 import { windowFields } from "./window-fields.js";
 
@@ -52,6 +53,7 @@ export function termsOf(rule) {
     strict: Boolean(rule.strict),
     override: Boolean(rule.override),
     plans: rule.plans ?? {},
+    weights: rule.weights ?? {},
   };
 }
 
@@ -62,6 +64,7 @@ export function termsOf(rule) {
 export function ruleForm(terms, rule) {
   const caps = capFields(terms);
   const plans = planFields(terms.plans ?? {});
+  const weights = weightFields(terms.weights ?? {});
   const windows = windowFields(terms);
   const element = h(
     "div",
@@ -89,6 +92,7 @@ export function ruleForm(terms, rule) {
         checkbox("Strict", "strict", terms.strict, "Refuse a call whose whole output may not fit."),
         overrideFields(terms, rule),
         plans.element,
+        weights.element,
       ),
     ),
   );
@@ -129,6 +133,7 @@ export function ruleForm(terms, rule) {
       strict: answers.isTicked("strict"),
       override: answers.isTicked("override") || hasCaller(),
       plans: plans.read(answers),
+      weights: weights.read(answers),
     };
   }
   return { element, read };

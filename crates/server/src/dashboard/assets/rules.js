@@ -67,10 +67,16 @@ export const ruleLink = (rule) =>
 /** @param {Rule} rule */
 export function badges(rule) {
   const { shadow, override, expires_at, source } = rule;
+  const plans = Object.entries(rule.plans ?? {}).filter(([, plan]) => plan.weight);
+  const weights = [
+    ...Object.entries(rule.weights ?? {}).map(([path, weight]) => `${path}: ${weight}`),
+    ...plans.map(([name, plan]) => `plan ${name}: ${plan.weight}`),
+  ];
   const ends = hasRaise(rule) ? "raise ends" : "ends";
   return [
     shadow && badge("shadow", "shadow", "Reports what it would refuse, and refuses nothing"),
     override && badge("override", "", "Other caps than its template's, for this one alone"),
+    weights.length > 0 && badge("weighted", "", weights.join(", ")),
     expires_at
       ? badge(`${ends} ${within(expires_at)}`, "warn", moment(expires_at))
       : source === "manual" && badge("manual", "", "Set here or through the API"),

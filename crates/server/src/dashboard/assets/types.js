@@ -6,6 +6,8 @@
  * @typedef {`max_${Dimension}` | "burst"} CapName
  * @typedef {number | "unlimited"} Cap
  * @typedef {Partial<Record<CapName, Cap>>} Caps
+ * @typedef {Caps & {weight?: number}} Plan
+ * @typedef {"ordinary" | "background"} Priority
  */
 
 /**
@@ -15,7 +17,8 @@
  * @property {boolean} [per_child]
  * @property {string} [window]
  * @property {string} [time_zone]
- * @property {Record<string, Caps>} [plans]
+ * @property {Record<string, Plan>} [plans]
+ * @property {Record<string, number>} [weights]
  * @property {boolean} [count_cached]
  * @property {string[]} [only_model]
  * @property {string[]} [only_provider]
@@ -54,6 +57,8 @@
  * @property {number} tokens_held
  * @property {number} cost_held
  * @property {number} in_flight
+ * @property {number} waiting
+ * @property {number} longest_wait_seconds
  * @property {Record<Dimension, number | null>} limits
  */
 
@@ -99,8 +104,23 @@
  * @property {string} user_path
  * @property {string | null} [plan]
  * @property {boolean} delegate
+ * @property {Priority} [priority]
+ * @property {number} [max_wait]
  * @property {string} hint
  * @property {string} created_at
+ */
+
+/**
+ * @typedef {{waiting: WaitingFlow[], total: number}} WaitingList
+ * @typedef {object} WaitingFlow
+ * @property {string} user_path
+ * @property {string | null} caller
+ * @property {string | null} provider
+ * @property {string | null} model
+ * @property {Priority} priority
+ * @property {Rule | null} rule null for a provider's own limit
+ * @property {number} requests
+ * @property {number} longest_wait_seconds
  */
 
 export {};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenweir::{Refusal, Request, limit_headers};
+use tokenweir::{Priority, Refusal, Request, limit_headers};
 
 use super::ApiState;
 use crate::call;
@@ -32,6 +32,8 @@ with_subjects! {
         #[serde(default, deserialize_with = "fields::wait")]
         #[schemars(with = "Option<f64>", transform = fields::describe_wait)]
         max_wait_seconds: Duration,
+        /// With `background`, it is served only while no ordinary request waits.
+        priority: Option<Priority>,
     }
 }
 
@@ -40,7 +42,8 @@ impl AcquireBody<'_> {
         let config = &api.instance.peek_config().proxy;
         let request =
             call::request(config, self.subjects(), self.input_tokens, self.max_output_tokens);
-        let request = request.max_wait(self.max_wait_seconds);
+        let request =
+            request.max_wait(self.max_wait_seconds).priority(self.priority.unwrap_or_default());
         // Its settle will have to tell the model or the cost, so until then it holds no money.
         if request.subjects.model.is_empty() && api.service.estimate(&request).input_cost.is_none()
         {

@@ -101,6 +101,10 @@ pub static ROUTES: &[Route] = &[
         .named("Refusals", "List this instance's latest refusals")
         .query::<insights::SearchQuery>()
         .answer::<insights::RefusalList>(),
+    Route::get("/api/v1/waiting", Admin, |it| insights::waiting(it.api, it.query).boxed())
+        .named("Waiting", "List who waits for room on this instance")
+        .query::<insights::SearchQuery>()
+        .answer::<insights::WaitingList>(),
 
     Route::get("/api/v1/keys", Admin, |it| keys::list(it.api, it.query).boxed())
         .named("ListKeys", "List the managed keys")

@@ -42,6 +42,10 @@ pub struct StatusObject {
     cost_held: f64,
     cost_remaining: Option<f64>,
     in_flight: u64,
+    /// The requests that wait for its room, on the instance that answers.
+    waiting: usize,
+    /// How long the oldest of those has waited so far.
+    longest_wait_seconds: f64,
     /// The caps in effect, under the counter's plan and any override. A bucket's is its capacity.
     limits: Limits,
     /// What the window before this one used in all.
@@ -86,6 +90,8 @@ impl From<Status> for StatusObject {
             cost_held: dollars(held[Cost]),
             cost_remaining: status.remaining(Cost).map(dollars),
             in_flight: status.in_flight(),
+            waiting: status.waiting.requests,
+            longest_wait_seconds: status.waiting.longest_wait.as_secs_f64(),
             limits: Limits {
                 requests: status.limit(Requests),
                 tokens: status.limit(Tokens),

@@ -4,17 +4,19 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
 use http::request::Parts;
 use http::{HeaderMap, StatusCode};
 use serde::{Deserialize, Serialize};
 use tokenweir::{
-    Category, InputError, Refusal, Service, Subjects, address_key, normalize_user_path, user_key,
+    Category, InputError, Priority, Refusal, Service, Subjects, address_key, normalize_user_path,
+    user_key,
 };
 
 use super::failure::Failure;
-use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY, PLAN, USER_PATH};
+use super::headers::{self, ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY, PLAN, PRIORITY, USER_PATH};
 use crate::config::ProxyConfig;
 use crate::config::proxy::{Network, UserPath};
 use crate::fronts::proxy::ProxyState;
@@ -26,7 +28,7 @@ pub const KEY_PROTOCOL: &str = "openai-insecure-api-key.";
 
 /// Whose limits a call counts against.
 // This is a stored format.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Caller {
     pub user_path: String,
     /// The caller key of category rules.
@@ -36,11 +38,27 @@ pub struct Caller {
     /// The key that proved it, which may be revoked during a session.
     #[serde(skip)]
     key: Option<Digest>,
+    #[serde(skip)]
+    pub priority: Priority,
+    /// In place of the server's.
+    #[serde(skip)]
+    pub max_wait: Option<Duration>,
 }
 
 impl Caller {
     fn at(user_path: String, plan: &str, key: Option<Digest>) -> Self {
-        Self { id: user_key(&user_path), user_path, plan: plan.trim().to_owned(), key }
+        Self {
+            id: user_key(&user_path),
+            user_path,
+            plan: plan.trim().to_owned(),
+            key,
+            priority: Priority::Ordinary,
+            max_wait: None,
+        }
+    }
+
+    fn waiting(self, priority: Priority, max_wait: Option<Duration>) -> Self {
+        Self { priority, max_wait, ..self }
     }
 
     /// Fails once the caller's key has been revoked, or has left the config.
@@ -87,7 +105,8 @@ impl Callers {
         };
         let keys = config.keys.iter().map(|key| {
             let digest = digest(key.key.expose());
-            let caller = Arc::new(caller(&key.user_path, &key.plan, Some(digest)));
+            let caller = caller(&key.user_path, &key.plan, Some(digest));
+            let caller = Arc::new(caller.waiting(key.priority, key.max_wait));
             (digest, KeyOwner { caller, is_delegate: key.delegate })
         });
         Self {
@@ -121,13 +140,16 @@ impl Callers {
                 return Err(unauthorized("no key was sent; send it as Authorization: Bearer KEY"));
             }
         };
+        let mut caller = owner.caller;
         if owner.is_delegate {
-            return Ok((Arc::new(delegated(service, &owner.caller, &head.headers)?), key));
-        }
-        if head.headers.contains_key(&USER_PATH) || head.headers.contains_key(&PLAN) {
+            caller = Arc::new(delegated(service, &caller, &head.headers)?);
+        } else if head.headers.contains_key(&USER_PATH) || head.headers.contains_key(&PLAN) {
             return Err(forbidden("only a delegate key may send X-User-Path or X-Plan"));
         }
-        Ok((owner.caller, key))
+        if asks_for_background(&head.headers) {
+            Arc::make_mut(&mut caller).priority = Priority::Background;
+        }
+        Ok((caller, key))
     }
 
     /// The one place where keys are looked up.
@@ -135,6 +157,7 @@ impl Callers {
         self.keys.get(&digest).cloned().or_else(|| {
             let key = keys::find(service, &digest)?;
             let caller = Caller::at(key.user_path, &key.plan.unwrap_or_default(), Some(digest));
+            let caller = caller.waiting(key.priority, key.max_wait.map(|wait| wait.0));
             Some(KeyOwner { caller: Arc::new(caller), is_delegate: key.delegate })
         })
     }
@@ -159,6 +182,11 @@ pub fn query_key(head: &Parts) -> Option<Cow<'_, str>> {
     pairs.find(|(name, _)| name == "key" || name == "api-key").map(|(_, key)| key)
 }
 
+/// A caller can only lower its priority, so any other value means nothing.
+fn asks_for_background(map: &HeaderMap) -> bool {
+    headers::list(map.get_all(&PRIORITY)).any(|value| value.parse() == Ok(Priority::Background))
+}
+
 /// The user for whom an application calls.
 fn delegated(service: &Service, own: &Caller, map: &HeaderMap) -> Result<Caller, Failure> {
     let own_path = &own.user_path;
@@ -179,7 +207,7 @@ fn delegated(service: &Service, own: &Caller, map: &HeaderMap) -> Result<Caller,
         Some(plan) => plan,
         None => &own.plan,
     };
-    Ok(Caller::at(path.into_owned(), plan, own.key))
+    Ok(Caller::at(path.into_owned(), plan, own.key).waiting(own.priority, own.max_wait))
 }
 
 fn unauthorized(message: &'static str) -> Failure {

@@ -1,6 +1,7 @@
 //! Who a request is from, and what it asks of the service.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokenweir::route::Target;
 use tokenweir::{Request, Service, Subjects};
@@ -90,10 +91,16 @@ impl RequestContext {
             }
         }
         Request {
-            max_wait: config.max_wait_of(self.agent.is_some()),
+            max_wait: self.max_wait(),
             max_wait_for_holds: config.max_wait_for_holds,
+            priority: self.caller.priority,
             ..request
         }
+    }
+
+    /// How long this caller's calls may wait for room.
+    pub fn max_wait(&self) -> Duration {
+        self.caller.max_wait.unwrap_or_else(|| self.config().max_wait_of(self.agent.is_some()))
     }
 
     pub fn subjects<'a>(&'a self, target: &'a Target) -> Subjects<'a> {

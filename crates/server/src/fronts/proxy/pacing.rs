@@ -17,7 +17,7 @@ pub fn delay(call: &Call) -> Option<Duration> {
     let Headers { requests, tokens } = reservation.headers();
     let has_room =
         [requests, tokens].into_iter().flatten().all(|room| room.remaining > room.limit / 2);
-    if has_room || context.config().max_wait.is_zero() {
+    if has_room || context.caller.max_wait.unwrap_or(context.config().max_wait).is_zero() {
         return None;
     }
     let statuses = context.service().statuses_matching(context.subjects(target)).ok()?;

@@ -1,6 +1,7 @@
 //! Prometheus metrics. This keeps the counts that the service does not, and [`render`] writes all.
 
 mod render;
+mod waits;
 
 use std::collections::HashMap;
 use std::sync::Arc;

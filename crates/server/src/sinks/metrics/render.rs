@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use tokenweir::Dimension::{Cost, InputTokens, OutputTokens};
-use tokenweir::{Health, Rule, RuleId, RuleStats, SECOND, Service, Status, dollars};
+use tokenweir::{Health, Rule, RuleId, RuleStats, SECOND, Service, Status, WaitingRequests, dollars};
 
-use super::Metrics;
+use super::{Metrics, waits};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -23,6 +23,7 @@ struct RuleReading {
     /// Only of a rule with a single counter, as the others would take a walk over every child.
     status: Option<Status>,
     estimated_tokens: u64,
+    waiting: WaitingRequests,
 }
 
 /// The rules that get series, and how many do not.
@@ -58,6 +59,15 @@ const RULE_METRICS: &[RuleMetric] = &[
         rule.is_shadow.then_some(rule.stats.refused as f64)
     }),
     ("rule_waits_total", "Requests that queued for room.", |rule| Some(rule.stats.queued as f64)),
+    ("rule_waited_seconds_total", "The time that those requests waited, once it ended.", |rule| {
+        Some(rule.stats.waited.as_secs_f64())
+    }),
+    ("rule_waiting_requests", "Requests waiting for room now.", |rule| {
+        Some(rule.waiting.requests as f64)
+    }),
+    ("rule_longest_wait_seconds", "How long the oldest of those has waited so far.", |rule| {
+        Some(rule.waiting.longest_wait.as_secs_f64())
+    }),
     ("rule_input_tokens_total", "Input tokens charged.", |rule| {
         Some(rule.stats.charged[InputTokens] as f64)
     }),
@@ -119,6 +129,7 @@ fn of_instance(metrics: &Metrics, omitted_rules: usize) -> Vec<MetricFamily> {
             metrics.instance.overload.shed_calls.load(Relaxed),
         ),
         one("waiting_requests", "Requests waiting for room or the store.", stats.waiting as u64),
+        waits::family(&service.waits()),
         one("store_waits_total", "Requests that waited for the store.", stats.waited_for_store),
         one(
             "estimated_calls_total",
@@ -186,11 +197,12 @@ pub fn read_rules(metrics: &Metrics) -> Readings {
         is_shadow: rule.spec().shadow,
         status: (!rule.is_keyed()).then(|| service.status(rule.id())).flatten(),
         estimated_tokens: estimated(rule.id()).unwrap_or(0),
+        waiting: service.status(rule.id()).map(|status| status.waiting).unwrap_or_default(),
     };
     Readings { rules: rules.into_iter().map(read).collect(), omitted }
 }
 
-fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Vec<LabelPair> {
+pub(super) fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Vec<LabelPair> {
     let label = |(name, value): (&str, &str)| {
         let mut label = LabelPair::default();
         label.set_name(name.to_owned());

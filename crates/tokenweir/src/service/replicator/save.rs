@@ -25,6 +25,7 @@ impl Replicator {
                 self.beat_if_due(rounds).await?;
             }
         }
+        self.engine.with_replica(|replica| replica.review_lines());
         // After a failure the line keeps its order, or its end might never be reached.
         if !matches!(self.engine.health(), Health::Degraded | Health::Recovering) {
             let mut unsaved = self.engine.with_replica(|replica| replica.lend_unsaved());

@@ -21,7 +21,7 @@ const IDENTITY: [&str; 12] = [
     "deny",
 ];
 /// The other fields that a mistake in a patch can be blamed on.
-const SETTINGS: [&str; 19] = [
+const SETTINGS: [&str; 20] = [
     "per_child",
     "window",
     "time_zone",
@@ -32,6 +32,7 @@ const SETTINGS: [&str; 19] = [
     "max_cost",
     "burst",
     "plans",
+    "weights",
     "count_cached",
     "only_model",
     "only_provider",

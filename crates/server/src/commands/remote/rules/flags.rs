@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use tokenweir::{Period, Rule, RuleId, RuleSpec, Tolerance, Window};
+use tokenweir::{Period, Rule, RuleId, RuleSpec, Tolerance, Weight, Window, normalize_user_path};
 
 use crate::commands::remote::count;
 
@@ -21,6 +21,7 @@ const REMOVABLE: &[&str] = &[
     "only_model",
     "only_provider",
     "plans",
+    "weights",
     "per_child",
     "override",
     "shadow",
@@ -124,6 +125,10 @@ pub struct Changes {
     /// How far several instances may together pass the caps, such as 5%.
     #[arg(long)]
     tolerance: Option<Tolerance>,
+    /// A path's share among its siblings while they wait, as /eng/search=3. With `none` it is 1 again.
+    #[arg(long, value_name = "PATH=N", value_parser = path_weight)]
+    #[serde(skip)]
+    weight: Vec<(String, Option<Weight>)>,
     /// Narrows the rule to these models.
     #[arg(long, value_name = "MODEL", value_delimiter = ',', value_parser = one_name)]
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -159,6 +164,10 @@ impl Changes {
     pub fn fields(&self) -> anyhow::Result<Fields> {
         let mut fields = fields_of(self)?;
         fields.retain(|_, value| !value.is_null());
+        if !self.weight.is_empty() {
+            let weights = self.weight.iter().map(|(path, weight)| (path.clone(), json!(weight)));
+            fields.insert("weights".into(), weights.collect());
+        }
         for name in &self.unset {
             let given = fields.insert(name.clone(), Value::Null);
             ensure!(given.is_none_or(|value| value.is_null()), "{name} is both set and unset");
@@ -189,6 +198,13 @@ fn cost_cap(text: &str) -> Result<Value, &'static str> {
     let dollars: f64 = text.trim().parse().map_err(|_| "expected a number, or unlimited")?;
     // JSON would write NaN as null, and so remove the cap. As text, the server refuses it.
     Ok(if dollars.is_finite() { json!(dollars) } else { json!(text) })
+}
+
+fn path_weight(text: &str) -> Result<(String, Option<Weight>), String> {
+    let (path, weight) = text.rsplit_once('=').ok_or("expected a path, = and a weight")?;
+    let path = normalize_user_path(path).map_err(|error| error.to_string())?;
+    let weight = (weight.trim() != "none").then(|| weight.parse()).transpose()?;
+    Ok((path.into_owned(), weight))
 }
 
 /// Two names that are run together would match nothing.

@@ -4,6 +4,7 @@ mod activity;
 mod children;
 mod overview;
 mod prices;
+mod waiting;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::fronts::json::{Answer, ApiError, body, reply};
 pub use activity::{ActivityList, ActivityQuery, rules};
 pub use children::{ChildList, ChildQuery, children};
 pub use overview::{Overview, overview};
+pub use waiting::{WaitingList, waiting};
 
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1_000;

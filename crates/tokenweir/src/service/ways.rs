@@ -1,0 +1,74 @@
+//! Admitting a call that can be served in several ways.
+
+use smallvec::SmallVec;
+use tokenweir_core::{Hold, Refusal, Request, Way};
+
+use super::waiting::Waiting;
+use super::{Engine, Reservation, Service};
+use crate::pricing::Quote;
+
+/// A quote for each way.
+type Quotes = SmallVec<[Quote; 2]>;
+
+impl Service {
+    /// Like [`acquire`](Self::acquire), by the earliest way that has room, now or while the call
+    /// waits. It tells which that is.
+    #[doc(hidden)]
+    pub async fn acquire_any(&self, ways: &[Way<'_>]) -> Result<(usize, Reservation), Refusal> {
+        let mut reservation = Reservation::new(&self.parts.engine);
+        match self.parts.engine.admit_any(ways, None, &mut reservation).await {
+            Ok(way) => {
+                reservation.begin(self.source, ways[way].request.subjects);
+                Ok((way, reservation))
+            }
+            Err(refusal) => {
+                let subjects = ways.first().map(|way| way.request.subjects);
+                Err(self.refused(subjects.unwrap_or_default(), refusal))
+            }
+        }
+    }
+
+    /// Takes in that a gate may have opened.
+    #[doc(hidden)]
+    pub fn wake_gate(&self, id: u64) {
+        self.parts.engine.with_ledger(|ledger, now| ledger.wake_gate(id, now));
+    }
+}
+
+impl Engine {
+    /// Prices each way, and admits the call by one of them into an empty reservation.
+    pub(super) async fn admit_any(
+        &self,
+        ways: &[Way<'_>],
+        earlier: Option<&Hold>,
+        reservation: &mut Reservation,
+    ) -> Result<usize, Refusal> {
+        let now = self.now();
+        let mut quotes: Quotes =
+            ways.iter().map(|way| Quote::new(&self.pricer, &way.request, now)).collect();
+        if let Some(waiting) = self.ask_for_any(ways, &quotes, earlier, &mut reservation.hold)? {
+            reservation.hold = waiting.decision().await?;
+        }
+        let way = reservation.hold.way();
+        reservation.quote = quotes.swap_remove(way);
+        Ok(way)
+    }
+
+    fn ask_for_any(
+        &self,
+        ways: &[Way<'_>],
+        quotes: &[Quote],
+        earlier: Option<&Hold>,
+        hold: &mut Hold,
+    ) -> Result<Option<Waiting<'_>>, Refusal> {
+        let priced = ways.iter().zip(quotes).map(|(way, quote)| {
+            let request = Request { estimate: quote.estimate, ..way.request };
+            Way { request, ..*way }
+        });
+        let priced: SmallVec<[Way<'_>; 2]> = priced.collect();
+        self.with_state(|state, now| {
+            let ticket = state.ledger.admit_any(&priced, earlier, hold, now)?;
+            Ok(ticket.map(|ticket| state.waiters.add(self, ticket)))
+        })
+    }
+}
