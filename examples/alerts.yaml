@@ -54,6 +54,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gets requests that no rule covers"
 
+      - alert: TokenweirProviderFails
+        expr: increase(tokenweir_provider_errors_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The provider {{ $labels.provider }} keeps failing calls; tokenweir status says why"
+
       - alert: TokenweirReloadFailed
         expr: tokenweir_config_reload_failed == 1
         for: 2m

@@ -12,6 +12,7 @@ use crate::fronts::forward_auth::ForwardAuth;
 use crate::fronts::proxy::{ProxySettings, ProxyState};
 use crate::instance::Instance;
 use crate::price_list::PriceList;
+use crate::providers::Providers;
 use crate::sinks::Sinks;
 
 /// The parts of one server. None of them knows the whole.
@@ -31,10 +32,11 @@ impl App {
     /// Gives the service the config's rules, policy and prices. The service is not started.
     pub async fn new(service: Service, config: Config) -> anyhow::Result<Arc<Self>> {
         let config = Arc::new(config);
-        let proxy_settings = ProxySettings::new(config.clone())?;
+        let providers = Providers::new(config.clone(), None);
+        let proxy_settings = ProxySettings::new(config.clone(), &providers)?;
         apply(&service, &config).await?;
         let prices = Arc::new(PriceList::new(service.clone(), config.clone()));
-        let instance = Arc::new(Instance::new(config));
+        let instance = Arc::new(Instance::new(config, providers));
         let sinks = Sinks::new(&service, &instance);
         let dashboard = Arc::<Dashboard>::default();
         let forward_auth = ForwardAuth {
@@ -62,11 +64,12 @@ impl App {
     /// Puts another config in force. Its address, store and flush interval need a restart.
     pub async fn reload(&self, config: Config) -> anyhow::Result<()> {
         let config = Arc::new(config);
-        let proxy_settings = ProxySettings::new(config.clone())?;
+        let providers = Providers::new(config.clone(), Some(&self.instance.providers()));
+        let proxy_settings = ProxySettings::new(config.clone(), &providers)?;
         apply(&self.service, &config).await?;
         self.prices.set_config(config.clone());
         self.proxy.set_settings(proxy_settings);
-        self.instance.set_config(config);
+        self.instance.set_config(config, providers);
         Ok(())
     }
 

@@ -13,7 +13,7 @@
 //! | `fronts` | The ways in: the proxy, the API, Envoy's service and forward auth |
 //! | `sinks`, `dashboard`, `replay`, `price_list` | What is fed by the service's events, the page, trial runs, and the prices in force |
 //! | `call`, `identity`, `instance` | What fronts share: a call's estimate, tokens and keys, the running process |
-//! | `outbound` | Connections to other servers |
+//! | `outbound`, `providers` | Connections to other servers, and what is learned of providers |
 //! | `config` | The config file |
 //! | `number`, `spelling`, `terminal` | Reading and writing text |
 
@@ -28,6 +28,7 @@ mod instance;
 mod number;
 mod outbound;
 mod price_list;
+mod providers;
 mod replay;
 pub mod server;
 mod sinks;

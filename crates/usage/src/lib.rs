@@ -52,7 +52,8 @@
 //! assert!(!report.estimated);
 //! ```
 //!
-//! [`SessionMeter`] does the same for the messages of a WebSocket.
+//! [`SessionMeter`] does the same for the messages of a WebSocket. [`Feedback`] reads what an answer
+//! says of the provider's own limits, and why a call failed.
 //!
 //! # Features
 //!
@@ -65,6 +66,7 @@
 
 mod encoding;
 mod endpoint;
+mod feedback;
 mod media;
 mod meter;
 #[cfg(feature = "prices")]
@@ -76,6 +78,7 @@ mod usage;
 
 pub use encoding::{DecodeError, decompress};
 pub use endpoint::{Api, Endpoint, OddPath, Operation};
+pub use feedback::{Feedback, LimitUnit, Outcome, SentCall, StatedLimit};
 pub use meter::{Meter, Progress, SessionMeter};
 #[cfg(feature = "prices")]
 pub use prices::{

@@ -98,6 +98,8 @@ pub struct Provider {
     pub ca_file: Option<PathBuf>,
     /// Whether to add `stream_options.include_usage`, which some servers refuse. On by default.
     pub ask_for_usage: Option<bool>,
+    /// Whether to keep calls within the limits that its headers and 429s show. On by default.
+    pub learn_limits: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]

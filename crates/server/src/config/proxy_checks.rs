@@ -42,6 +42,7 @@ impl ProxyConfig {
                 return Err(at("is given twice; letter case does not tell names apart".to_owned()));
             }
             check_route(route, &apis).map_err(at)?;
+            check_wildcards(name.trim(), route).map_err(at)?;
         }
         Ok(())
     }
@@ -101,4 +102,22 @@ fn check_route(route: &Route, apis: &HashMap<String, Api>) -> Result<(), String>
         }
     }
     spoken.map(drop).ok_or_else(|| "has no targets".to_owned())
+}
+
+fn check_wildcards(name: &str, route: &Route) -> Result<(), String> {
+    let has_inner_star = |text: &str| text.strip_suffix('*').unwrap_or(text).contains('*');
+    if has_inner_star(name) {
+        return Err("may have one *, and only at its end".to_owned());
+    }
+    for (target, _) in route.0.iter().flatten() {
+        if has_inner_star(target) {
+            return Err(format!(
+                "has the target {target:?}, which may have one *, and only at its end"
+            ));
+        }
+        if target.ends_with('*') && !name.ends_with('*') {
+            return Err(format!("has the target {target:?}, so its own name must end in * too"));
+        }
+    }
+    Ok(())
 }

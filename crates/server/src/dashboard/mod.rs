@@ -46,6 +46,7 @@ const ASSETS: &[(&str, &str)] = embed![
     "patch.js",
     "plan-fields.js",
     "prices.js",
+    "providers.js",
     "raise-form.js",
     "raise.js",
     "refusals.js",

@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use crate::config::Config;
+use crate::providers::Providers;
 pub use listener::{accept_all, bind};
 use overload::Overload;
 pub use socket::Socket;
@@ -22,6 +23,7 @@ pub use socket::Socket;
 #[derive(Debug)]
 pub struct Instance {
     config: ArcSwap<Config>,
+    providers: ArcSwap<Providers>,
     /// Cancelled when the server stops taking requests.
     pub stopping: CancellationToken,
     /// Cancelled when the time for finishing has run out.
@@ -31,9 +33,10 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn new(config: Arc<Config>) -> Self {
+    pub fn new(config: Arc<Config>, providers: Arc<Providers>) -> Self {
         Self {
             config: ArcSwap::new(config),
+            providers: ArcSwap::new(providers),
             stopping: CancellationToken::new(),
             aborting: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -51,8 +54,14 @@ impl Instance {
         self.config.load()
     }
 
-    pub fn set_config(&self, config: Arc<Config>) {
+    /// The providers of the config in force.
+    pub fn providers(&self) -> Arc<Providers> {
+        self.providers.load_full()
+    }
+
+    pub fn set_config(&self, config: Arc<Config>, providers: Arc<Providers>) {
         self.config.store(config);
+        self.providers.store(providers);
     }
 
     /// Runs work that a stop must wait for, such as a connection or a WebSocket session. Work that

@@ -7,6 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::Command;
 
+use crate::common::stand_in::{Script, StandIn, vendor};
 use crate::common::{ADMIN_TOKEN, PATIENCE, SERVICE_TOKEN, Server, eventually};
 
 const CONFIG: &str = "
@@ -188,6 +189,26 @@ async fn the_tables_date_and_guessed_prices_show_on_the_overview() {
         .await
         .ok();
     run_on(&server, "prices/guesses").await;
+}
+
+#[tokio::test]
+async fn providers_show_their_limits_and_rests_on_the_overview() {
+    let provider = StandIn::start();
+    provider.behave(|seen| match seen.target.starts_with("/old") {
+        true => Script::json(401, &json!({})),
+        false => vendor::answer(seen)
+            .header("x-ratelimit-limit-req-minute", "500")
+            .header("x-ratelimit-remaining-req-minute", "499"),
+    });
+    let server = Server::start(&format!(
+        "providers:
+  - {{ name: old, api: openai, url: {url}/old }}
+  - {{ name: new, api: openai, url: {url}/new }}
+routes: {{ '*': [old/*, new/*] }}
+anonymous: {{ user_path: /public }}",
+        url = provider.url
+    ));
+    run_on(&server, "providers/limitsAndRests").await;
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ mod keys;
 mod layout;
 mod manual;
 mod metrics;
+mod providers;
 mod reload;
 mod rollouts;
 mod rule_commands;

@@ -5,13 +5,13 @@ use crate::common::{ADMIN_TOKEN, Client, Server};
 use crate::gateway::{CHAT, Gateway, call};
 use crate::shell::{python, run};
 
-async fn scrape(gateway: &Gateway) -> String {
+pub async fn scrape(gateway: &Gateway) -> String {
     gateway.send(call("GET", "/metrics", ADMIN_TOKEN), "").await.expect(200).text()
 }
 
 /// The value of the one series of this name whose labels contain `label`.
 #[track_caller]
-fn value(metrics: &str, name: &str, label: &str) -> f64 {
+pub fn value(metrics: &str, name: &str, label: &str) -> f64 {
     let series =
         metrics.lines().filter_map(|line| line.strip_prefix("tokenweir_")?.strip_prefix(name));
     let series: Vec<_> =

@@ -1,5 +1,8 @@
 //! Routes go around targets that are full, failing or resting.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use futures_util::future::join_all;
 use serde_json::json;
 use tokenweir_testkit::free_port;
@@ -7,7 +10,7 @@ use tokenweir_testkit::free_port;
 use crate::common::stand_in::{Script, Step, vendor};
 use crate::gateway::{Answer, BOB, CHAT, Gateway, RESPONSES, call, post, prompt};
 
-fn start(route: &str, more: &str) -> Gateway {
+pub fn start(route: &str, more: &str) -> Gateway {
     Gateway::start(&format!(
         "providers:
   - {{ name: a, api: openai, url: $URL/a, key: secret-a }}
@@ -23,16 +26,16 @@ rules:
     ))
 }
 
-async fn ask(gateway: &Gateway) -> Answer {
+pub async fn ask(gateway: &Gateway) -> Answer {
     gateway.ask(CHAT, json!({"model": "smart"})).await
 }
 
 /// The providers that were called, in order.
-fn called(gateway: &Gateway) -> String {
+pub fn called(gateway: &Gateway) -> String {
     gateway.provider.seen().iter().map(|seen| &seen.target[1..2]).collect()
 }
 
-fn fail_at(gateway: &Gateway, prefix: &'static str, failure: Script) {
+pub fn fail_at(gateway: &Gateway, prefix: &'static str, failure: Script) {
     gateway.provider.behave(move |seen| match seen.target.starts_with(prefix) {
         true => failure.clone(),
         false => vendor::answer(seen),
@@ -73,7 +76,6 @@ async fn with_every_target_full_the_caller_is_told_the_shortest_wait() {
 async fn a_failure_before_the_first_byte_moves_on_and_the_user_pays_once() {
     let gateway = start("[down/x, a/big, b/small]", "");
     let failures = [
-        Script::json(402, &json!({})),
         Script::json(408, &json!({})),
         Script::json(500, &json!({})),
         Script::json(529, &json!({})),
@@ -83,9 +85,9 @@ async fn a_failure_before_the_first_byte_moves_on_and_the_user_pays_once() {
         fail_at(&gateway, "/a", failure);
         ask(&gateway).await.expect(200);
     }
-    assert_eq!(called(&gateway), "ab".repeat(5));
-    assert_eq!([gateway.used("all").await, gateway.used("b").await], [(5, 750); 2]);
-    assert_eq!(gateway.used("a").await, (5, 0));
+    assert_eq!(called(&gateway), "ab".repeat(4));
+    assert_eq!([gateway.used("all").await, gateway.used("b").await], [(4, 600); 2]);
+    assert_eq!(gateway.used("a").await, (4, 0));
 }
 
 #[tokio::test]
@@ -100,11 +102,12 @@ async fn the_callers_own_mistake_and_a_stream_that_has_begun_do_not_move_on() {
 
 #[tokio::test]
 async fn a_429_rests_its_target_in_every_route() {
-    for (header, wait) in [
-        ("retry-after", "600"),
-        ("retry-after-ms", "600000"),
-        ("retry-after", "Fri, 01 Jan 2100 00:00:00 GMT"),
-    ] {
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(10);
+    let date =
+        jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&soon).unwrap();
+    for (header, wait) in
+        [("retry-after", "600"), ("retry-after-ms", "600000"), ("retry-after", &date)]
+    {
         let gateway = start("[a/big, b/small]", "");
         fail_at(&gateway, "/a", Script::json(429, &json!({})).header(header, wait));
         ask(&gateway).await.expect(200);
@@ -114,19 +117,26 @@ async fn a_429_rests_its_target_in_every_route() {
 
         fail_at(&gateway, "/", Script::json(429, &json!("from b")).header("retry-after", "90"));
         assert_eq!(ask(&gateway).await.expect(429).json(), "from b");
-        let wait: u64 = ask(&gateway).await.expect(429).header("retry-after").parse().unwrap();
-        assert!((30..=90).contains(&wait), "{wait}");
         assert_eq!(called(&gateway), "abbcb");
+
+        // With nowhere else to go and no time to wait, a call is sent all the same.
+        gateway.provider.behave(vendor::answer);
+        ask(&gateway).await.expect(200);
+        assert_eq!(called(&gateway), "abbcba");
     }
 }
 
 #[tokio::test]
 async fn a_rest_ends_and_can_be_waited_for() {
     let gateway = start("[a/big]", "max_wait: 30s");
-    fail_at(&gateway, "/a", Script::json(429, &json!({})).header("retry-after", "0.3"));
-    ask(&gateway).await.expect(429);
-    gateway.provider.behave(vendor::answer);
+    let is_first = AtomicBool::new(true);
+    gateway.provider.behave(move |seen| match is_first.swap(false, Relaxed) {
+        true => Script::json(429, &json!({})).header("retry-after", "0.3"),
+        false => vendor::answer(seen),
+    });
     ask(&gateway).await.expect(200);
+    assert_eq!(called(&gateway), "aa");
+    assert_eq!([gateway.used("all").await, gateway.used("a").await], [(1, 150); 2]);
 }
 
 #[tokio::test]

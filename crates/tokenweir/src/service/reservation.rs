@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tokenweir_core::{
-    Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request, Subjects, Time,
-    Usage, Way,
+    Estimate, Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request, Subjects,
+    Time, Usage, Way,
 };
 
 use super::Engine;
@@ -69,6 +69,11 @@ impl Reservation {
     /// What the matching rules had left when it was admitted.
     pub fn headers(&self) -> Headers {
         self.hold.headers()
+    }
+
+    /// What it was admitted with.
+    pub fn estimate(&self) -> &Estimate {
+        &self.quote.estimate
     }
 
     /// Whether it has not ended, and a matching rule caps tokens, cost or concurrency.

@@ -15,6 +15,7 @@ mod limiter;
 mod limiter_waits;
 mod matching;
 mod overrides;
+mod pacing;
 mod policies;
 mod pricing;
 mod races;

@@ -4,6 +4,7 @@ mod answers;
 mod compression;
 mod endings;
 mod endpoints;
+mod feedback;
 mod guesses;
 mod interactions;
 mod media;

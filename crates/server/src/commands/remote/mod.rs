@@ -4,6 +4,7 @@ mod client;
 mod keys;
 pub(super) mod locate;
 mod output;
+mod providers_table;
 mod refusals;
 mod rules;
 mod status;

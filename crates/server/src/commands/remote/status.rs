@@ -10,7 +10,7 @@ use tokenweir::{Priority, RuleId, normalize_user_path, user_key};
 
 use super::client::{Client, Trouble};
 use super::output::{self, text};
-use super::{count, status_table};
+use super::{count, providers_table, status_table};
 
 /// The most children that the API lists at once.
 const PAGE: usize = 1_000;
@@ -114,6 +114,7 @@ pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Res
                         answer["total"]
                     ));
                 }
+                providers_table::print(&answer["providers"])?;
             }
             // A watch outlasts a restart of the server.
             Err(error)

@@ -9,6 +9,7 @@ import { newRuleButton } from "./editor.js";
 import { ago, count, plural } from "./format.js";
 import { live } from "./live.js";
 import { pricesPanel } from "./prices.js";
+import { providersPanel } from "./providers.js";
 import { refusalRows } from "./refusals.js";
 import { waitingPanel } from "./waiting.js";
 import {
@@ -89,7 +90,7 @@ async function view() {
     h(
       "div",
       { class: "columns" },
-      fullest,
+      h("div", {}, fullest, providersPanel(overview.providers)),
       h("div", {}, waitingPanel(waiting), latest, cluster(overview), pricesPanel(overview.prices)),
     ),
   ];

@@ -86,6 +86,13 @@
  * @property {Instance[]} instances
  * @property {ConfigFile[]} config_files the one that wins first
  * @property {Prices} prices
+ * @property {Provider[]} providers
+ */
+
+/**
+ * @typedef {{unit: string, limit: number, remaining: number, period_seconds: number}} LearnedLimit
+ * @typedef {{model: string, limits: LearnedLimit[], pace: number | null, rest: {cause: string, until: string} | null}} ProviderModel
+ * @typedef {{name: string, calls: number, throttled: number, errors: number, rests: number, failovers: number, models: ProviderModel[]}} Provider
  */
 
 /**

@@ -4,13 +4,15 @@ use std::num::NonZeroUsize;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokenweir::{Service, Status, Subjects};
+use tokenweir::{Status, Subjects};
+use tokenweir_core::ModelName;
 
 use super::ApiState;
 use super::{in_background, paging};
 use crate::fronts::json::StatusObject;
 use crate::fronts::json::fields::with_subjects;
 use crate::fronts::json::{Answer, ApiError, body, reply};
+use crate::providers::ProviderReport;
 
 with_subjects! {
     /// With no subjects it lists every rule, and can be paged.
@@ -25,6 +27,10 @@ with_subjects! {
 #[derive(Serialize, JsonSchema)]
 pub(super) struct StatusList {
     statuses: Vec<StatusObject>,
+    /// What this instance knows of the provider that is asked for. With no subjects, the first page
+    /// has all providers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    providers: Vec<ProviderReport>,
     #[serde(skip_serializing_if = "Option::is_none")]
     next: Option<String>,
 }
@@ -32,28 +38,47 @@ pub(super) struct StatusList {
 pub async fn list(api: &ApiState, query: &str) -> Answer {
     let query: StatusQuery = body::query(query)?;
     if query.subjects() == Subjects::default() {
-        return of_every_rule(&api.service, query.after, query.limit).await;
+        return of_every_rule(api, query.after, query.limit).await;
     }
     if query.limit.is_some() || query.after.is_some() {
         let field = if query.limit.is_some() { "limit" } else { "after" };
         return Err(ApiError::invalid(Some(field), "applies only when no subject is given"));
     }
     let _fetched = api.service.fetch(query.subjects()).await?;
-    answer(api.service.statuses_for(query.subjects())?, None)
+    answer(api.service.statuses_for(query.subjects())?, provider_of(api, query.subjects()), None)
 }
 
 async fn of_every_rule(
-    service: &Service,
+    api: &ApiState,
     after: Option<String>,
     limit: Option<NonZeroUsize>,
 ) -> Answer {
+    let service = &api.service;
+    let providers =
+        if after.is_none() { api.instance.providers().report(service) } else { Vec::new() };
     let paged = service.clone();
     let page = in_background(move || paging::page(&paged, after.as_deref(), limit)).await?;
     let ids: Vec<_> = page.rules.iter().map(|rule| rule.id()).collect();
     let statuses = service.fetch_statuses(&ids).await?.into_iter().map(|(_, status)| status);
-    in_background(move || answer(statuses, page.next)).await
+    in_background(move || answer(statuses, providers, page.next)).await
 }
 
-fn answer(statuses: impl IntoIterator<Item = Status>, next: Option<String>) -> Answer {
-    reply::json(&StatusList { statuses: statuses.into_iter().map(Into::into).collect(), next })
+/// The provider that the subjects name, if they name one of the config's.
+fn provider_of(api: &ApiState, subjects: Subjects<'_>) -> Vec<ProviderReport> {
+    let name = ModelName::new(subjects.provider, subjects.model).provider.trim().to_lowercase();
+    if name.is_empty() {
+        return Vec::new();
+    }
+    let mut providers = api.instance.providers().report(&api.service);
+    providers.retain(|provider| provider.name.to_lowercase() == name);
+    providers
+}
+
+fn answer(
+    statuses: impl IntoIterator<Item = Status>,
+    providers: Vec<ProviderReport>,
+    next: Option<String>,
+) -> Answer {
+    let statuses = statuses.into_iter().map(Into::into).collect();
+    reply::json(&StatusList { statuses, providers, next })
 }

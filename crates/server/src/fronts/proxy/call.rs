@@ -73,6 +73,11 @@ impl Call {
         self.stopwatch = Some(Stopwatch::start(Instant::now()));
     }
 
+    /// Notes that its target did not take the call, which costs nothing until it is sent again.
+    pub fn take_back(&mut self) {
+        self.stopwatch = None;
+    }
+
     /// Notes how far the answer has come by now.
     pub fn note(&mut self, progress: Progress) {
         if let Some(stopwatch) = &mut self.stopwatch {

@@ -1,22 +1,15 @@
 //! Admits a call, and sends it along its route until a target answers.
 
-use std::time::Duration;
-
-use http::header::RETRY_AFTER;
-use http::{HeaderMap, HeaderName, Response, StatusCode};
-use tokenweir::route::{Route, Target};
-use tokenweir::{Nanos, from_timestamp};
+use http::{Response, StatusCode};
+use tokenweir::route::{Outcome, Route, Target};
 use tokenweir_usage::{Operation, Request};
 
+use super::attempt::attempt;
 use super::call::Call;
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::upstream::{Outgoing, Reply, UpstreamError};
-use super::{headers, opening, other_models, pacing};
-
-const DEFAULT_REST: Duration = Duration::from_secs(1);
-/// Daily quotas are the longest that providers ask a client to wait for.
-const REST_MAX: Duration = Duration::from_secs(24 * 3600);
+use super::{other_models, pacing};
 
 /// Sends a call over HTTP. The answer is the first good one, or else the last target's.
 pub async fn forward(
@@ -36,23 +29,34 @@ pub async fn forward(
     }
     loop {
         call.start();
-        let mut outcome = send(context, &call.target, outgoing).await;
-        let is_good = match &mut outcome {
-            // Looking into an answer holds it up, so that is done only if the call can move on.
-            Ok(answer) if answer.status().is_success() && choice.has_untried() => {
-                !opening::is_error(answer, &estimate).await
-            }
-            Ok(answer) => !is_worth_failing_over(answer.status()),
-            Err(_) => false,
-        };
-        if !is_good && let Some(next) = choice.fail_over(&mut call.reservation).await {
-            call.target = next.clone();
-            continue;
+        let admitted_with = call.reservation.estimate();
+        let (answer, outcome) = attempt(&call, admitted_with, outgoing, choice.has_untried()).await;
+        if outcome != Outcome::Served
+            && !answer.as_ref().is_err_and(UpstreamError::may_have_been_served)
+        {
+            call.take_back();
         }
-        return match outcome {
-            Ok(answer) => Ok((call, answer)),
-            Err(error) => Err(unanswered(call, &error)),
+        // Boxed, so that the usual call does not carry their state around.
+        let next = match outcome {
+            Outcome::Served | Outcome::Invalid => None,
+            Outcome::Throttled(_) => Box::pin(choice.retry(&mut call.reservation)).await,
+            _ => Box::pin(choice.fail_over(&mut call.reservation)).await,
         };
+        match (next, answer) {
+            (Some(next), _) => move_to(next, &mut call),
+            (None, Ok(answer)) => return Ok((call, answer)),
+            (None, Err(error)) => return Err(unanswered(call, &error)),
+        }
+    }
+}
+
+/// Gives a call its next target, which after a 429 may be the same again.
+fn move_to(next: &Target, call: &mut Call) {
+    let left = std::mem::replace(&mut call.target, next.clone());
+    let is_same = left.provider() == next.provider() && left.model() == next.model();
+    let provider = call.context.settings.directory.provider(left.provider());
+    if let Some(provider) = provider.filter(|_| !is_same) {
+        provider.state.tally.count_failover(&left, next);
     }
 }
 
@@ -67,27 +71,9 @@ pub async fn admit(
     let estimate = context.estimate(Operation::Responses, request);
     let mut choice = route.choose(context.service(), |target| context.request(target, estimate));
     let (target, reservation) = choice.acquire().await?;
+    // No headers will answer it, so the target only counts it as sent.
+    target.attempt(context.service(), reservation.estimate());
     Ok(Call::new(context, target, reservation, estimate, request))
-}
-
-/// Sends a call to one target, which rests if it answers 429.
-pub async fn send(
-    context: &RequestContext,
-    target: &Target,
-    outgoing: &Outgoing,
-) -> Result<Response<Reply>, UpstreamError> {
-    let provider = context.settings.directory.provider(target.provider());
-    let outcome = provider.ok_or(UpstreamError::Unknown)?.send(outgoing, target.model()).await;
-    match &outcome {
-        Ok(answer) if answer.status() == StatusCode::TOO_MANY_REQUESTS => {
-            let service = context.service();
-            let rest = retry_after(answer.headers(), service.now()).unwrap_or(DEFAULT_REST);
-            target.rest(service, rest.min(REST_MAX));
-        }
-        Ok(_) => {}
-        Err(error) => error.log(target.provider()),
-    }
-    outcome
 }
 
 /// Ends a call that got no answer.
@@ -105,20 +91,8 @@ pub fn unanswered(mut call: Call, error: &UpstreamError) -> Failure {
     Failure::new(status, code, format!("the provider {} {error}", call.target.provider()))
 }
 
+/// Whether an error is the provider's or its account's, and not the request's.
 pub fn is_worth_failing_over(status: StatusCode) -> bool {
     // OpenRouter answers 402 once the credit is spent, and 408 when its own upstream is slow.
-    matches!(status.as_u16(), 402 | 408 | 429) || status.is_server_error()
-}
-
-fn retry_after(map: &HeaderMap, now: Nanos) -> Option<Duration> {
-    let seconds = |text: &str, unit: f64| {
-        Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * unit).ok()
-    };
-    let hint = headers::text(map, &RETRY_AFTER);
-    seconds(headers::text(map, &HeaderName::from_static("retry-after-ms")), 0.001)
-        .or_else(|| seconds(hint, 1.0))
-        .or_else(|| {
-            let date = jiff::fmt::rfc2822::parse(hint).ok()?.timestamp();
-            Some(Duration::from_nanos(from_timestamp(date).saturating_sub(now)))
-        })
+    matches!(status.as_u16(), 401 | 402 | 408 | 429) || status.is_server_error()
 }

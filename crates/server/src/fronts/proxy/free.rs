@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use http::Response;
-use tokenweir::route::{Route, RouteRefusal};
+use tokenweir::route::{Rest, RestCause, Route, RouteRefusal};
 use tokenweir::{Limiter, Quota, retry_after_seconds};
 use tokenweir_usage::Operation;
 
@@ -64,7 +64,9 @@ pub async fn forward(
     let estimate = context.estimate(outgoing.endpoint.operation, &outgoing.request);
     let mut refusal = RouteRefusal::Empty;
     let mut last_try = None;
-    for target in route.targets() {
+    let mut targets: Vec<_> = route.targets().collect();
+    targets.sort_by_key(|target| target.status(context.service()).rest.is_some_and(is_outage));
+    for target in targets {
         let reservation = match context.service().acquire_free(context.subjects(target)) {
             Ok(reservation) => reservation,
             Err(banned) => {
@@ -82,4 +84,8 @@ pub async fn forward(
         }
     }
     last_try.unwrap_or_else(|| Err(refusal.into()))
+}
+
+fn is_outage(rest: Rest) -> bool {
+    rest.cause != RestCause::Throttled
 }

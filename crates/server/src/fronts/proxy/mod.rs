@@ -6,6 +6,7 @@
 
 mod account;
 mod agent;
+mod attempt;
 mod body;
 mod call;
 mod caller;
@@ -29,6 +30,7 @@ mod secrets;
 mod socket;
 mod stored;
 mod upstream;
+mod wildcard;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -58,6 +60,7 @@ use upstream::{Outgoing, Reply};
 
 use crate::config::Config;
 use crate::instance::Instance;
+use crate::providers::Providers;
 
 /// What the proxy keeps when the config is reloaded.
 #[derive(Debug)]
@@ -105,9 +108,9 @@ pub struct ProxySettings {
 }
 
 impl ProxySettings {
-    pub fn new(config: Arc<Config>) -> anyhow::Result<Self> {
+    pub fn new(config: Arc<Config>, providers: &Providers) -> anyhow::Result<Self> {
         let callers = Callers::new(&config.proxy);
-        let directory = Directory::new(&config.proxy)?;
+        let directory = Directory::new(&config.proxy, providers)?;
         let free_calls = free::Allowance::new(config.proxy.free_calls_per_minute);
         Ok(Self { config, callers, directory, free_calls })
     }

@@ -1,5 +1,6 @@
 //! `GET /v1/models`: every model that this caller may name, in the form of the call's API.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -34,6 +35,9 @@ pub async fn list(context: &RequestContext, asked: &Outgoing) -> Option<Response
         return None;
     }
     models.extend(lists.into_iter().flatten().flatten());
+    // Several providers of one wildcard route may list the same model.
+    let mut names = HashSet::new();
+    models.retain(|model| names.insert(model[name_field(api)].to_string()));
     let id_of = |model: Option<&Value>| model.map(|model| model["id"].clone());
     Some(ProxyBody::json(&match api {
         Api::OpenAi => json!({ "object": "list", "data": models }),
@@ -89,18 +93,33 @@ async fn models_of(
         tracing::warn!(provider = provider.name, "the provider did not list its models");
         return None;
     };
-    let (field, prefix) = match provider.api {
-        Api::Gemini => ("name", "models/"),
-        Api::OpenAi | Api::Anthropic => ("id", ""),
-    };
-    let rename = |mut model: Value| {
+    let field = name_field(provider.api);
+    let prefix = if provider.api == Api::Gemini { "models/" } else { "" };
+    let under_each_name = |model: Value| {
         let own_name = model.get(field)?.as_str()?.strip_prefix(prefix)?;
-        let is_allowed = may_use(context, &Target::new(&provider.name, own_name));
-        let name = context.settings.directory.name_for(provider, own_name);
-        model[field] = format!("{prefix}{name}").into();
-        is_allowed.then_some(model)
+        let renamed = |name: String| {
+            let mut model = model.clone();
+            model[field] = format!("{prefix}{name}").into();
+            model
+        };
+        Some(Vec::from_iter(names_for(context, provider, own_name).into_iter().map(renamed)))
     };
-    Some(listed.into_iter().filter_map(rename).collect())
+    Some(listed.into_iter().filter_map(under_each_name).flatten().collect())
+}
+
+/// The names by which the caller gets this model of this provider.
+fn names_for(context: &RequestContext, provider: &Provider, model: &str) -> Vec<String> {
+    if !may_use(context, &Target::new(&provider.name, model)) {
+        return Vec::new();
+    }
+    let directory = &context.settings.directory;
+    let mut names = directory.wildcard_names_for(provider, model);
+    names.push(directory.name_for(provider, model));
+    names
+}
+
+fn name_field(api: Api) -> &'static str {
+    if api == Api::Gemini { "name" } else { "id" }
 }
 
 async fn fetch_all(

@@ -1,5 +1,6 @@
 //! Prometheus metrics. This keeps the counts that the service does not, and [`render`] writes all.
 
+mod providers;
 mod render;
 mod waits;
 

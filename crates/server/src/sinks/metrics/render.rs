@@ -10,7 +10,7 @@ use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricT
 use tokenweir::Dimension::{Cost, InputTokens, OutputTokens};
 use tokenweir::{Health, Rule, RuleId, RuleStats, SECOND, Service, Status, WaitingRequests, dollars};
 
-use super::{Metrics, waits};
+use super::{Metrics, providers, waits};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -101,7 +101,8 @@ pub fn render(metrics: &Metrics, readings: Readings) -> prometheus::Result<Strin
         let samples = readings.iter().filter_map(|rule| Some((rule.labels.clone(), value(rule)?)));
         family(name, help, samples)
     });
-    let families = of_instance(metrics, omitted).into_iter().chain(by_rule);
+    let of_providers = providers::families(&metrics.instance.providers().report(&metrics.service));
+    let families = of_instance(metrics, omitted).into_iter().chain(of_providers).chain(by_rule);
     let families: Vec<_> = families.filter(|family| !family.get_metric().is_empty()).collect();
     TextEncoder.encode_to_string(&families)
 }
@@ -213,7 +214,7 @@ pub(super) fn labels<const N: usize>(pairs: [(&str, &str); N]) -> Vec<LabelPair>
 }
 
 /// A counter if the name ends in `_total`, and otherwise a gauge.
-fn family(
+pub(super) fn family(
     name: &str,
     help: &str,
     samples: impl IntoIterator<Item = (Vec<LabelPair>, f64)>,

@@ -11,6 +11,7 @@ use super::prices::PriceOverview;
 use crate::dashboard::Traffic;
 use crate::fronts::api::ApiState;
 use crate::fronts::json::{Answer, reply};
+use crate::providers::ProviderReport;
 
 /// This instance's view of itself and its cluster.
 #[derive(Serialize, JsonSchema)]
@@ -32,6 +33,7 @@ pub struct Overview {
     /// The distinct config files of the live instances. The first wins where they differ.
     config_files: Vec<ConfigFile>,
     prices: PriceOverview,
+    providers: Vec<ProviderReport>,
 }
 
 /// The rules of a config file, which some instances have loaded.
@@ -131,5 +133,6 @@ pub fn overview(api: &ApiState) -> Answer {
         instances: [instance(cluster.writer, true, Some(now))].into_iter().chain(peers).collect(),
         config_files: service.config_files().into_iter().map(Into::into).collect(),
         prices: PriceOverview::of(api),
+        providers: api.instance.providers().report(service),
     })
 }

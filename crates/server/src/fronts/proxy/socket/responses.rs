@@ -2,13 +2,14 @@
 //! admitted and settled as a call. They run one at a time, which tells whose usage an event is.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 use tokenweir::Refusal;
-use tokenweir::route::Target;
+use tokenweir::route::{Route, Target};
 use tokenweir_usage::{Report, Request, SessionMeter};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
@@ -18,11 +19,11 @@ use super::upgrade;
 use crate::fronts::proxy::call::{AnswerEnd, Call};
 use crate::fronts::proxy::context::RequestContext;
 use crate::fronts::proxy::failure::Failure;
+use crate::fronts::proxy::forward;
 use crate::fronts::proxy::intake::MemoryShare;
 use crate::fronts::proxy::relay::USAGE_WAIT_MAX;
 use crate::fronts::proxy::stored::{self, Creation};
 use crate::fronts::proxy::upstream::Outgoing;
-use crate::fronts::proxy::{directory, forward};
 
 const WAITING_MAX: usize = 64;
 
@@ -129,7 +130,7 @@ impl ResponsesSession {
         // A conversation lives at one provider, so a route is left only when its target is full.
         let route = match self.chosen_for.take() {
             Some(model) if request.model.as_ref() == Some(&model) => {
-                directory::only(self.connected.provider(), self.connected.model())
+                Arc::new(Route::ordered([self.connected.clone()]))
             }
             _ => context
                 .settings
@@ -150,8 +151,9 @@ impl ResponsesSession {
         let Create { message, request, meter, .. } = create;
         let context = &self.context;
         if call.target.provider() != self.connected.provider() {
+            let directory = &context.settings.directory;
             let connecting = async {
-                let answer = forward::send(context, &call.target, &self.handshake).await.ok()?;
+                let answer = directory.send(&call.target, &self.handshake).await.ok()?;
                 let is_open = answer.status() == StatusCode::SWITCHING_PROTOCOLS;
                 upgrade(context, is_open.then_some(answer)?).await.ok()
             };

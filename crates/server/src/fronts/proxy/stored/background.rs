@@ -19,7 +19,7 @@ use super::records::{self, StoredResponse};
 use crate::fronts::proxy::ProxyState;
 use crate::fronts::proxy::call::{AnswerEnd, Call};
 use crate::fronts::proxy::context::RequestContext;
-use crate::fronts::proxy::{forward, intake};
+use crate::fronts::proxy::intake;
 
 /// No longer than the service knows a charge to have been made.
 const RECORD_LIFE: Nanos = 24 * 3600 * SECOND;
@@ -99,7 +99,7 @@ impl UnchargedResponse {
         let outgoing = intake::inspect(endpoint, head, Bytes::new()).ok()?;
         let (context, target) = self.context(proxy);
         let (head, mut reply) =
-            forward::send(&context, &target, &outgoing).await.ok()?.into_parts();
+            context.settings.directory.send(&target, &outgoing).await.ok()?.into_parts();
         let mut meter = Meter::new(Operation::FetchResponse, open.paid.input_tokens, "");
         while reply.end().is_none() {
             meter.feed(&reply.read().await);

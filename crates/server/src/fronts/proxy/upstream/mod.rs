@@ -24,6 +24,7 @@ use super::headers::{ANTHROPIC_KEY, AZURE_KEY, GOOGLE_KEY};
 use super::secrets::Secrets;
 use crate::config::proxy::{self as config, Credential, Timeouts, Unmetered};
 use crate::outbound::Trust;
+use crate::providers::ProviderState;
 
 /// A client's call, read whole and fit for any provider of its API.
 pub struct Outgoing {
@@ -43,6 +44,7 @@ pub struct Provider {
     /// The key again, for Azure's paths, unless the operator named its header.
     azure_key: Option<HeaderValue>,
     pub secrets: Secrets,
+    pub state: Arc<ProviderState>,
     unmetered: Vec<Unmetered>,
     asks_for_usage: bool,
     pool: Arc<Pool>,
@@ -51,6 +53,7 @@ pub struct Provider {
 impl Provider {
     pub fn new(
         config: &config::Provider,
+        state: Arc<ProviderState>,
         timeouts: Timeouts,
         trust: &mut Trust,
     ) -> anyhow::Result<Self> {
@@ -83,6 +86,7 @@ impl Provider {
             headers,
             azure_key,
             secrets: Secrets::of(config),
+            state,
             unmetered: config.unmetered.clone(),
             asks_for_usage: config.ask_for_usage.unwrap_or(true),
         })
