@@ -1,5 +1,7 @@
 //! Byte searches that both JSON readers share.
 
+use multiversion::multiversion;
+
 const BLOCK: usize = 64;
 
 /// The first quote, backslash or control character: where a JSON string needs attention.
@@ -28,6 +30,9 @@ pub(crate) fn string_stop(bytes: &[u8]) -> Option<usize> {
 
 /// How far a JSON string surely goes on with nothing but text and the commonest escapes, as source
 /// code does. `bytes` starts at an escape, and the result never splits one.
+///
+/// Most of the time for a long prompt is spent here, so it has a copy for wider vectors.
+#[multiversion(targets("x86_64+avx2"))]
 pub(crate) fn skip_common_escapes(bytes: &[u8]) -> usize {
     let mut at = 0;
     while let Some(block) = bytes[at..].first_chunk::<{ BLOCK + 1 }>() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::header::WWW_AUTHENTICATE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokenweir::route::RouteRefusal;
 use tokenweir::{
@@ -28,6 +29,23 @@ pub struct Failure {
     exceeded: Option<Box<Exceeded>>,
     /// The coding agent that this refusal is put for.
     agent: Option<Agent>,
+}
+
+/// Refusals come in floods, and a `Value` would take an allocation for each field.
+#[derive(Serialize)]
+struct OpenAiBody<'a> {
+    error: OpenAiError<'a>,
+}
+
+#[derive(Serialize)]
+struct OpenAiError<'a> {
+    message: &'a str,
+    r#type: &'static str,
+    param: Option<&'static str>,
+    code: &'static str,
+    /// When Codex's usage limit lifts, in seconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resets_at: Option<u64>,
 }
 
 impl Failure {
@@ -94,11 +112,11 @@ impl Failure {
     }
 
     pub fn into_response(self, api: Api, now: Nanos) -> Response<ProxyBody> {
-        let mut response = ProxyBody::json(&match api {
-            Api::OpenAi => json!({ "error": self.openai_error(now) }),
-            Api::Anthropic => self.anthropic_body(),
-            Api::Gemini => self.gemini_body(),
-        });
+        let mut response = match api {
+            Api::OpenAi => ProxyBody::json(&OpenAiBody { error: self.openai_error(now) }),
+            Api::Anthropic => ProxyBody::json(&self.anthropic_body()),
+            Api::Gemini => ProxyBody::json(&self.gemini_body()),
+        };
         *response.status_mut() = self.status;
         let map = response.headers_mut();
         if let Some(exceeded) = &self.exceeded {
@@ -114,7 +132,7 @@ impl Failure {
         self.set_advice(&mut advice);
         let advice: Value =
             advice.keys().map(|name| (name.as_str(), headers::text(&advice, name))).collect();
-        let mut error = self.openai_error(now);
+        let mut error = json!(self.openai_error(now));
         // Codex looks for the time to wait in the error, and for other headers in the event.
         error["headers"] = advice.clone();
         json!({
@@ -147,9 +165,11 @@ impl Failure {
         self.retry_after.filter(|_| self.agent == Some(Agent::Codex) && !self.is_pause())
     }
 
-    fn openai_error(&self, now: Nanos) -> Value {
+    fn openai_error(&self, now: Nanos) -> OpenAiError<'_> {
+        let usage_limit = self.codex_usage_limit();
         let dimension = self.exceeded.as_ref().map(|exceeded| exceeded.dimension);
         let kind = match (self.status.as_u16(), dimension) {
+            _ if usage_limit.is_some() => "usage_limit_reached",
             // Codex stops at `insufficient_quota`, even if the limit lifts in a second.
             (429, Some(Dimension::Cost)) if self.agent != Some(Agent::Codex) => {
                 "insufficient_quota"
@@ -159,12 +179,13 @@ impl Failure {
             (500.., _) => "server_error",
             _ => "invalid_request_error",
         };
-        let mut error = json!({ "message": self.message, "type": kind, "param": self.param, "code": self.code });
-        if let Some(wait) = self.codex_usage_limit() {
-            error["type"] = "usage_limit_reached".into();
-            error["resets_at"] = (now.saturating_add(nanos(wait)) / SECOND).into();
+        OpenAiError {
+            message: &self.message,
+            r#type: kind,
+            param: self.param,
+            code: self.code,
+            resets_at: usage_limit.map(|wait| now.saturating_add(nanos(wait)) / SECOND),
         }
-        error
     }
 
     fn anthropic_body(&self) -> Value {
