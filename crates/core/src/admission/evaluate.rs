@@ -11,7 +11,9 @@ use crate::counters::{
 use crate::queue::{LineId, Queue, Turn};
 use crate::replication::SlackFit;
 use crate::rules::matching::Query;
-use crate::{Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Rule, Time, Unmatched, Unpriced};
+use crate::{
+    Dimension, Estimate, Headers, Health, OnStoreOutage, Refusal, Rule, Time, Unmatched, Unpriced,
+};
 
 /// One try at admitting a request. A request that waits is tried several times.
 #[derive(Debug)]

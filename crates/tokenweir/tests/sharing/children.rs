@@ -135,8 +135,8 @@ async fn a_listing_has_what_is_not_saved_yet_and_not_what_was_reset() {
 #[tokio::test(start_paused = true)]
 async fn stored_children_are_weighed_by_the_caps_of_their_overrides() {
     let child = |path: &str| RuleSpec::user_path(path).per(Period::Month).overriding();
-    let rules =
-        [each(900), child("/a/2").max_requests(4), child("/a/3").max_requests(4).only_model("m")];
+    let pool = RuleSpec { only_model: vec!["m".into()], ..child("/a/3").max_requests(4) };
+    let rules = [each(900), child("/a/2").max_requests(4), pool];
     let (world, [first]) = World::with_policy(room_for(3), rules).await;
     spend(&first, 12).await;
     first.acquire(&Subjects::user_path("/a/3").model("m").into()).await.unwrap().release();

@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 use tokenweir::Dimension::{Cost, InputTokens, OutputTokens};
-use tokenweir::{Health, Rule, RuleId, RuleStats, SECOND, Service, Status, WaitingRequests, dollars};
+use tokenweir::{
+    Health, Rule, RuleId, RuleStats, SECOND, Service, Status, WaitingRequests, dollars,
+};
 
 use super::{Metrics, providers, waits};
 

@@ -77,10 +77,6 @@ impl Batch {
             share_refused * 100.0,
             share_used * 100.0
         );
-        if std::env::var("SHOW").is_ok() {
-            println!("failed {}", outcomes.iter().filter(|o| **o != Outcome::Served).count());
-            return;
-        } // TEMP
         assert!(outcomes.iter().all(|outcome| *outcome == Outcome::Served));
         assert!(share_refused < refused && share_used >= used);
     }
