@@ -149,7 +149,6 @@ impl Ledger {
         findings: &mut Findings,
     ) -> bool {
         let now = self.counters.now;
-        let gate = waiter.way().gate.as_deref();
         if let Some((index, block)) = evaluation.block {
             self.adopt_plan(evaluation, attempt.query);
             if self.doubts_block(evaluation) {
@@ -157,7 +156,7 @@ impl Ledger {
             }
             if let Some(deadline) = waiter.deadline_for(&block, now)
                 && let Some(obstacle) =
-                    Obstacle::at_counter(attempt, evaluation, gate, &mut self.counters)
+                    self.queue.obstacle_at_counter(waiter, attempt, evaluation, &mut self.counters)
             {
                 findings.wait_for(obstacle, deadline);
             } else {
@@ -166,7 +165,7 @@ impl Ledger {
             }
             return false;
         }
-        let gate = gate.filter(|_| !waiter.has_given_up);
+        let gate = waiter.way().gate.as_deref().filter(|_| !waiter.has_given_up);
         let Some(obstacle) = self.obstacle_at(gate, attempt, evaluation) else { return true };
         findings.has_met_a_gate = true;
         if let Some(deadline) = waiter.deadline_for(&obstacle.block, now) {

@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 
+use smallvec::SmallVec;
+
 use super::convoy::Place;
 use super::line::{Front, LineId, LineIds};
-use super::{Gate, Queue};
+use super::{Gate, Queue, Waiter};
 use crate::admission::{Attempt, Evaluation};
 use crate::counters::{Block, CapCheck, Counters, Need};
 use crate::rules::Cap;
@@ -22,6 +24,8 @@ pub(crate) struct Obstacle {
     pub(super) least: Amounts,
     /// Every counter and gate on this way.
     pub(super) needs: LineIds,
+    /// Those of its counters that have no room.
+    pub(super) full: LineIds,
 }
 
 /// How many requests a line is likely to concern. The narrowest is the lowest.
@@ -52,48 +56,64 @@ impl Breadth {
     }
 }
 
-impl Obstacle {
+impl Queue {
     /// The narrowest counter that has no room, so that a request that its own rule blocks holds up
-    /// nobody else. If all have room, it is the one whose line blocks the request.
+    /// nobody else. If all have room, it is one whose line blocks the request, and best one in which
+    /// the request stands already.
     ///
     /// `None` if nothing blocks it, or if that counter cannot be made.
-    pub fn at_counter(
+    pub fn obstacle_at_counter(
+        &self,
+        waiter: &Waiter,
         attempt: &Attempt<'_>,
         evaluation: &Evaluation<'_>,
-        gate: Option<&dyn Gate>,
         counters: &mut Counters,
-    ) -> Option<Self> {
+    ) -> Option<Obstacle> {
         let longest = evaluation.block?;
-        let full = evaluation.matches.iter().enumerate().filter_map(|(index, found)| {
+        let mut full = SmallVec::<[(Breadth, usize, Block); 2]>::new();
+        let mut in_own_line = None;
+        for (index, found) in evaluation.matches.iter().enumerate() {
             let counter = counters.get_or_blank(found);
             let rule = counter.terms.rule;
             if rule.spec().shadow || attempt.charged.contains(&counter.id) {
-                return None;
+                continue;
             }
             let need = Need::on(&counter, attempt.estimate);
-            let block =
-                CapCheck::new(&counter, &counter.view(), attempt.query.plan).block(&need)?;
-            Some((Breadth::of_rule(rule), index, block))
-        });
-        let (index, block) = match full.min_by_key(|(breadth, _, it)| (*breadth, Reverse(it.wait)))
-        {
-            Some((_, index, block)) if index != longest.0 => (index, block),
-            _ => longest,
+            let view = counter.view();
+            let check = CapCheck::new(&counter, &view, attempt.query.plan);
+            if let Some(block) = check.block(&need) {
+                full.push((Breadth::of_rule(rule), index, block));
+            } else if self.stands_in(LineId::Counter(counter.id), waiter)
+                && let Some(block) = self.block_behind(&counter, attempt, &need, &check)
+            {
+                in_own_line.get_or_insert((index, block));
+            }
+        }
+        let narrowest = full.iter().min_by_key(|(breadth, _, it)| (*breadth, Reverse(it.wait)));
+        let (index, block) = match narrowest {
+            Some(&(_, index, block)) if index != longest.0 => (index, block),
+            Some(_) => longest,
+            None => in_own_line.unwrap_or(longest),
         };
         let counter = counters.get_or_insert(&evaluation.matches[index])?;
         let rule = counter.terms.rule;
         let need = Need::on(&counter, attempt.estimate);
         let plan = rule.has_plans().then(|| rule.plan_index(attempt.query.plan));
-        Some(Self {
+        let line_of = |index: usize| LineId::Counter(evaluation.matches[index].id);
+        Some(Obstacle {
             place: Place { line: LineId::Counter(counter.id), plan },
             block,
             least: Amounts::from_fn(|dimension| need.least(dimension)),
-            needs: lines_on_way(attempt, evaluation, gate),
+            needs: lines_on_way(attempt, evaluation, waiter.way().gate.as_deref()),
+            full: full.iter().map(|(_, index, _)| line_of(*index)).collect(),
         })
     }
-}
 
-impl Queue {
+    fn stands_in(&self, line: LineId, waiter: &Waiter) -> bool {
+        let convoy = waiter.convoy.map(|convoy| &self.convoys.by_id[convoy]);
+        convoy.is_some_and(|convoy| convoy.places.iter().any(|place| place.line == line))
+    }
+
     /// The gate, if it is closed or others are ahead of the request there.
     pub fn obstacle_at_gate(
         &self,
@@ -117,6 +137,7 @@ impl Queue {
             block: Block { cap: GATE_CAP, observed: 0, wait, cause },
             least: Amounts::ZERO,
             needs: lines_on_way(attempt, evaluation, Some(gate)),
+            full: LineIds::new(),
         })
     }
 }

@@ -10,6 +10,9 @@ use super::{Obstacle, Queue, Ticket, Waiter};
 use crate::counters::{Counters, Need};
 use crate::{Amounts, Length, Time};
 
+/// How long a request stays where it is once it has changed lines too often.
+const PAUSE_IN_MOVING: Length = Length::millis(1);
+
 impl Queue {
     /// Has a request wait until the deadline for the first of its obstacles to clear. It is handed
     /// back if a line is full, and it is the one to give way.
@@ -89,16 +92,24 @@ impl Queue {
     ) -> Time {
         let ticket = waiter.turn.ticket;
         let blocks = |id: LineId| obstacles.iter().any(|obstacle| obstacle.place.line == id);
-        waiter.has_bounced |= waiter.had_turns.iter().any(|id| blocks(*id));
+        let is_full = |id: LineId| obstacles.iter().any(|obstacle| obstacle.full.contains(&id));
+        let old_places = &self.convoys.by_id[convoy].places;
+        if obstacles.iter().any(|obstacle| !old_places.contains(&obstacle.place))
+            && !waiter.count_move(counters.now)
+        {
+            return counters.now + PAUSE_IN_MOVING;
+        }
+        let had_room = old_places.iter().all(|place| !is_full(place.line));
+        waiter.has_bounced |= had_room && waiter.had_turns.iter().any(|id| blocks(*id));
         waiter.had_turns.retain(|id| !blocks(*id));
 
         let mut stays = SmallVec::<[Place; 2]>::new();
-        for place in &self.convoys.by_id[convoy].places {
+        for place in old_places {
             let line = self.lines.get(place.line);
             if blocks(place.line) || !line.is_some_and(|line| line.is_first(ticket)) {
                 continue;
             }
-            if !waiter.had_turns.contains(&place.line) {
+            if !is_full(place.line) && !waiter.had_turns.contains(&place.line) {
                 waiter.had_turns.push(place.line);
             }
             if self.blocks_all_of(place.line, obstacles) {

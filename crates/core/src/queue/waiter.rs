@@ -13,6 +13,10 @@ use crate::{Amounts, Cause, Estimate, Lane, Length, OwnedSubjects, Priority, Rul
 /// The longest that later requests may pass one that waits for holds.
 const LONGEST_PASSING: Length = Length::seconds(15);
 
+/// How often a request may change lines in one instant. Each move has others tried again, so
+/// without a bound some could push each other to and fro for ever.
+const MOVES_AT_ONCE: u8 = 16;
+
 #[derive(Debug)]
 pub(crate) struct Waiter {
     pub turn: Turn,
@@ -36,6 +40,8 @@ pub(crate) struct Waiter {
     pub had_turns: LineIds,
     /// Whether it has been sent back to one of those.
     pub(super) has_bounced: bool,
+    /// When it last changed lines, and how often it did in that instant.
+    moves: (Time, u8),
     /// How often it has had the holds in its way read again.
     pub(super) looks: u8,
     /// The lines that stand still while it waits for the store.
@@ -107,6 +113,7 @@ impl Waiter {
             convoy: None,
             had_turns: LineIds::new(),
             has_bounced: false,
+            moves: (now, 0),
             looks: 0,
             left_lines: LineIds::new(),
             state: State::Arriving,
@@ -129,6 +136,14 @@ impl Waiter {
     /// Whether it has waited for the store since it last stood in a line.
     pub fn has_waited_for_store(&self) -> bool {
         matches!(self.state, State::Pending(_) | State::Reading(_))
+    }
+
+    /// Counts a change of lines, and returns whether it is allowed.
+    pub(super) fn count_move(&mut self, now: Time) -> bool {
+        let (last, count) = self.moves;
+        let count = if last == now { count.saturating_add(1) } else { 1 };
+        self.moves = (now, count);
+        count <= MOVES_AT_ONCE
     }
 
     /// Half of its wait is kept for the requests that have passed it to end, so it cannot starve.

@@ -115,14 +115,13 @@ async fn a_429_rests_its_target_in_every_route() {
         gateway.ask(CHAT, json!({"model": "other"})).await.expect(200);
         assert_eq!(called(&gateway), "abbc");
 
-        fail_at(&gateway, "/", Script::json(429, &json!("from b")).header("retry-after", "90"));
-        assert_eq!(ask(&gateway).await.expect(429).json(), "from b");
-        assert_eq!(called(&gateway), "abbcb");
-
         // With nowhere else to go and no time to wait, a call is sent all the same.
+        fail_at(&gateway, "/", Script::json(429, &json!("full")).header("retry-after", "90"));
+        assert_eq!(ask(&gateway).await.expect(429).json(), "full");
+        assert_eq!(called(&gateway), "abbcba");
         gateway.provider.behave(vendor::answer);
         ask(&gateway).await.expect(200);
-        assert_eq!(called(&gateway), "abbcba");
+        assert_eq!(called(&gateway), "abbcbaa");
     }
 }
 

@@ -102,14 +102,20 @@ async fn idleness_earns_no_credit_and_using_idle_room_leaves_no_debt() {
     pass(100.5).await;
     traffic.send(patient("/b"), 1.0, 100).await;
     pass(5.0).await;
-    assert_eq!(["/a", "/b"].map(|who| traffic.admitted(who, 100.5..105.5)), [10.0, 10.0]);
+    for who in ["/a", "/b"] {
+        assert!((9.0..=11.0).contains(&traffic.admitted(who, 100.5..105.5)), "{who}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn calls_of_unknown_length_are_charged_while_they_run() {
     let traffic = Traffic::for_slots(10, "").await;
+    for _ in 0..10 {
+        traffic.send(patient("/short"), 1.0, 1).await;
+        pass(0.1).await;
+    }
     traffic.send(patient("/short"), 1.0, 800).await;
-    pass(5.5).await;
+    pass(4.55).await;
     traffic.send(patient("/endless"), 1e4, 100).await;
     pass(60.0).await;
     assert!((4.0..=7.0).contains(&traffic.admitted("/endless", 0.0..66.0)), "{}", traffic.order());

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::{DAY, LimitUnit, Limits, MINUTE, StatedLimit, durations};
 
+const SECOND: Duration = Duration::from_secs(1);
+
 /// More than any provider allows, and little enough to count exactly in a float.
 const LIMIT_MAX: u64 = 1_000_000_000_000_000;
 
@@ -117,5 +119,10 @@ fn with_dated_reset(
     let share_used = 1.0 - stated.remaining as f64 / stated.limit as f64;
     let is_far_shorter = reset
         .is_some_and(|reset| reset.as_secs_f64() + 1.0 < share_used * MINUTE.as_secs_f64() / 3.0);
-    StatedLimit { reset, period: (!is_far_shorter).then_some(MINUTE), ..stated }
+    let period = match reset.filter(|_| is_far_shorter) {
+        None => Some(MINUTE),
+        // The date is rounded up, and so is the time until then.
+        Some(reset) => (reset <= 2 * SECOND).then_some(SECOND),
+    };
+    StatedLimit { reset, period, ..stated }
 }

@@ -39,10 +39,10 @@ struct OpenAiBody<'a> {
 
 #[derive(Serialize)]
 struct OpenAiError<'a> {
-    message: &'a str,
-    r#type: &'static str,
-    param: Option<&'static str>,
     code: &'static str,
+    message: &'a str,
+    param: Option<&'static str>,
+    r#type: &'static str,
     /// When Codex's usage limit lifts, in seconds since the epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     resets_at: Option<u64>,

@@ -199,12 +199,13 @@ async fn with_no_headers_the_429s_set_the_pace() {
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_may_be_for_a_second() {
-    for kind in BOTH_KINDS {
-        for dialect in [Dialect::OpenAi, Dialect::Azure, Dialect::Anthropic] {
-            let limits = [5.0, 1e6];
-            Batch { kind, dialect, limits, period: 1.0, calls: 300, latency: 0.05, ..USUAL }
-                .expect(0.1, 0.8)
-                .await;
-        }
+    let of_both_kinds = |dialect| BOTH_KINDS.map(|kind| (dialect, kind));
+    let providers = [Dialect::OpenAi, Dialect::Azure].into_iter().flat_map(of_both_kinds);
+    // Anthropic's limits are always buckets.
+    for (dialect, kind) in providers.chain([(Dialect::Anthropic, Kind::Bucket)]) {
+        let limits = [5.0, 1e6];
+        Batch { kind, dialect, limits, period: 1.0, calls: 300, latency: 0.05, ..USUAL }
+            .expect(0.1, 0.8)
+            .await;
     }
 }
