@@ -20,7 +20,7 @@ impl Ledger {
             }
             Cause::Queued => {
                 self.counters.cluster.can_sync_early()
-                    && self.queue.is_claimed_by_peers(blocking.id)
+                    && self.queue.is_claimed_by_peers(blocking.id, self.counters.now)
             }
             _ => false,
         }

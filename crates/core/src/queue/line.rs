@@ -53,6 +53,8 @@ pub(super) struct Line {
     pub syncing: Option<Ticket>,
     /// What each peer last said of its own line at this counter.
     pub heard: BTreeMap<u64, LineNews>,
+    /// Until when room is left for peers that have yet to say that it is their turn.
+    pub claims_due_at: Time,
 }
 
 /// The requests that share a tree of flows.
@@ -96,6 +98,7 @@ impl Line {
             opened_at: now,
             need: Amounts::ZERO,
             heard: BTreeMap::new(),
+            claims_due_at: Time::EPOCH,
             flows: BTreeMap::new(),
             convoys: BTreeMap::new(),
             len: 0,

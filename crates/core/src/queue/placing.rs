@@ -203,9 +203,11 @@ impl Queue {
             line.need = obstacle.least;
             line.front = Front::Here { fits_at, open_until: waiter.lets_others_pass_until() };
         }
-        self.lines.mark_untold(obstacle.place.line, counters);
         // Peers believe in the line only while its news is renewed.
-        if counters.cluster.has_peers() { fits_at.min(now + Length::SECOND) } else { fits_at }
+        let renew_at = now + Length::SECOND;
+        let look_at = if now < line.claims_due_at { line.claims_due_at } else { renew_at };
+        self.lines.mark_untold(obstacle.place.line, counters);
+        if counters.cluster.has_peers() { fits_at.min(look_at) } else { fits_at }
     }
 
     /// The request that must give way, if one of a convoy's lines is too long.

@@ -72,6 +72,7 @@ impl Queue {
             let line_id = LineId::Counter(*id);
             let Some(line) = self.lines.change(line_id) else { continue };
             let Some(counter) = counters.get_by_id(*id) else { continue };
+            line.end_turn(attempt, now);
             let rule = counter.terms.rule;
             let weights = weights(&[rule, &counter.terms.state.rule], attempt);
             let plan = rule.has_plans().then(|| rule.plan_index(attempt.query.plan));

@@ -5,7 +5,7 @@
 //! ahead of it on other instances, and may take any room beyond that.
 //!
 //! The trees differ a little, so two instances may each find the other ahead. Room is therefore left
-//! only while some peer says that its own request is next.
+//! only while some peer says that its own request is next, or may be about to say so.
 
 use super::flows::Flows;
 use super::line::{Class, Front, Line, LineId};
@@ -19,6 +19,8 @@ use crate::{Amounts, Cause, Length, Priority, SECOND, Time};
 /// A flow's request lets one on another instance go first only if that is older by this much.
 /// Handing room over takes time, and clocks differ.
 const ORDER_SLACK: Length = Length::SECOND;
+/// After one turn, the peers have this long to say that the next is theirs.
+const TIME_TO_CLAIM: Length = Length::millis(100);
 
 /// Hearing from peers.
 impl Queue {
@@ -41,7 +43,7 @@ impl Queue {
             self.lines.open(id, block, counters);
         }
         if let Some(line) = self.lines.change(id) {
-            line.hear(writer, news);
+            line.hear(writer, news, now);
         }
     }
 
@@ -53,16 +55,16 @@ impl Queue {
             let lapsed = heard.filter(|(_, news)| news.lapses_at() <= now);
             for writer in Vec::from_iter(lapsed.map(|(writer, _)| *writer)) {
                 if let Some(line) = self.lines.change(id) {
-                    line.hear(writer, None);
+                    line.hear(writer, None, now);
                 }
             }
         }
     }
 
-    /// Whether a peer says that its request is the next at this counter.
-    pub fn is_claimed_by_peers(&self, id: CounterId) -> bool {
+    /// Whether a peer's request may be the next at this counter.
+    pub fn is_claimed_by_peers(&self, id: CounterId, now: Time) -> bool {
         let line = self.lines.get(LineId::Counter(id));
-        line.is_some_and(|line| line.heard.values().any(|news| news.is_next))
+        line.is_some_and(|line| line.heard.values().any(|news| line.is_claimed_by(news, now)))
     }
 }
 
@@ -140,7 +142,7 @@ impl Line {
         let is_binding = |news: &&LineNews| {
             let is_no_larger =
                 |cap: &Cap| cap.dimension == news.dimension && cap.capacity <= news.capacity;
-            news.is_next
+            self.is_claimed_by(news, check.moment.now)
                 && check.moment.now < news.lapses_at()
                 && check.caps.iter().any(is_no_larger)
         };
@@ -153,6 +155,21 @@ impl Line {
         Amounts::from_fn(|dimension| {
             largest[dimension].max(need.least(dimension)).saturating_mul(ahead)
         })
+    }
+
+    /// Takes in that a request is admitted here. If it was the next of all, a peer's may be now.
+    pub fn end_turn(&mut self, attempt: &Attempt<'_>, now: Time) {
+        if !self.has_waiters_on_peers() {
+            return;
+        }
+        let names = Vec::from_iter(Flow::of(attempt.query).names());
+        if self.ahead_on_peers(attempt.turn.rank.priority, &names, attempt.since) == 0 {
+            self.claims_due_at = now + TIME_TO_CLAIM;
+        }
+    }
+
+    fn is_claimed_by(&self, news: &LineNews, now: Time) -> bool {
+        news.is_next || (now < self.claims_due_at && news.has_waiters())
     }
 
     /// About how many requests on other instances go before one of this flow that came then.
@@ -169,8 +186,11 @@ impl Line {
     }
 
     /// Swaps what a peer has said of its line for what it says now.
-    fn hear(&mut self, writer: u64, news: Option<LineNews>) {
+    fn hear(&mut self, writer: u64, news: Option<LineNews>, now: Time) {
         let old = self.heard.remove(&writer);
+        if old.as_ref().is_some_and(|old| old.is_next) {
+            self.claims_due_at = now + TIME_TO_CLAIM;
+        }
         for priority in Priority::ALL {
             let index = priority as usize;
             let flows = self.flows.entry(Class::shared(priority)).or_default();
