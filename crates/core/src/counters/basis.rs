@@ -167,6 +167,11 @@ impl Carryover {
         self.beside_epoch.is_some()
     }
 
+    /// Whether the template has all that was charged to the override's own counter.
+    pub(crate) fn is_counted_by_template(&self) -> bool {
+        self.is_beside() || self.was_counted_by_both
+    }
+
     /// Begins an era, unless the present one has these windows.
     pub(crate) fn follow(&mut self, schedule: &Schedule, since: Time) {
         let Some((window, time_zone)) = schedule.window() else { return };

@@ -53,6 +53,20 @@ impl History {
         self.steps.push_back(Step { reached, changes: std::mem::take(&mut self.changes) });
     }
 
+    /// Puts before its first step what `earlier` knows of the time until then. A log begins at its
+    /// last snapshot, and a store that loses more may go back further.
+    pub fn inherit(&mut self, mut earlier: Self) {
+        let Some(first) = self.steps.front().map(|step| step.reached) else { return };
+        earlier
+            .steps
+            .retain(|step| step.reached.revision < first.revision || step.reached == first);
+        if earlier.steps.back().is_some_and(|step| step.reached == first) {
+            self.steps.pop_front();
+        }
+        earlier.steps.append(&mut self.steps);
+        self.steps = earlier.steps.split_off(earlier.steps.len().saturating_sub(STEPS_MAX));
+    }
+
     /// The latest point that both have been at.
     pub fn last_shared(&self, other: &Self) -> Option<Point> {
         let mut points = self.steps.iter().rev().map(|step| step.reached);

@@ -98,6 +98,14 @@ impl Journal {
         Some(changes)
     }
 
+    /// Goes by another log from now on, and returns what that changes.
+    pub fn switch_to(&mut self, mut other: Self) -> Changes {
+        let changed = other.changes_from(self);
+        other.history.inherit(std::mem::take(&mut self.history));
+        *self = other;
+        changed
+    }
+
     pub fn snapshot(&self, changes: Changes) -> Entry {
         let kept = self.documents.iter().map(|(key, text)| (key.clone(), Some(Arc::clone(text))));
         let mut changes: Changes = kept.chain(changes).collect();

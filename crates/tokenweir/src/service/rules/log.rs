@@ -135,8 +135,7 @@ impl Rules {
                 None => return self.write_back(head).await,
             };
             if changes.is_empty() {
-                let changed = stored.changes_from(&self.journal.read());
-                *self.journal.write() = stored;
+                let changed = self.journal.write().switch_to(stored);
                 self.install(changed);
                 return Ok(());
             }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use tokenweir::{Dimension, Nanos, SECOND, Status};
 
-use super::run::{Admission, History, Refused};
+use super::run::{Absence, Admission, History, Refused};
 use super::scenario::{SHORT, Scenario};
+use crate::link::Cut;
 
 /// How far instances' clocks may differ: they set them over calls that can be slow.
 const SKEW: Nanos = SECOND / 4;
@@ -45,9 +46,27 @@ impl Judged<'_> {
     }
 
     fn is_surely_saved(&self, admission: &Admission) -> bool {
-        let died_at = self.history.lives[admission.life].died_at;
-        died_at
-            .is_none_or(|died_at| self.synced_between(admission.life, admission.ended_at, died_at))
+        let Admission { life, at, ended_at, .. } = *admission;
+        let was_saved_by = |time| self.synced_between(life, ended_at, time);
+        let may_lose_it = |absence: &Absence| {
+            absence.life == life
+                && at < absence.to
+                && !was_saved_by(absence.from)
+                && self.is_like_a_crash(absence)
+        };
+        self.history.lives[life].died_at.is_none_or(was_saved_by)
+            && !self.history.absences.iter().any(may_lose_it)
+    }
+
+    /// A write that lands after its writer's id was taken over is lost if the new holder is cut off
+    /// just then, as docs/sharing.md says.
+    fn is_like_a_crash(&self, absence: &Absence) -> bool {
+        let is_away_then = |other: &Absence| {
+            other.life != absence.life
+                && other.from < absence.to + LONGEST_ROUND
+                && absence.to < other.to
+        };
+        absence.cut == Cut::Delaying && self.history.absences.iter().any(is_away_then)
     }
 
     fn counts_for_sure(&self, path: &str, admission: &Admission) -> bool {

@@ -46,6 +46,15 @@ pub struct Life {
     pub untracked: u64,
 }
 
+/// A time for which one process was cut off.
+#[derive(Debug)]
+pub struct Absence {
+    pub life: usize,
+    pub cut: Cut,
+    pub from: Nanos,
+    pub to: Nanos,
+}
+
 #[derive(Debug, Default)]
 pub struct History {
     pub admissions: Vec<Admission>,
@@ -59,6 +68,7 @@ pub struct History {
     pub blind_spots: u64,
     /// How often an instance was cut off for so long that the others kept no share for it.
     pub long_absences: u64,
+    pub absences: Vec<Absence>,
     /// Every path's counter at the end, as each instance has it. The last is a newcomer's.
     pub views: Vec<Vec<(String, Status)>>,
     /// What one instance could still take of the daily rule after that.
@@ -151,6 +161,10 @@ impl Run<'_> {
                 let links: Vec<_> =
                     chosen.iter().map(|node| (node.life, node.instance.link.clone())).collect();
                 links.iter().for_each(|(_, link)| link.cut(cut));
+                let from = self.world.now();
+                let to = from + millis * SECOND / 1_000;
+                let absences = links.iter().map(|(life, _)| Absence { life: *life, cut, from, to });
+                self.history.lock().absences.extend(absences);
                 self.history.lock().long_absences += u64::from(millis >= LONG_ABSENCE);
                 let history = self.history.clone();
                 self.chores.spawn(async move {
