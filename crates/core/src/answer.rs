@@ -21,8 +21,9 @@ pub enum Refusal {
     /// No rule matches it, and such requests are set to be refused.
     #[error("no rule covers this request, and unmatched requests are refused")]
     Unmatched,
-    /// The store is out of reach, and requests are set to be refused until it is back.
-    #[error("the store is out of reach, and requests are refused until it is back")]
+    /// The store is out of reach, and either requests are set to be refused until it is back, or
+    /// the answer rests on counts that only the store has.
+    #[error("the store is out of reach, and this cannot be answered until it is back")]
     StoreOutage,
     /// This instance cannot take on more, or is stopping.
     #[error("{0}")]

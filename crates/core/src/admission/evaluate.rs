@@ -209,8 +209,13 @@ fn check_in_full(
     }
 
     let block = if check.fits(need, &mut evaluation.headers) { None } else { check.block(need) };
-    let is_in_doubt = counter.is_unknown() || (block.is_some() && counter.is_stale());
-    if is_in_doubt && counter.cluster.health().is_connected() {
+    let is_in_doubt = counter.is_unknown()
+        || if block.is_some() { counter.is_stale() } else { counter.is_outdated() };
+    let is_connected = counter.cluster.health().is_connected();
+    if is_in_doubt && !is_connected && counter.was_spent() {
+        return Err(Refusal::StoreOutage);
+    }
+    if is_in_doubt && is_connected {
         if matches!(attempt.sharing, Sharing::Ignore) {
             evaluation.note_block(index, block);
             counter.request_fetch();

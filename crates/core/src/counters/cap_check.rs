@@ -157,7 +157,11 @@ impl<'a> CapCheck<'a> {
             let wanted = if is_alone { need.least(dimension) } else { need.most(dimension) };
             let share = counter.cluster.outage_share(counter.room_at_last_sync(**cap, view));
             let taken = counter.unsynced()[dimension];
-            taken > 0 && wanted > share.saturating_sub(taken)
+            // Slots come back, so they are shared out whole, and not only those that were free.
+            let has_own_slots = dimension == Dimension::Concurrency
+                && counter.counter.held.amounts()[dimension].saturating_add(wanted)
+                    <= counter.cluster.outage_share(cap.capacity);
+            taken > 0 && wanted > share.saturating_sub(taken) && !has_own_slots
         };
         self.caps.iter().find(is_past_share).map(|cap| self.block_for(*cap, Cause::ShareSpent))
     }

@@ -18,6 +18,8 @@ use crate::{HEARTBEAT, Length, RuleId, Time};
 
 /// A rule that has outgrown memory is not loaded again sooner than this.
 const LEAST_PARTIAL: Length = Length::seconds(600);
+/// For how long a request is admitted by what was last read of a partial rule's counter.
+const LONGEST_TRUST: Length = Length::seconds(10);
 
 /// Which of a rule's counters are in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,10 +118,23 @@ impl CounterMut<'_> {
 
     /// Whether what it knows of the peers is older than a round would have left it.
     pub fn is_stale(&self) -> bool {
+        self.is_unread_for(HEARTBEAT * 2)
+    }
+
+    /// Whether that is too old to admit a request by, and to tell it what is left.
+    pub fn is_outdated(&self) -> bool {
+        self.is_unread_for(LONGEST_TRUST)
+    }
+
+    /// Whether it has not been read since it was evicted with its budget spent.
+    pub fn was_spent(&self) -> bool {
+        self.has(Flags::UNREAD)
+            && self.terms.state.spent_keys.contains(self.terms.key, self.terms.now)
+    }
+
+    fn is_unread_for(&self, length: Length) -> bool {
         let read_at = self.counter.peers.as_ref().map_or(Time::EPOCH, |peers| peers.read_at);
-        !self.terms.is_whole()
-            && self.cluster.has_peers()
-            && self.terms.now.since(read_at) > HEARTBEAT * 2
+        !self.terms.is_whole() && self.cluster.has_peers() && self.terms.now.since(read_at) > length
     }
 
     /// Has the counter's rows read, although no request waits for that.

@@ -17,6 +17,7 @@ mod need;
 mod overrides;
 mod repayment;
 mod room;
+mod spent_keys;
 mod sweep;
 mod terms;
 mod transfer;

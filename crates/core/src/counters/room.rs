@@ -1,5 +1,8 @@
 //! Makes counters, and keeps each rule's table near `max_keys`.
 
+use smallvec::SmallVec;
+
+use super::spent_keys::SpentKeys;
 use super::{BLANK, Counter, CounterMut, CounterRef, Counters, RuleEntry};
 use crate::rules::matching::RuleHandle;
 use crate::{Time, Worth};
@@ -97,9 +100,18 @@ impl Counters {
         let RuleEntry { state, table, stats, .. } = &mut self.entries[rule];
         state.advance(self.now);
         let mut counts_until = Time::EPOCH;
+        let mut sample = SmallVec::<[(u64, Option<Time>); 16]>::new();
         let evicted = table.evict(|key, counter| {
-            let (worth, until) = counter.worth(state.terms(key), &self.cluster);
+            let terms = state.terms(key);
+            let (worth, until) = counter.worth(terms, &self.cluster);
             counts_until = counts_until.max(until);
+            if let Worth::Spent(share) = worth
+                && terms.rule.is_budget()
+                && (share >= 1.0 || !state.spent_keys.is_empty())
+            {
+                let spent_until = (share >= 1.0).then(|| until.min(terms.span.end));
+                sample.push((SpentKeys::digest(key), spent_until));
+            }
             match worth {
                 Worth::Spent(share) if share >= 1.0 && keeps_exhausted => Worth::Kept,
                 worth => worth,
@@ -108,6 +120,9 @@ impl Counters {
         if let Worth::Spent(_) = evicted {
             stats.evicted += 1;
             if self.outbox.is_open {
+                for (digest, spent_until) in sample {
+                    state.spent_keys.note(digest, spent_until, self.now);
+                }
                 self.mark_partial(rule, counts_until);
             }
         }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::Coverage;
 use super::basis::{Basis, EraTally};
 use super::overrides::Overrides;
+use super::spent_keys::SpentKeys;
 use crate::rules::matching::RuleHandle;
 use crate::windows::{Moment, Schedule, Span};
 use crate::{Length, Rule, Time};
@@ -41,6 +42,7 @@ pub(crate) struct RuleState {
     pub basis: Basis,
     pub overrides: Overrides,
     pub coverage: Coverage,
+    pub(super) spent_keys: SpentKeys,
     pub now: Time,
     pub span: Span,
     /// Counts resets and edits, so that a counter can tell how many it has missed.
@@ -71,6 +73,7 @@ impl RuleState {
             basis,
             overrides: Overrides::default(),
             coverage: Coverage::Whole,
+            spent_keys: SpentKeys::default(),
             now: Time::EPOCH,
             span: Span::default(),
             generation: 0,
@@ -113,6 +116,7 @@ impl RuleState {
             }
         }
         self.generation = self.generation.wrapping_add(1);
+        self.spent_keys = SpentKeys::default();
         edit
     }
 

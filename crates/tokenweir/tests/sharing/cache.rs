@@ -232,3 +232,28 @@ async fn a_flood_of_new_keys_makes_few_calls_at_once_and_slows_no_known_key() {
     assert_eq!(flood.join_all().await.into_iter().sum::<usize>(), 5_000);
     assert!(a.link.most_exchanges.load(Relaxed) <= 13);
 }
+
+#[tokio::test(start_paused = true)]
+async fn stalls_of_the_store_give_spent_users_no_new_share() {
+    let (_world, [a]) = World::with_policy(room_for(5), [each(3)]).await;
+    assert_eq!(take_turns(std::slice::from_ref(&a), 40, 4).await, [3; 40]);
+    for _ in 0..2 {
+        a.link.cut(Cut::Refusing);
+        assert_eq!(take_turns(std::slice::from_ref(&a), 40, 1).await, [0; 40]);
+        a.link.cut(Cut::No);
+        pass(3.0).await;
+    }
+    a.link.cut(Cut::Refusing);
+    assert_eq!(a.ask("/a/new", 1).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_has_lain_idle_in_the_cache_is_read_again_before_it_is_admitted() {
+    let (_world, [a, b]) = World::with_policy(room_for(5), [each(200)]).await;
+    take_turns(std::slice::from_ref(&b), 20, 2).await;
+    assert_eq!(b.ask("/a/ann", 100).await, 100);
+    pass(2.0).await;
+    assert_eq!(a.ask("/a/ann", 100).await, 100);
+    pass(11.0).await;
+    assert_eq!(b.ask("/a/ann", 1).await, 0);
+}

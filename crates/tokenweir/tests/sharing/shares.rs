@@ -103,3 +103,27 @@ async fn a_silent_instance_keeps_its_share_for_twenty_seconds() {
         assert_eq!(burst(&live, "/a", 200).await, passed);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn slots_that_were_all_busy_when_the_store_went_are_all_used_again() {
+    let rule = RuleSpec::user_path("/a").per(Period::Concurrent).max_requests(12);
+    let (_, instances) = World::with::<3>([rule]).await;
+    let take_four = async |instance: &Instance| {
+        let mut calls = Vec::new();
+        for _ in 0..4 {
+            calls.push(instance.acquire(&request("/a")).await.unwrap());
+        }
+        calls
+    };
+    let mut calls = Vec::new();
+    for instance in &instances {
+        calls.push(take_four(instance).await);
+    }
+    pass(2.1).await;
+    lose_the_store(&instances, Cut::Refusing).await;
+    calls.clear();
+    for instance in &instances {
+        calls.push(take_four(instance).await);
+        assert!(instance.acquire(&request("/a")).await.is_err());
+    }
+}
