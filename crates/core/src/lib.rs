@@ -41,7 +41,7 @@ pub use lease::LeaseEnd;
 pub use ledger::{BatchCharges, Ledger, Manner, RefundTo};
 pub use money::{Money, NANOS_PER_DOLLAR, dollars, nano_dollars};
 pub use policy::{OnStoreOutage, Policy, Unmatched};
-pub use queue::{Gate, Ticket, Way};
+pub use queue::{Comeback, Gate, Ticket, Way};
 pub use replication::{
     Announcement, Cluster, ClusterStatus, Exchange, FullLoad, HEARTBEAT, Health, Lane, Load,
     LostId, Part, PeerStatus, Reading, Replica, Round, RowData, SavedRow, Sighting, Skew, Stored,

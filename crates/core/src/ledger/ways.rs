@@ -8,7 +8,7 @@ use crate::admission::{Attempt, Evaluation, Sharing};
 use crate::counters::{Block, CapCheck, CounterId, CounterRef};
 use crate::queue::{Obstacle, Turn, Waiter, lines_on_way};
 use crate::rules::matching::Query;
-use crate::{Cause, Gate, Hold, InputError, Refusal, Ticket, Time, Way};
+use crate::{Cause, Comeback, Gate, Hold, InputError, Refusal, Ticket, Time, Way};
 
 const TOO_MANY_WAIT: Refusal =
     Refusal::Overloaded("too many requests are waiting on this instance");
@@ -43,27 +43,20 @@ impl Findings {
 impl Ledger {
     /// Admits a call by the earliest of its ways that has room, now or while it waits.
     /// [`Hold::way`] tells which. The waits and the priority are those of the first way.
-    ///
-    /// With an `earlier` hold, the call is one that a provider has sent back. It waits ahead of new
-    /// calls, and is otherwise like [`Manner::AfterHold`](super::Manner::AfterHold).
     pub fn admit_any(
         &mut self,
         ways: &[Way<'_>],
-        earlier: Option<&Hold>,
         hold: &mut Hold,
         now: Time,
     ) -> Result<Option<Ticket>, Refusal> {
         self.advance(now);
         let Way { request, gate } = ways.first().ok_or_else(no_ways)?;
         let gate = gate.map(Arc::as_ref);
-        let charged = earlier.map_or(&[][..], |earlier| &earlier.counters);
-        let mut turn = self.queue.next_turn(request);
-        turn.rank.is_new = earlier.is_none();
+        let turn = self.queue.next_turn(request);
 
         // Most calls take their first way at once, and need no copy of their names.
         if let Ok(query) = Query::new(&request.subjects) {
             let attempt = Attempt::new(&query, &request.estimate, turn, Sharing::Slack);
-            let attempt = Attempt { charged, ..attempt };
             let mut evaluation = Evaluation::default();
             if self.evaluate(&attempt, &mut evaluation).is_ok()
                 && evaluation.admits()
@@ -73,7 +66,39 @@ impl Ledger {
                 return Ok(None);
             }
         }
-        self.admit_in_turn(ways, turn, charged, hold)
+        self.admit_in_turn(ways, turn, &[], hold)
+    }
+
+    /// Like [`admit_any`](Self::admit_any), for a call that a provider has sent back. The counters of
+    /// its `earlier` hold are not asked again, but if it must wait, it gives up its slots meanwhile.
+    /// If it is admitted, settle the earlier hold with no usage.
+    pub fn admit_again(
+        &mut self,
+        ways: &[Way<'_>],
+        comeback: Comeback,
+        earlier: &mut Hold,
+        hold: &mut Hold,
+        now: Time,
+    ) -> Result<Option<Ticket>, Refusal> {
+        self.advance(now);
+        let request = &ways.first().ok_or_else(no_ways)?.request;
+        let turn = self.queue.next_turn(request).after(comeback);
+        let may_wait = !request.max_wait.is_zero();
+        if may_wait && !ways.iter().any(|way| self.is_open(way, turn, &earlier.counters)) {
+            self.free_slots(earlier, now);
+        }
+        self.admit_in_turn(ways, turn, &earlier.counters, hold)
+    }
+
+    /// Whether a way has room by what is in memory.
+    fn is_open(&mut self, way: &Way<'_>, turn: Turn, charged: &[CounterId]) -> bool {
+        let Ok(query) = Query::new(&way.request.subjects) else { return false };
+        let attempt = Attempt::new(&query, &way.request.estimate, turn, Sharing::Slack);
+        let attempt = Attempt { charged, ..attempt };
+        let mut evaluation = Evaluation::default();
+        self.evaluate(&attempt, &mut evaluation).is_ok()
+            && evaluation.block.is_none()
+            && self.obstacle_at(way.gate.map(Arc::as_ref), &attempt, &evaluation).is_none()
     }
 
     /// Admits a new request, finds it a place to wait, or refuses it.

@@ -46,7 +46,7 @@ pub(crate) use line::LineId;
 use lines::Lines;
 pub(crate) use news::LineNews;
 pub(crate) use obstacle::{Obstacle, lines_on_way};
-pub use order::Ticket;
+pub use order::{Comeback, Ticket};
 pub(crate) use order::{Flow, Rank, Turn};
 use reading::Readers;
 pub(crate) use service::CallId;
@@ -59,7 +59,7 @@ const MAX_WAITERS: usize = 100_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    last_ticket: u64,
+    arrivals: u64,
     waiters: BTreeMap<Ticket, Box<Waiter>>,
     convoys: Convoys,
     lines: Lines,
@@ -95,7 +95,7 @@ impl Queue {
     /// The turn that a request has if it arrives now.
     #[inline(always)]
     pub fn next_turn(&self, request: &Request<'_>) -> Turn {
-        Turn::new(Ticket(self.last_ticket + 1), request)
+        Turn::new(self.arrivals + 1, request)
     }
 
     /// Gives a new request the next turn. It has no place until it is put in one.
@@ -106,7 +106,7 @@ impl Queue {
         charged: &[CounterId],
         now: Time,
     ) -> Box<Waiter> {
-        self.last_ticket = turn.ticket.0;
+        self.arrivals += 1;
         Box::new(Waiter::new(turn, ways, charged, now))
     }
 

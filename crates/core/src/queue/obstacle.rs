@@ -51,7 +51,8 @@ impl Breadth {
     }
 
     pub fn of_line(id: LineId, counters: &mut Counters) -> Self {
-        let LineId::Counter(id) = id else { return Self::Everybody };
+        // A gate stands for one model of one provider.
+        let LineId::Counter(id) = id else { return Self::Model };
         counters.get_by_id(id).map_or(Self::Everybody, |counter| Self::of_rule(counter.terms.rule))
     }
 }

@@ -9,7 +9,19 @@ const OWN_REQUESTS: &str = "";
 /// The name under which a path's callers stand together beside its sub-paths. No segment has it.
 const CALLERS: &str = "/";
 
-/// Names a waiting request. Tickets are given out in the order of arrival.
+/// Is set in the ticket of every request that has not been sent back, which so comes after those that have.
+const FIRST_TIME: u64 = 1 << 63;
+
+/// Where a call waits that a provider has sent back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comeback {
+    /// Before all new calls, since it waits for the target at which it has had its turn.
+    First,
+    /// At the head of its own flow, since it has had no turn at another target.
+    FirstOfFlow,
+}
+
+/// Names a waiting request. Tickets rise in the order of arrival.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(super) u64);
 
@@ -30,8 +42,14 @@ pub(crate) struct Turn {
 
 impl Turn {
     #[inline(always)]
-    pub(super) fn new(ticket: Ticket, request: &Request<'_>) -> Self {
-        Self { rank: Rank { priority: request.priority, is_new: true }, ticket }
+    pub(super) fn new(number: u64, request: &Request<'_>) -> Self {
+        let rank = Rank { priority: request.priority, is_new: true };
+        Self { rank, ticket: Ticket(number | FIRST_TIME) }
+    }
+
+    pub fn after(self, comeback: Comeback) -> Self {
+        let rank = Rank { is_new: comeback != Comeback::First, ..self.rank };
+        Self { rank, ticket: Ticket(self.ticket.0 & !FIRST_TIME) }
     }
 }
 

@@ -122,7 +122,7 @@ impl Run {
             gate: (provider == "gated").then_some(&self.gate),
         }));
         let mut hold = Hold::default();
-        match self.ledger.admit_any(&ways, None, &mut hold, self.now) {
+        match self.ledger.admit_any(&ways, &mut hold, self.now) {
             Ok(Some(ticket)) => self.waited += u64::from(self.waiting.insert(ticket)),
             Ok(None) => self.start(hold),
             Err(refusal) => panic!("seed {}: {refusal}", self.seed),

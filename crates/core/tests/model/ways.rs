@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokenweir_core::{
-    Estimate, Gate, Hold, Ledger, Length, Period, Policy, Request, Rule, RuleSpec, Subjects,
-    Ticket, Time, Usage, Way,
+    Comeback, Estimate, Gate, Hold, Ledger, Length, Period, Policy, Request, Rule, RuleSpec,
+    Subjects, Ticket, Time, Usage, Way,
 };
 
 /// Lets one request through each second.
@@ -60,14 +60,21 @@ impl Desk {
     }
 
     /// The provider `gated` is behind the gate.
-    fn ask(&mut self, who: &'static str, providers: &[&str], wait: u64, earlier: Option<&Hold>) {
+    fn ask(&mut self, who: &'static str, providers: &[&str], wait: u64, back: Option<Comeback>) {
         let ways = providers.iter().map(|provider| {
             let request = Request::new(Subjects::user_path(who).provider(provider));
             let gate = (*provider == "gated").then_some(&self.gate);
             Way { request: request.max_wait(Duration::from_secs(wait)), gate }
         });
         let mut hold = Hold::default();
-        match self.ledger.admit_any(&Vec::from_iter(ways), earlier, &mut hold, self.now).unwrap() {
+        let ways = Vec::from_iter(ways);
+        let admission = match back {
+            Some(back) => {
+                self.ledger.admit_again(&ways, back, &mut Hold::default(), &mut hold, self.now)
+            }
+            None => self.ledger.admit_any(&ways, &mut hold, self.now),
+        };
+        match admission.unwrap() {
             Some(ticket) => assert!(self.waiting.insert(ticket, who).is_none()),
             None => self.start(who, hold),
         }
@@ -129,7 +136,7 @@ fn a_gate_is_passed_in_the_fair_order_and_first_by_a_call_that_was_sent_back() {
     let mut desk = Desk::under([]);
     (0..4).for_each(|_| desk.ask("/a", &["gated"], 60, None));
     (0..2).for_each(|_| desk.ask("/b", &["gated"], 60, None));
-    desk.ask("/c", &["gated"], 60, Some(&Hold::default()));
+    desk.ask("/c", &["gated"], 60, Some(Comeback::First));
     desk.pass(3);
     assert_eq!(desk.admitted, ["/a0", "/c0", "/b0", "/a0"]);
     desk.pass(3);
@@ -146,4 +153,33 @@ fn a_gate_only_delays_a_call_or_sends_it_another_way() {
     assert_eq!(desk.waiting.len(), 4);
     desk.pass(1);
     assert_eq!(desk.admitted[3..], ["/b0"; 5]);
+}
+
+#[test]
+fn a_call_that_comes_from_another_target_passes_only_its_own_flow() {
+    let mut desk = Desk::under([
+        slots(RuleSpec::provider("p"), 1),
+        RuleSpec { deny: true, ..RuleSpec::provider("full") },
+    ]);
+    for who in ["/b", "/b", "/b", "/b", "/b", "/a"] {
+        desk.ask(who, &["p"], 60, None);
+    }
+    (0..2).for_each(|_| desk.ask("/a", &["full", "p"], 60, Some(Comeback::FirstOfFlow)));
+    for _ in 0..6 {
+        desk.pass(1);
+        desk.end_oldest();
+    }
+    assert_eq!(desk.admitted[1..], ["/a1", "/b0", "/a1", "/b0", "/a0", "/b0"]);
+}
+
+#[test]
+fn calls_that_wait_at_a_gate_keep_no_slot_from_the_providers_other_models() {
+    let mut desk = Desk::under([slots(RuleSpec::user_path("/"), 1)]);
+    (0..20).for_each(|_| desk.ask("/a", &["gated"], 600, None));
+    (0..60).for_each(|_| desk.ask("/b", &["open"], 600, None));
+    for _ in 0..10 {
+        (0..5).for_each(|_| desk.end_oldest());
+        desk.pass(1);
+    }
+    assert!(desk.admitted.iter().filter(|who| *who == "/a0").count() >= 9, "{:?}", desk.admitted);
 }

@@ -1,5 +1,6 @@
 //! Routes go around targets that are full, failing or resting.
 
+use std::fs;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,6 +8,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokenweir_testkit::free_port;
 
+use crate::common::eventually;
 use crate::common::stand_in::{Script, Step, vendor};
 use crate::gateway::{Answer, BOB, CHAT, Gateway, RESPONSES, call, post, prompt};
 
@@ -178,4 +180,40 @@ async fn a_conversation_stays_with_its_provider_and_its_owner() {
     }
     gateway.send(call("POST", RESPONSES, BOB), more.to_string()).await.expect(404);
     assert_eq!(called(&gateway), "aaaa");
+}
+
+#[tokio::test]
+async fn a_call_that_has_waited_goes_by_the_keys_of_a_reload() {
+    let gateway = start("[a/big]", "max_wait: 1m");
+    let slot = json!({"provider": "a", "period": "concurrent", "max_requests": 1});
+    gateway.server.admin.put_rule(slot).await;
+    let taken = gateway.server.admin.post("acquire", json!({"provider": "a"})).await.ok();
+    let reload = async {
+        let have_waited = async || {
+            let statuses =
+                gateway.server.admin.get("status?provider=a").await.ok()["statuses"].take();
+            let is_long = |it: &serde_json::Value| it["longest_wait_seconds"].as_f64() > Some(0.3);
+            statuses.as_array().unwrap().iter().any(|it| it["waiting"] == 2 && is_long(it))
+        };
+        eventually("both have waited", have_waited).await;
+        let file = gateway.server.folder().join("config.yaml");
+        let config = fs::read_to_string(&file).unwrap();
+        fs::write(&file, config.replace(BOB, "another-key").replace("secret-a", "rotated"))
+            .unwrap();
+        gateway.server.signal(rustix::process::Signal::HUP);
+        let is_gone = async || gateway.send(call("POST", CHAT, BOB), "").await.status == 401;
+        eventually("Bob's key is gone", is_gone).await;
+        gateway
+            .server
+            .admin
+            .post("settle", json!({"reservation": taken["reservation"]}))
+            .await
+            .ok();
+    };
+    let bobs = gateway.send(call("POST", CHAT, BOB), prompt(json!({"model": "smart"})).to_string());
+    let (alices, bobs, ()) = tokio::join!(ask(&gateway), bobs, reload);
+    alices.expect(200);
+    bobs.expect(401);
+    let [sent] = &gateway.provider.seen()[..] else { panic!("only Alice's call is sent") };
+    assert_eq!(sent.headers["authorization"], "Bearer rotated");
 }

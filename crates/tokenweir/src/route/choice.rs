@@ -1,12 +1,14 @@
 //! One request's way through a route.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenweir_core::{Gate, Length, Nanos, Request, Time, Way};
+use tokenweir_core::{Comeback, Estimate, Gate, Length, Nanos, Request, Time, Way};
 
 use super::gate::TargetGate;
-use super::{Route, RouteRefusal, Target};
+use super::refusals::Refusals;
+use super::{Attempt, Route, RouteRefusal, Target};
 use crate::{Reservation, Service};
 
 /// One request's way through a [`Route`]. Its `max_wait` is for all of its waits together.
@@ -21,7 +23,7 @@ pub struct Choice<'a, F> {
     /// The targets that have failed it, and are not asked again.
     failed: Vec<usize>,
     /// The targets that had no room for it, and are asked again if it can wait for them.
-    throttled: Vec<usize>,
+    throttled: BTreeMap<usize, Refusals>,
 }
 
 impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
@@ -34,7 +36,7 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
             began_at,
             current: 0,
             failed: Vec::new(),
-            throttled: Vec::new(),
+            throttled: BTreeMap::new(),
         }
     }
 
@@ -53,10 +55,26 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
         }
     }
 
+    /// Says that the request is sent to its target now. Unlike [`Target::attempt`], this keeps a
+    /// request that alone gets 429, over and over, from pausing the others.
+    pub fn attempt(&self, estimate: &Estimate) -> Attempt<'a> {
+        let target = &self.route.targets[self.current];
+        let refusals = self.throttled.get(&self.current);
+        let is_to_blame = refusals.is_some_and(|it| it.is_next_its_own(target.served()));
+        target.attempt(self.service, estimate).blaming_the_call(is_to_blame)
+    }
+
+    /// How long ago the request began.
+    pub fn waited(&self) -> Duration {
+        Duration::from_nanos(self.service.now().saturating_sub(self.began_at))
+    }
+
     /// Whether the route has a target that this request has not been to.
     pub fn has_untried(&self) -> bool {
         let is_tried = |place: usize| {
-            place == self.current || self.failed.contains(&place) || self.throttled.contains(&place)
+            place == self.current
+                || self.failed.contains(&place)
+                || self.throttled.contains_key(&place)
         };
         !(0..self.route.targets.len()).all(is_tried)
     }
@@ -73,9 +91,8 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
     /// to the front of the queue, and may get the same target again if that is
     /// [paced](Target::paced).
     pub async fn retry(&mut self, reservation: &mut Reservation) -> Option<&'a Target> {
-        if !self.throttled.contains(&self.current) {
-            self.throttled.push(self.current);
-        }
+        let served = self.route.targets[self.current].served();
+        self.throttled.entry(self.current).or_default().add(served);
         self.move_on(reservation).await
     }
 
@@ -98,13 +115,17 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
     }
 
     async fn move_on(&mut self, reservation: &mut Reservation) -> Option<&'a Target> {
-        let order = self.in_order(|place| self.may_take(place));
+        let is_suspect = |place| self.throttled.get(&place).is_some_and(Refusals::is_suspect);
+        let mut order = self.in_order(|place| self.may_take(place) && !is_suspect(place));
         if order.is_empty() {
-            return None;
+            order = self.in_order(|place| self.may_take(place));
+            self.stay_away_from(*order.first()?, reservation).await?;
         }
+        let comeback =
+            if order == [self.current] { Comeback::First } else { Comeback::FirstOfFlow };
         let expected = self.route.shares.expect(&order);
         let requests = self.requests(&order, self.waited());
-        let taken = reservation.switch_to_any(&ways(&requests)).await.ok()?;
+        let taken = reservation.switch_to_any(&ways(&requests), comeback).await.ok()?;
         let target = self.take(&order, taken);
         drop(expected);
         // A full queue lets a call through at once, which would then be refused over and over.
@@ -114,6 +135,19 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
             tokio::time::sleep(pause).await;
         }
         Some(target)
+    }
+
+    /// Lets other requests go first to a target that keeps refusing this one, if there is time.
+    async fn stay_away_from(&self, place: usize, reservation: &mut Reservation) -> Option<()> {
+        let target = &self.route.targets[place];
+        let pause = target.knowledge().pause_left(self.now());
+        let absence = Duration::from(self.throttled.get(&place)?.absence(pause));
+        if absence >= self.patience_for(target) {
+            return None;
+        }
+        reservation.free_slots();
+        tokio::time::sleep(absence).await;
+        Some(())
     }
 
     /// Whether a request that has been sent before may go to this target.
@@ -128,7 +162,7 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
         };
         !self.failed.contains(&place)
             && target.barred_for(now.as_nanos()).is_zero()
-            && (!self.throttled.contains(&place) || has_room_in_time())
+            && (!self.throttled.contains_key(&place) || has_room_in_time())
     }
 
     /// The places of the targets that may be asked, from the best on. One that is out of service
@@ -171,10 +205,6 @@ impl<'a, F: Fn(&'a Target) -> Request<'a>> Choice<'a, F> {
     /// What is left of the request's `max_wait`.
     fn patience_for(&self, target: &'a Target) -> Duration {
         (self.ask)(target).max_wait.saturating_sub(self.waited())
-    }
-
-    fn waited(&self) -> Duration {
-        Duration::from_nanos(self.service.now().saturating_sub(self.began_at))
     }
 
     fn now(&self) -> Time {

@@ -24,11 +24,9 @@ impl TargetGate {
         &self.targets[self.rank]
     }
 
-    /// With nowhere else to go, calls keep their pace through an outage. Otherwise a few errors
-    /// would empty the whole queue into the provider.
+    /// With nowhere else to go, calls keep trying a target through an outage.
     fn is_shunned_for(&self, cause: RestCause, now: Time) -> bool {
-        let is_outage = matches!(cause, RestCause::Unreachable | RestCause::Failing);
-        !is_outage || self.targets.iter().any(|target| !target.is_out_of_service(now))
+        !cause.is_outage() || self.targets.iter().any(|target| !target.is_out_of_service(now))
     }
 
     /// The wait for the better targets that have room, and only spread a burst. This gate stays
@@ -54,7 +52,8 @@ impl Gate for TargetGate {
         let rest_cause = knowledge.rest_cause(now);
         let mut wait = knowledge.wait_for_room(estimate, now);
         if self.can_wait {
-            wait = wait.max(knowledge.wait_in_burst(estimate, now));
+            wait =
+                wait.max(knowledge.wait_in_burst(estimate, now)).max(knowledge.wait_in_outage(now));
             knowledge.is_awaited |= wait > Length::ZERO;
         }
         drop(knowledge);

@@ -9,6 +9,8 @@ use super::{Rest, RestCause};
 const FAILURES_MAX: u32 = 4;
 /// How long other calls stay away while one tries a rested target. Connecting may take ten seconds.
 const PROBE_PATIENCE: Length = Length::seconds(15);
+/// In an outage, the calls that have no other target and can wait are sent this far apart.
+const OUTAGE_SPACING: Length = Length::SECOND;
 
 #[derive(Debug, Default)]
 pub(super) struct Health {
@@ -22,6 +24,8 @@ pub(super) struct Health {
     /// Why it rests or last rested, until it has served again.
     cause: Option<RestCause>,
     is_probe_due: bool,
+    /// When a call was last admitted, or the rest began.
+    last_tried_at: Time,
 }
 
 impl Health {
@@ -30,7 +34,18 @@ impl Health {
         Some(Rest { cause, until: self.rests_until.as_nanos() })
     }
 
+    /// Keeps a short outage from failing the whole queue.
+    pub fn wait_in_outage(&self, now: Time) -> Length {
+        match self.rest(now) {
+            Some(rest) if rest.cause.is_outage() => {
+                (self.last_tried_at + OUTAGE_SPACING).since(now)
+            }
+            _ => Length::ZERO,
+        }
+    }
+
     pub fn admit(&mut self, now: Time) {
+        self.last_tried_at = now;
         if self.is_probe_due && now >= self.rests_until {
             self.is_probe_due = false;
             self.rests_until = now + PROBE_PATIENCE;
@@ -81,6 +96,7 @@ impl Health {
     pub fn begin_rest(&mut self, cause: RestCause, length: Length, now: Time) -> Option<Rest> {
         self.cause = Some(cause);
         self.rests_until = now + length;
+        self.last_tried_at = now;
         self.sent_at_rest = self.sent;
         self.is_probe_due = true;
         self.rest(now)

@@ -51,6 +51,10 @@ impl Knowledge {
         self.ask_pacer(|pacer| pacer.wait_in_burst(estimate, now))
     }
 
+    pub fn wait_in_outage(&self, now: Time) -> Length {
+        self.ask_pacer(|_| self.health.wait_in_outage(now))
+    }
+
     /// How much of the target's time a call takes up.
     pub fn time_for(&self, estimate: &Estimate) -> Length {
         self.ask_pacer(|pacer| pacer.time_for(estimate))

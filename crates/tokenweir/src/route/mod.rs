@@ -5,6 +5,7 @@ mod gate;
 mod health;
 mod knowledge;
 mod pacer;
+mod refusals;
 mod shares;
 mod status;
 mod target;
@@ -44,7 +45,7 @@ pub use target::{Attempt, Target};
 /// assert_eq!(first.provider(), "openai");
 ///
 /// // It answers 429, so other requests keep away for 20 s.
-/// let attempt = first.attempt(&service, &ask(first).estimate);
+/// let attempt = choice.attempt(reservation.estimate());
 /// let call = SentCall { at: SystemTime::now(), input_tokens: 100, max_output_tokens: 400 };
 /// attempt.end(&Feedback::read(&call, 429, [("retry-after", "20")], b""));
 ///

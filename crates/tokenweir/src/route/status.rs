@@ -60,6 +60,11 @@ pub enum RestCause {
 }
 
 impl RestCause {
+    /// Whether the rest may end at any moment.
+    pub(super) fn is_outage(self) -> bool {
+        matches!(self, Self::Unreachable | Self::Failing)
+    }
+
     /// Its name in snake case.
     pub fn as_str(self) -> &'static str {
         match self {

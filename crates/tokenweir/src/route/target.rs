@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokenweir_core::{Estimate, Nanos, Time, nanos};
-use tokenweir_usage::Feedback;
+use tokenweir_usage::{Feedback, Outcome};
 
 use super::knowledge::{Knowledge, Sending};
 use super::{Learned, TargetStatus};
@@ -34,6 +34,8 @@ pub struct Attempt<'a> {
     service: &'a Service,
     sent_at: Time,
     sending: Sending,
+    /// Whether a 429 would say nothing of the target.
+    blames_the_call: bool,
 }
 
 impl Target {
@@ -78,7 +80,7 @@ impl Target {
     pub fn attempt<'a>(&'a self, service: &'a Service, estimate: &Estimate) -> Attempt<'a> {
         let sent_at = Time::from_nanos(service.now());
         let sending = self.knowledge().send(estimate, sent_at);
-        Attempt { target: self, service, sent_at, sending }
+        Attempt { target: self, service, sent_at, sending, blames_the_call: false }
     }
 
     /// How many calls it has served.
@@ -114,6 +116,10 @@ impl Target {
 }
 
 impl Attempt<'_> {
+    pub(super) fn blaming_the_call(self, blames_the_call: bool) -> Self {
+        Self { blames_the_call, ..self }
+    }
+
     /// When it began, by the service's clock.
     pub fn sent_at(&self) -> Nanos {
         self.sent_at.as_nanos()
@@ -122,6 +128,8 @@ impl Attempt<'_> {
     /// Has the target learn from the answer.
     pub fn end(self, feedback: &Feedback) -> Learned {
         let now = Time::from_nanos(self.service.now());
+        let is_excused = self.blames_the_call && matches!(feedback.outcome, Outcome::Throttled(_));
+        let feedback = if is_excused { &Outcome::Invalid.into() } else { feedback };
         let mut knowledge = self.target.knowledge();
         let learned = knowledge.hear(&self.sending, feedback, now);
         let is_awaited = std::mem::take(&mut knowledge.is_awaited);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tokenweir_core::{
-    Estimate, Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request, Subjects,
-    Time, Usage, Way,
+    Comeback, Estimate, Headers, Hold, Ledger, Manner, OwnedSubjects, RefundTo, Refusal, Request,
+    Subjects, Time, Usage, Way,
 };
 
 use super::Engine;
@@ -182,12 +182,19 @@ impl Reservation {
         Ok(())
     }
 
-    /// Like [`switch_to`](Self::switch_to), for a call that a provider has sent back. It waits
-    /// ahead of new calls for the earliest way that has room, and tells which that is.
+    /// Like [`switch_to`](Self::switch_to), for a call that a provider has sent back. It waits,
+    /// without its slots, for the earliest way that has room, and tells which that is.
     #[doc(hidden)]
-    pub async fn switch_to_any(&mut self, ways: &[Way<'_>]) -> Result<usize, Refusal> {
+    pub async fn switch_to_any(
+        &mut self,
+        ways: &[Way<'_>],
+        comeback: Comeback,
+    ) -> Result<usize, Refusal> {
         let mut next = Self::new(&self.engine);
-        let way = self.engine.admit_any(ways, Some(&self.hold), &mut next).await?;
+        let admit = |ledger: &mut Ledger, ways: &[Way<'_>], hold: &mut Hold, now| {
+            ledger.admit_again(ways, comeback, &mut self.hold, hold, now)
+        };
+        let way = self.engine.admit_any(ways, admit, &mut next).await?;
         self.go_on_as(next, ways[way].request.subjects);
         Ok(way)
     }

@@ -1,7 +1,7 @@
 //! Admitting a call that can be served in several ways.
 
 use smallvec::SmallVec;
-use tokenweir_core::{Hold, Refusal, Request, Way};
+use tokenweir_core::{Hold, Ledger, Refusal, Request, Ticket, Time, Way};
 
 use super::waiting::Waiting;
 use super::{Engine, Reservation, Service};
@@ -9,6 +9,8 @@ use crate::pricing::Quote;
 
 /// A quote for each way.
 type Quotes = SmallVec<[Quote; 2]>;
+/// A ticket if the call must wait.
+type Admission = Result<Option<Ticket>, Refusal>;
 
 impl Service {
     /// Like [`acquire`](Self::acquire), by the earliest way that has room, now or while the call
@@ -16,7 +18,7 @@ impl Service {
     #[doc(hidden)]
     pub async fn acquire_any(&self, ways: &[Way<'_>]) -> Result<(usize, Reservation), Refusal> {
         let mut reservation = Reservation::new(&self.parts.engine);
-        match self.parts.engine.admit_any(ways, None, &mut reservation).await {
+        match self.parts.engine.admit_any(ways, Ledger::admit_any, &mut reservation).await {
             Ok(way) => {
                 reservation.begin(self.source, ways[way].request.subjects);
                 Ok((way, reservation))
@@ -36,17 +38,17 @@ impl Service {
 }
 
 impl Engine {
-    /// Prices each way, and admits the call by one of them into an empty reservation.
+    /// Prices each way, and has `admit` take the call by one of them into an empty reservation.
     pub(super) async fn admit_any(
         &self,
         ways: &[Way<'_>],
-        earlier: Option<&Hold>,
+        admit: impl FnOnce(&mut Ledger, &[Way<'_>], &mut Hold, Time) -> Admission,
         reservation: &mut Reservation,
     ) -> Result<usize, Refusal> {
         let now = self.now();
         let mut quotes: Quotes =
             ways.iter().map(|way| Quote::new(&self.pricer, &way.request, now)).collect();
-        if let Some(waiting) = self.ask_for_any(ways, &quotes, earlier, &mut reservation.hold)? {
+        if let Some(waiting) = self.ask_for_any(ways, &quotes, admit, &mut reservation.hold)? {
             reservation.hold = waiting.decision().await?;
         }
         let way = reservation.hold.way();
@@ -58,7 +60,7 @@ impl Engine {
         &self,
         ways: &[Way<'_>],
         quotes: &[Quote],
-        earlier: Option<&Hold>,
+        admit: impl FnOnce(&mut Ledger, &[Way<'_>], &mut Hold, Time) -> Admission,
         hold: &mut Hold,
     ) -> Result<Option<Waiting<'_>>, Refusal> {
         let priced = ways.iter().zip(quotes).map(|(way, quote)| {
@@ -67,7 +69,7 @@ impl Engine {
         });
         let priced: SmallVec<[Way<'_>; 2]> = priced.collect();
         self.with_state(|state, now| {
-            let ticket = state.ledger.admit_any(&priced, earlier, hold, now)?;
+            let ticket = admit(&mut state.ledger, &priced, hold, now)?;
             Ok(ticket.map(|ticket| state.waiters.add(self, ticket)))
         })
     }

@@ -148,7 +148,7 @@ impl Feedback {
     fn of_refusal(call: &SentCall, headers: &LimitHeaders<'_>, error: &ErrorBody) -> Self {
         let mut limits = headers.limits(call.at);
         let hint = headers.retry_after(call.at).or_else(|| error.retry_after());
-        let hint = hint.filter(|wait| *wait < DAY);
+        let hint = hint.filter(|wait| *wait <= DAY);
         let is_over_quota = error
             .minute_quotas()
             .any(|(unit, limit)| unit == LimitUnit::InputTokens && call.input_tokens > limit);

@@ -4,8 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::{Bytes, BytesMut};
 use http::Response;
-use tokenweir::Estimate;
-use tokenweir::route::{Feedback, Outcome, SentCall};
+use tokenweir::route::{Attempt, Feedback, Outcome, SentCall};
 use tokio::time::timeout;
 
 use super::call::Call;
@@ -21,7 +20,7 @@ pub type Answer = Result<Response<Reply>, UpstreamError>;
 /// Looking into a 200 for an error holds it up, so that is done only if the call `can_move_on`.
 pub async fn attempt(
     call: &Call,
-    admitted_with: &Estimate,
+    attempt: Attempt<'_>,
     outgoing: &Outgoing,
     can_move_on: bool,
 ) -> (Answer, Outcome) {
@@ -30,7 +29,6 @@ pub async fn attempt(
     let Some(provider) = context.settings.directory.provider(target.provider()) else {
         return (Err(UpstreamError::Unknown), Outcome::Invalid);
     };
-    let attempt = target.attempt(service, admitted_with);
     let sent = SentCall {
         at: UNIX_EPOCH + Duration::from_nanos(attempt.sent_at()),
         input_tokens: estimate.input_tokens,

@@ -210,7 +210,7 @@ fn delegated(service: &Service, own: &Caller, map: &HeaderMap) -> Result<Caller,
     Ok(Caller::at(path.into_owned(), plan, own.key).waiting(own.priority, own.max_wait))
 }
 
-fn unauthorized(message: &'static str) -> Failure {
+pub fn unauthorized(message: &'static str) -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
 }
 

@@ -1,15 +1,21 @@
 //! Admits a call, and sends it along its route until a target answers.
 
+use std::time::Duration;
+
 use http::{Response, StatusCode};
 use tokenweir::route::{Outcome, Route, Target};
 use tokenweir_usage::{Operation, Request};
 
 use super::attempt::attempt;
 use super::call::Call;
+use super::caller::unauthorized;
 use super::context::RequestContext;
 use super::failure::Failure;
 use super::upstream::{Outgoing, Reply, UpstreamError};
 use super::{other_models, pacing};
+
+/// A call that has waited longer than this looks whether its key or the config has changed.
+const BRIEF_WAIT: Duration = Duration::from_millis(100);
 
 /// Sends a call over HTTP. The answer is the first good one, or else the last target's.
 pub async fn forward(
@@ -28,9 +34,12 @@ pub async fn forward(
         tokio::time::sleep(lag).await;
     }
     loop {
+        if choice.waited() > BRIEF_WAIT {
+            catch_up(&mut call.context, route, outgoing)?;
+        }
         call.start();
-        let admitted_with = call.reservation.estimate();
-        let (answer, outcome) = attempt(&call, admitted_with, outgoing, choice.has_untried()).await;
+        let sending = choice.attempt(call.reservation.estimate());
+        let (answer, outcome) = attempt(&call, sending, outgoing, choice.has_untried()).await;
         if outcome != Outcome::Served
             && !answer.as_ref().is_err_and(UpstreamError::may_have_been_served)
         {
@@ -48,6 +57,27 @@ pub async fn forward(
             (None, Err(error)) => return Err(unanswered(call, &error)),
         }
     }
+}
+
+/// Has a call go by the providers' present addresses and keys. Fails if its own key is gone.
+fn catch_up(
+    context: &mut RequestContext,
+    route: &Route,
+    outgoing: &Outgoing,
+) -> Result<(), Failure> {
+    context
+        .caller
+        .check_key(&context.proxy)
+        .map_err(|_| unauthorized("this key has been revoked"))?;
+    let latest = context.proxy.settings();
+    let is_kept = |target: &Target| {
+        let provider = latest.directory.provider(target.provider());
+        provider.is_some_and(|provider| provider.api == outgoing.endpoint.api)
+    };
+    if route.targets().all(is_kept) {
+        context.settings = latest;
+    }
+    Ok(())
 }
 
 /// Gives a call its next target, which after a 429 may be the same again.

@@ -22,6 +22,8 @@ const MARKUP_MAX: f64 = 8.0;
 const TOKEN_MARKUP_MIN: f64 = 0.02;
 /// What the past counts for in the markup, at each answer.
 const MARKUP_DECAY: f64 = 0.98;
+/// So many calls in a row that are served with nothing left, and no 429 ever, show a stuck header.
+const EMPTY_READINGS_MAX: u32 = 4;
 
 #[derive(Debug)]
 pub(super) struct Allowance {
@@ -34,6 +36,9 @@ pub(super) struct Allowance {
     markup: Markup,
     last: Reading,
     heard_at: Time,
+    /// How many answers in a row have said that nothing is left.
+    empty_readings: u32,
+    has_refused: bool,
 }
 
 /// What one answer states, beside what we had sent in the same unit.
@@ -76,6 +81,8 @@ impl Allowance {
             markup,
             last: reading,
             heard_at: now,
+            empty_readings: 0,
+            has_refused: false,
         };
         allowance.refill.read(&reading.stated, reading.at);
         allowance.left = allowance.left_by(&reading, now);
@@ -87,7 +94,8 @@ impl Allowance {
     }
 
     pub fn is_believed(&self, now: Time) -> bool {
-        now.since(self.heard_at) <= BELIEVED_FOR
+        let is_stuck = self.empty_readings >= EMPTY_READINGS_MAX && !self.has_refused;
+        now.since(self.heard_at) <= BELIEVED_FOR && !is_stuck
     }
 
     /// Whether the answer to a later call has been read already.
@@ -123,6 +131,10 @@ impl Allowance {
         self.left = (self.left - size * self.markup.get()).max(0.0);
     }
 
+    pub fn note_refusal(&mut self) {
+        self.has_refused = true;
+    }
+
     pub fn note_unserved(&mut self, size: f64) {
         self.markup.unserved += size;
     }
@@ -134,6 +146,8 @@ impl Allowance {
         self.refill.read(&reading.stated, reading.at);
         self.last = reading;
         self.heard_at = now;
+        let is_empty = reading.stated.remaining == 0;
+        self.empty_readings = if is_empty { self.empty_readings.saturating_add(1) } else { 0 };
 
         let period = self.refill.period;
         let is_current = match self.refill.is_window {

@@ -102,6 +102,7 @@ impl Pacer {
         }
         match feedback.outcome {
             Outcome::Throttled(hint) => {
+                self.allowances.iter_mut().flatten().for_each(Allowance::note_refusal);
                 if self.backoff.hear_refusal(flight.number, hint, now) {
                     self.ramp.slow_down();
                 }

@@ -89,9 +89,9 @@ impl World {
             request(target).tokens(256, self.batch.bound).max_wait(seconds(3_600.0))
         };
         let mut choice = route.choose(&service, ask);
-        let (target, mut reservation) = choice.acquire().await.unwrap();
+        let (_, mut reservation) = choice.acquire().await.unwrap();
         loop {
-            let attempt = target.attempt(&service, reservation.estimate());
+            let attempt = choice.attempt(reservation.estimate());
             pass(self.between(0.02, 0.04)).await;
             let answer = self.arrive();
             let latency = if answer.status == 200 { self.batch.latency } else { 0.03 };

@@ -82,7 +82,7 @@ async fn a_limit_that_is_not_stated_again_stops_holding_calls_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_call_probes_first_and_the_queue_follows_its_answer() {
+async fn a_refused_call_probes_first_and_then_another_and_the_queue_follows_its_answer() {
     let service = service("[{ provider: a, period: concurrent, max_requests: 3 }]").await;
     let route = Arc::new(Route::ordered([Target::paced("a", "m")]));
     let began = Instant::now();
@@ -95,9 +95,9 @@ async fn a_refused_call_probes_first_and_the_queue_follows_its_answer() {
         calls.spawn(async move {
             let mut choice =
                 route.choose(&service, |target| request(target).max_wait(seconds(60.0)));
-            let (target, mut reservation) = choice.acquire().await.unwrap();
+            let (_, mut reservation) = choice.acquire().await.unwrap();
             loop {
-                let attempt = target.attempt(&service, reservation.estimate());
+                let attempt = choice.attempt(reservation.estimate());
                 sent.lock().unwrap().push((name, began.elapsed().as_secs()));
                 pass(1.0).await;
                 if began.elapsed() > seconds(20.0) {
@@ -110,7 +110,7 @@ async fn a_refused_call_probes_first_and_the_queue_follows_its_answer() {
         pass(1.5).await;
     }
     calls.join_all().await;
-    let expected = [('w', 0), ('w', 10), ('w', 20), ('x', 21), ('y', 21), ('z', 21)];
+    let expected = [('w', 0), ('w', 10), ('x', 20), ('w', 21), ('y', 21), ('z', 21)];
     assert_eq!(*sent.lock().unwrap(), expected);
 }
 
@@ -208,4 +208,74 @@ async fn a_daily_limit_is_used_to_its_end() {
     for provider in ["a", "a", "a", "b"] {
         assert_eq!(admit(&service, &both, 0.0).await.0, provider);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_alone_keeps_getting_429_soon_holds_up_nobody() {
+    let service = service("[{ provider: a, period: concurrent, max_requests: 1 }]").await;
+    let route = Route::ordered([Target::paced("a", "m")]);
+    let call = async |outcome: Outcome| {
+        let mut choice = route.choose(&service, |target| request(target).max_wait(seconds(60.0)));
+        let (_, mut reservation) = choice.acquire().await.unwrap();
+        let mut sent = 0;
+        loop {
+            let attempt = choice.attempt(reservation.estimate());
+            pass(0.1).await;
+            attempt.end(&outcome.into());
+            sent += 1;
+            if outcome == Outcome::Served || choice.retry(&mut reservation).await.is_none() {
+                return sent;
+            }
+        }
+    };
+    let others = async {
+        let began = Instant::now();
+        for _ in 0..400 {
+            call(Outcome::Served).await;
+        }
+        began.elapsed()
+    };
+    let (refused, took) = tokio::join!(call(Outcome::Throttled(None)), others);
+    assert!(refused <= 12 && took < seconds(46.0), "{refused} refusals, and {took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_takes_no_slot_while_it_waits_out_a_429() {
+    let service = service("[{ provider: a, period: concurrent, max_requests: 1 }]").await;
+    let route = Route::ordered([Target::paced("a", "m")]);
+    let mut choice = route.choose(&service, |target| request(target).max_wait(seconds(60.0)));
+    let (target, mut reservation) = choice.acquire().await.unwrap();
+    tell(&service, target, throttled_for(9.0));
+    let other_model = Request::new(path("/chat").provider("a").model("other"));
+    let (retried, meanwhile) = tokio::join!(choice.retry(&mut reservation), async {
+        pass(1.0).await;
+        service.acquire(&other_model).await.is_ok()
+    });
+    assert!(retried.is_some() && meanwhile);
+    assert!(service.acquire(&other_model).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_an_outage_of_the_only_target_calls_that_can_wait_try_it_one_a_second() {
+    let service = service("[]").await;
+    let target = Target::paced("a", "m");
+    let route = Route::ordered([target.clone()]);
+    (0..4).for_each(|_| tell(&service, &target, Outcome::Failed));
+    assert_eq!(admit(&service, &route, 0.0).await, ("a", 0));
+    for _ in 0..3 {
+        assert_eq!(admit(&service, &route, 60.0).await, ("a", 1));
+    }
+    tell(&service, &target, Outcome::Served);
+    assert_eq!(admit(&service, &route, 60.0).await, ("a", 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_header_that_is_stuck_at_nothing_left_is_ignored_until_a_429_bears_it_out() {
+    let service = service("[]").await;
+    let ([a, _], both) = two_targets();
+    (0..5).for_each(|_| tell_requests(&service, &a, ["6", "0", "60s"]));
+    assert_eq!(admit(&service, &both, 0.0).await.0, "a");
+    tell(&service, &a, throttled_for(0.1));
+    pass(1.0).await;
+    assert_eq!(admit(&service, &both, 0.0).await.0, "b");
 }
