@@ -4,6 +4,7 @@ mod flat;
 mod free;
 mod lookup;
 mod price;
+mod rates;
 mod relatives;
 mod table;
 

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::free::FreeModels;
+use super::rates::{self, Seller};
 use super::{NANOS_PER_DOLLAR, PriceError};
 use crate::{Report, Usage};
 
@@ -57,7 +58,7 @@ impl PriceTable {
     ///
     /// # Errors
     ///
-    /// If the text is not such a table, or lists no model.
+    /// If the text is not such a table, lists no model, or has a misspelt or absurd rate.
     pub fn from_json(json: &str) -> Result<Self, PriceError> {
         Ok(Self { loaded: Some(Arc::new(decode(json)?)) })
     }
@@ -208,12 +209,13 @@ fn decode(json: &str) -> Result<Decoded, PriceError> {
     if providers.starts_with('{') {
         providers = serde_json::from_str::<Wrapped>(providers).map_err(invalid)?.providers.get();
     }
+    let sellers: Vec<Seller> = serde_json::from_str(providers).map_err(invalid)?;
+    rates::check(&sellers).map_err(invalid)?;
     let calculator = Calculator::from_json(providers).map_err(invalid)?;
     if calculator.providers().all(|provider| provider.models().next().is_none()) {
         return Err(invalid("it lists no model"));
     }
-    let free_models = FreeModels::from_json(providers).map_err(invalid)?;
-    Ok(Decoded { calculator, free_models })
+    Ok(Decoded { calculator, free_models: FreeModels::of(sellers) })
 }
 
 fn invalid(cause: impl ToString) -> PriceError {

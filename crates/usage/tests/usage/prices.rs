@@ -259,6 +259,29 @@ fn a_table_may_wrap_its_providers_and_leaves_your_prices() {
 }
 
 #[test]
+fn a_table_with_a_rate_that_cannot_be_meant_is_refused_and_a_new_rate_is_not() {
+    let read = |prices: Value| {
+        let model = json!({"id": "m", "match": {"equals": "m"}, "prices": prices});
+        let table = json!([{"id": "a", "name": "A", "api_pattern": "a", "models": [model]}]);
+        PriceTable::from_json(&table.to_string()).map_err(|error| error.to_string())
+    };
+    for (prices, cause) in [
+        (json!({"input_mtok": 1, "ouput_mtok": 2}), "did you mean output_mtok?"),
+        (json!({"Input_MTok": 1, "output_mtok": 2}), "did you mean input_mtok?"),
+        (json!({"input": 1, "output": 2}), "the model \"m\" has the unknown rate"),
+        (json!({"input_cost_per_token": 1e-6}), "no model has the rate input_mtok"),
+        (json!({"input_mtok": 1e12}), "which is over 1000000"),
+        (json!([{"prices": {"input_mtok": {"base": 1e12, "tiers": []}}}]), "which is over"),
+    ] {
+        let error = read(prices).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert!(read(json!({"input_mtok": 1, "output_hologram_mtok": 2})).is_ok());
+    let damaged = PriceTable::from_json("[\n{\"id\": }]").unwrap_err().to_string();
+    assert!(damaged.contains("line 2"), "{damaged}");
+}
+
+#[test]
 fn the_built_in_table_has_a_date() {
     let table: Value = serde_json::from_str(include_str!("../../data/prices.json")).unwrap();
     assert_eq!(table["date"], PriceTable::built_in_date());
