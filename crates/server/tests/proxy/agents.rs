@@ -62,15 +62,23 @@ async fn a_long_wait_for_a_per_minute_limit_is_told_in_parts_that_each_agent_bea
     let claude_code = ask(&gateway, CLAUDE_CODE, ALICE).await.expect(429);
     assert_eq!((wait(&claude_code), claude_code.header("x-should-retry")), (55, ""));
     let asked_at = std::time::Instant::now();
-    let gemini_cli = ask(&gateway, GEMINI_CLI, ALICE).await.expect(429);
-    assert_eq!(gemini_cli.json()["error"]["details"][0]["retryDelay"], "30s");
-    assert!(asked_at.elapsed().as_millis() >= 300, "its ten tries would be gone too soon");
+    let gemini_cli = ask(&gateway, GEMINI_CLI, ALICE).await.expect(307);
+    assert_eq!(gemini_cli.header("location"), "#retry");
+    assert!(asked_at.elapsed().as_millis() >= 300, "its redirects would be gone too soon");
     let codex = ask(&gateway, CODEX, ALICE).await.expect(429);
     assert!(wait(&codex) > 500 && codex.json()["error"]["type"] == "requests");
 
     let sdk = ask(&gateway, SDK, ALICE).await.expect(429);
     assert!(wait(&sdk) > 500 && sdk.json()["error"]["type"] == "insufficient_quota");
     assert!(message(&sdk).ends_with(" minutes; ask #ai-help"), "{}", message(&sdk));
+}
+
+#[tokio::test]
+async fn where_no_call_may_wait_gemini_cli_is_told_to() {
+    let caps = "period: minute, window: bucket, max_cost: 1";
+    let gateway = after_spending_with("max_wait_for_agents: 0", caps, json!({"cost": 10.5})).await;
+    let gemini_cli = ask(&gateway, GEMINI_CLI, ALICE).await.expect(429);
+    assert_eq!(gemini_cli.json()["error"]["details"][0]["retryDelay"], "30s");
 }
 
 #[tokio::test]

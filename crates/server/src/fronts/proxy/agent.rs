@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use http::header::USER_AGENT;
-use http::{HeaderMap, HeaderName, Method, Request, StatusCode};
+use http::header::{LOCATION, USER_AGENT};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 
 use super::headers;
 
@@ -17,8 +17,6 @@ pub const PAUSE_MAX: Duration = Duration::from_mins(5);
 const CLAUDE_CODE_WAIT_MAX: Duration = Duration::from_secs(55);
 /// Gemini CLI exits when it is told to wait for longer than this.
 const GEMINI_CLI_WAIT_MAX: Duration = Duration::from_secs(30);
-/// Gemini CLI tries ten times, so a wait over this leaves it few to spare.
-const GEMINI_CLI_EASY_WAIT: Duration = Duration::from_mins(2);
 
 /// Codex names the program that runs it here, such as an editor.
 static ORIGINATOR: HeaderName = HeaderName::from_static("originator");
@@ -70,10 +68,19 @@ impl Agent {
         }
     }
 
-    /// Whether the agent could run out of retries during a wait, unless each refusal is slow to come.
-    pub fn needs_slow_refusals(self, wait: Duration) -> bool {
-        self == Self::GeminiCli && wait > GEMINI_CLI_EASY_WAIT
+    /// Whether the agent is paused by slow redirects to its own call, and not by refusals.
+    ///
+    /// Gemini CLI gives up at its third 429, but follows 20 redirects in each of those tries.
+    pub fn pauses_by_redirect(self) -> bool {
+        self == Self::GeminiCli
     }
+}
+
+/// Makes a refusal into the answer that has a client send the same request again.
+pub fn redirect_to_itself<B>(refusal: &mut Response<B>) {
+    *refusal.status_mut() = StatusCode::TEMPORARY_REDIRECT;
+    // A fragment alone keeps the client's URL, whatever a load balancer has made of it.
+    refusal.headers_mut().insert(LOCATION, HeaderValue::from_static("#retry"));
 }
 
 /// Whether this is the call, with no key, by which Claude Code opens its connection early.

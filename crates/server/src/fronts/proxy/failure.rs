@@ -99,9 +99,9 @@ impl Failure {
         self
     }
 
-    /// Whether to keep this refusal from the agent for a while, so that its retries last.
-    pub fn should_be_slow_for(&self, agent: Agent) -> bool {
-        self.is_pause() && self.retry_after.is_some_and(|wait| agent.needs_slow_refusals(wait))
+    /// How long an agent should wait, if a limit is in its way that it should wait for.
+    pub fn pause(&self) -> Option<Duration> {
+        self.retry_after.filter(|_| self.status == StatusCode::TOO_MANY_REQUESTS && self.is_pause())
     }
 
     /// Whether an agent should wait for the limit to lift.

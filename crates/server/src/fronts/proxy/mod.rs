@@ -34,6 +34,7 @@ mod wildcard;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use http::request::Parts;
@@ -126,6 +127,7 @@ pub async fn handle(
     let endpoint = classify(&head);
     let api = api_of(endpoint.as_ref().ok(), &head);
     let agent = Agent::of(&head.headers);
+    let came_at = agent.filter(|agent| agent.pauses_by_redirect()).map(|_| Instant::now());
     let answer = async {
         let settings = proxy.settings();
         let (caller, key) = settings.callers.identify(&proxy.service, &head, peer.ip())?;
@@ -156,23 +158,31 @@ pub async fn handle(
     };
     match answer.await {
         Ok(response) => response,
-        Err(failure) => Box::pin(refuse(proxy, failure, api, agent)).await,
+        Err(failure) => Box::pin(refuse(proxy, failure, api, agent, came_at)).await,
     }
 }
 
+/// `came_at` is known for the call of an agent that pauses by redirect.
 async fn refuse(
     proxy: &ProxyState,
     failure: Failure,
     api: Api,
     agent: Option<Agent>,
+    came_at: Option<Instant>,
 ) -> Response<ProxyBody> {
     let settings = proxy.settings();
     let config = &settings.config.proxy;
-    if agent.is_some_and(|agent| failure.should_be_slow_for(agent)) {
-        let delay = tokio::time::sleep(config.max_wait_for_agents);
-        proxy.instance.stopping.run_until_cancelled(delay).await;
+    let pause = failure.pause().filter(|_| !config.max_wait_for_agents.is_zero());
+    let mut refusal = failure.addressed_to(agent, config).into_response(api, proxy.service.now());
+    if let Some((pause, came_at)) = pause.zip(came_at) {
+        // The call may have spent some of its patience in line.
+        let patience = config.max_wait_for_agents.saturating_sub(came_at.elapsed());
+        let delay = tokio::time::sleep(pause.min(patience));
+        if proxy.instance.stopping.run_until_cancelled(delay).await.is_some() {
+            agent::redirect_to_itself(&mut refusal);
+        }
     }
-    failure.addressed_to(agent, config).into_response(api, proxy.service.now())
+    refusal
 }
 
 fn classify(head: &Parts) -> Result<Endpoint, OddPath> {
