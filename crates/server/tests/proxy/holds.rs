@@ -27,6 +27,7 @@ async fn the_hold_is_the_declared_bound_within_reason() {
     for (more, output) in [
         (json!({}), 32_768),
         (json!({"max_tokens": 100, "n": 3}), 300),
+        (json!({"max_tokens": 100_000, "n": 4}), 400_000),
         (json!({"max_completion_tokens": 999_999_999}), 131_072),
     ] {
         let open = gateway.open(post(CHAT), prompt(more).to_string()).await;

@@ -79,7 +79,9 @@ impl RequestContext {
         let config = self.config();
         let mut request = if estimate.operation.costs_tokens() {
             let bound = self.proxy.recent.output_bound(target, &estimate);
-            let standard = call::request(config, subjects, estimate.input_tokens, bound);
+            let each = config.output_hold(bound.div_ceil(estimate.choices));
+            let output = each.saturating_mul(estimate.choices).min(bound);
+            let standard = Request::new(subjects).tokens(estimate.input_tokens, output);
             estimate.premium.add_to_hold(standard, self.service())
         } else {
             call::free_request(subjects)
