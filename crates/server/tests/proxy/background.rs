@@ -74,17 +74,60 @@ async fn a_background_response_is_charged_once_however_often_it_is_fetched() {
         "providers: [{ name: a, api: openai, url: $URL/a }, { name: b, api: openai, url: $URL/b }]",
     );
     queue(&gateway, "b/gpt-4o").await;
-    let estimate = charged_so_far(&gateway).await;
-    assert!((1..20).contains(&estimate));
     fetch(&gateway, ALICE).await.expect(200);
     assert_eq!(gateway.provider.last().target, "/b/responses/resp_1");
-    assert_eq!(charged_so_far(&gateway).await, estimate);
+    assert_eq!(charged_so_far(&gateway).await, 0);
 
     set_status(&gateway, "completed");
     join_all((0..10).map(|_| fetch(&gateway, ALICE))).await;
     gateway.send(post(&format!("{FETCH}/cancel")), "").await.expect(200);
     assert_eq!(gateway.used("all").await, (1, 150));
     assert_eq!(gateway.server.output().matches("output_tokens: 50").count(), 1);
+}
+
+#[tokio::test]
+async fn a_background_response_that_costs_less_than_its_estimate_is_charged_its_bill() {
+    let gateway = Gateway::start(
+        "prices: { gpt-4o: { input: 10, output: 10, cache_read: 1 } }
+rules:
+  - { user_path: /team, name: money, period: $LONG, max_cost: 5 }",
+    );
+    set_status(&gateway, "queued");
+    let more = json!({"background": true, "input": "word ".repeat(10_000)});
+    gateway.ask(RESPONSES, more).await.expect(200);
+    let cached = json!({"cached_tokens": 9_000});
+    let usage =
+        json!({"input_tokens": 9_000, "input_tokens_details": cached, "output_tokens": 100});
+    gateway.provider.always(Script::json(200, &json!({"status": "completed", "usage": usage})));
+    fetch(&gateway, ALICE).await.expect(200);
+    assert_eq!(gateway.tokens().await, 9_100);
+    assert_eq!(gateway.status("money").await["cost_used"], 0.01);
+}
+
+#[tokio::test]
+async fn a_background_response_that_the_provider_drops_is_charged_its_input() {
+    let gateway = Gateway::start("");
+    queue(&gateway, "gpt-4o").await;
+    gateway.provider.always(Script::json(404, &json!({})));
+    eventually("it is charged", async || charged_so_far(&gateway).await > 0).await;
+    assert!(gateway.tokens().await < 20);
+}
+
+#[tokio::test]
+async fn a_background_response_follows_a_provider_that_is_renamed() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = format!("store: sqlite://{}/shared.db", folder.path().display());
+    let mut before = Gateway::start(&store);
+    queue(&before, "gpt-4o").await;
+    before.server.stop();
+
+    let url = &before.provider.url;
+    let providers = format!("providers: [{{ name: renamed, api: openai, url: {url}/v1 }}]");
+    let after = Gateway::start(&format!("{store}\n{providers}"));
+    assert_eq!(after.status("all").await["in_flight"], 1);
+    set_status(&before, "completed");
+    fetch(&after, ALICE).await.expect(200);
+    assert_eq!(after.tokens().await, 150);
 }
 
 #[tokio::test]
@@ -111,8 +154,9 @@ async fn a_background_stream_that_is_left_and_resumed_is_charged_once() {
     set_status(&gateway, "in_progress");
     fetch(&gateway, ALICE).await.expect(200);
     drop(open);
-    eventually("its start is charged", async || charged_so_far(&gateway).await > 0).await;
-    assert!(charged_so_far(&gateway).await < 30);
+    let calls = gateway.provider.calls();
+    eventually("it is held for and asked after", async || gateway.provider.calls() > calls).await;
+    assert_eq!(charged_so_far(&gateway).await, 0);
 
     gateway.provider.always(vendor::events(vendor::response_events(&json!("gpt-4o"))));
     for _ in 0..2 {

@@ -126,12 +126,6 @@ impl Call {
         self.reservation.settle(&report);
     }
 
-    /// Charges what a background response has used so far, and keeps its slot and hold.
-    pub fn charge_so_far(&mut self, report: &Report) {
-        // A spent cap refuses the next call, and cannot stop this one.
-        let _ = self.reservation.record(bill(&self.target, &self.fallbacks, report));
-    }
-
     /// Learns from a background response's last report, or fills in what a cancelled one omits.
     pub fn conclude_background(&self, report: &mut Report, ended_at: Instant) {
         let Some(sent) = self.as_sent(ended_at) else { return };

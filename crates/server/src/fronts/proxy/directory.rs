@@ -120,6 +120,11 @@ impl Directory {
         })
     }
 
+    /// The first provider with this base URL.
+    pub fn provider_at(&self, url: &str) -> Option<&Provider> {
+        self.providers.iter().find(|provider| provider.url == *url)
+    }
+
     /// The providers that speak an API, in the config's order.
     pub fn providers_of(&self, api: Api) -> impl Iterator<Item = &Provider> {
         self.providers.iter().filter(move |provider| provider.api == api)

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use tokenweir::pricing::Bill;
 use tokenweir::route::Target;
-use tokenweir::{Nanos, SECOND};
+use tokenweir::{Nanos, SECOND, Usage};
 use tokenweir_usage::{Endpoint, Meter, Operation, Report};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -56,7 +56,7 @@ impl UnchargedResponse {
         None
     }
 
-    /// Charges what goes beyond the estimate, once among all fetches on all instances.
+    /// Charges what has not been paid, once among all fetches on all instances.
     async fn charge(self, proxy: Arc<ProxyState>, mut report: Report) {
         let service = &proxy.service;
         let responses = &proxy.responses;
@@ -65,7 +65,11 @@ impl UnchargedResponse {
         let (context, target) = self.context(&proxy);
         let subjects = context.subjects(&target);
         let whole = service.priced(subjects, Bill::from(&report));
-        let owed = whole.usage(whole.usage.beyond(open.paid));
+        let is_untold = report.estimated && report.usage.output_tokens == 0;
+        let used = if is_untold { open.estimate } else { whole.usage };
+        let rest = used.beyond(open.paid);
+        // Where no money is left to pay, the report must not be priced again.
+        let owed = whole.usage(Usage { is_free: rest.cost == 0, ..rest });
         if let Err(error) = service.record_once(&records::key(&self.id), subjects, owed).await {
             tracing::warn!("a background response is not charged yet: {error}");
             responses.keep(self.id.clone(), self.record);
@@ -75,8 +79,30 @@ impl UnchargedResponse {
     }
 
     async fn charge_if_ended(self, proxy: &Arc<ProxyState>) {
-        if let Ok(Some(report)) = timeout(POLL_TIME_MAX, self.poll(proxy)).await {
-            self.charge(proxy.clone(), report).await;
+        match timeout(POLL_TIME_MAX, self.poll(proxy)).await {
+            Ok(Some(report)) => self.charge(proxy.clone(), report).await,
+            _ if self.record.holder(proxy.service.now()).is_none() => {
+                self.charge_estimate(proxy).await;
+            }
+            _ => {}
+        }
+    }
+
+    /// Charges a response that has outlasted its hold. The rest is charged if it is ever told.
+    async fn charge_estimate(&self, proxy: &Arc<ProxyState>) {
+        let open = self.record.open.as_ref();
+        let unpaid = open.filter(|open| open.paid.total_tokens() < open.estimate.total_tokens());
+        let Some(open) = unpaid else { return };
+        let (context, target) = self.context(proxy);
+        let key = format!("{}/estimate", records::key(&self.id));
+        let service = &proxy.service;
+        if service.record_once(&key, context.subjects(&target), open.estimate).await.is_ok() {
+            tracing::warn!(
+                "the provider {:?} has not told the usage of a background response for a day, so \
+                 its estimate is charged",
+                target.provider()
+            );
+            proxy.responses.note_estimate_paid(service, &self.id);
         }
     }
 
@@ -97,22 +123,30 @@ impl UnchargedResponse {
         let (head, ()) = http::Request::get(&open.location).body(()).ok()?.into_parts();
         let endpoint = Endpoint::classify("GET", &open.location).ok()?;
         let outgoing = intake::inspect(endpoint, head, Bytes::new()).ok()?;
-        let (context, target) = self.context(proxy);
+        let settings = proxy.settings();
+        let provider = self.record.provider_in(&settings.directory)?;
+        let target = Target::new(&provider.name, &self.record.model);
         let (head, mut reply) =
-            context.settings.directory.send(&target, &outgoing).await.ok()?.into_parts();
-        let mut meter = Meter::new(Operation::FetchResponse, open.paid.input_tokens, "");
+            settings.directory.send(&target, &outgoing).await.ok()?.into_parts();
+        let mut meter = Meter::new(Operation::FetchResponse, open.input_estimate(), "");
         while reply.end().is_none() {
             meter.feed(&reply.read().await);
         }
         meter.finish();
         let report = match head.status {
             // The provider has dropped it, so the estimate stands.
-            StatusCode::NOT_FOUND => Report::default(),
+            StatusCode::NOT_FOUND => estimated_nothing(),
             status if status.is_success() && reply.end()?.is_ok() => meter.report(),
             _ => return None,
         };
         (!report.is_pending()).then_some(report)
     }
+}
+
+fn estimated_nothing() -> Report {
+    let mut report = Report::default();
+    report.estimated = true;
+    report
 }
 
 fn has_stopped(report: &Report) -> bool {

@@ -56,7 +56,7 @@ impl Creation {
             self.is_remembered = true;
             self.marking = marks::leave(call, &id);
             // A background response runs on, and is billed, even if this instance crashes.
-            let record = self.record(call, &id, Some(Usage::default()));
+            let record = self.record(call, &id, Some(call.price(&meter.report())));
             self.save(call, id, record);
         }
     }
@@ -92,7 +92,6 @@ impl Creation {
             _ => {
                 let saving = self.note_owner(&call, &report);
                 if report.estimated {
-                    call.charge_so_far(&report);
                     background::hold_until_it_ends(call, id);
                 } else {
                     call.settle(report, end);
@@ -102,16 +101,19 @@ impl Creation {
         }
     }
 
-    /// A response's record. With what it has `paid`, that of a background one is left open.
-    fn record(&self, call: &Call, id: &str, paid: Option<Usage>) -> StoredResponse {
+    /// A response's record. With its usage `so_far`, that of a background one is left open.
+    fn record(&self, call: &Call, id: &str, so_far: Option<Usage>) -> StoredResponse {
         let Call { context, target, estimate, .. } = call;
-        let pending = |((path, query), paid): (&(String, String), Usage)| PendingUsage {
-            paid,
+        let provider = context.settings.directory.provider(target.provider());
+        let pending = |((path, query), so_far): (&(String, String), Usage)| PendingUsage {
+            paid: Usage::default(),
+            estimate: so_far,
+            provider_url: provider.map(|provider| provider.url.to_string()).unwrap_or_default(),
             location: format!("{path}/{id}?{query}").trim_end_matches('?').to_owned(),
             holder: context.service().cluster().writer,
             output_bound: context.proxy.recent.output_bound(target, estimate),
         };
-        let open = self.background.as_ref().zip(paid).map(pending).map(Box::new);
+        let open = self.background.as_ref().zip(so_far).map(pending).map(Box::new);
         StoredResponse { open, ..StoredResponse::new(call) }
     }
 
@@ -136,7 +138,9 @@ pub async fn follow(
     let id = endpoint.response_id.clone().unwrap_or_default();
     match find_own(context, &id).await? {
         Some(record) => {
-            let route = directory::only(&record.provider, &record.model);
+            let provider = record.provider_in(&context.settings.directory);
+            let provider = provider.map_or(&record.provider, |provider| &provider.name);
+            let route = directory::only(provider, &record.model);
             Ok((
                 route,
                 Billing::Repeats(record.open.is_some().then_some(UnchargedResponse { id, record })),

@@ -62,9 +62,11 @@ fn adopt_all_but(proxy: &Arc<ProxyState>, holders: &BTreeSet<u64>) {
 fn adopt(proxy: &Arc<ProxyState>, response: UnchargedResponse) -> Option<()> {
     let (context, target) = response.context(proxy);
     // Only an instance that has the provider can ask whether the response has ended.
-    context.settings.directory.provider(target.provider())?;
-    let bound = response.record.open.as_ref()?.output_bound;
-    let request = call::request(context.config(), context.subjects(&target), 0, bound);
+    response.record.provider_in(&context.settings.directory)?;
+    let pending = response.record.open.as_ref()?;
+    let input = pending.estimate.beyond(pending.paid).input_tokens;
+    let subjects = context.subjects(&target);
+    let request = call::request(context.config(), subjects, input, pending.output_bound);
     let reservation = proxy.service.take_over(&request).ok()?;
     proxy.responses.take_over(&proxy.service, &response.id)?;
     let nothing = Request::default();

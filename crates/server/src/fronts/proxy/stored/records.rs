@@ -12,6 +12,8 @@ use crate::fronts::proxy::ProxyState;
 use crate::fronts::proxy::call::Call;
 use crate::fronts::proxy::caller::Caller;
 use crate::fronts::proxy::context::RequestContext;
+use crate::fronts::proxy::directory::Directory;
+use crate::fronts::proxy::upstream::Provider;
 
 const KEY_PREFIX: &str = "response/";
 /// A response that has not been seen to end by then has surely ended.
@@ -31,7 +33,14 @@ pub struct StoredResponse {
 /// What is known of a background response until its final usage is.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PendingUsage {
+    /// What it has been charged ahead of that.
     pub paid: Usage,
+    /// What it is charged if the provider never tells.
+    #[serde(default)]
+    pub estimate: Usage,
+    /// The provider's base URL, by which it is found under a new name.
+    #[serde(default)]
+    pub provider_url: String,
     /// The path and query that fetch it.
     pub location: String,
     /// The writer that keeps its slot and hold.
@@ -40,6 +49,12 @@ pub struct PendingUsage {
     /// The output that is held for it.
     #[serde(default)]
     pub output_bound: u64,
+}
+
+impl PendingUsage {
+    pub fn input_estimate(&self) -> u64 {
+        self.estimate.input_tokens.max(self.paid.input_tokens)
+    }
 }
 
 impl StoredResponse {
@@ -55,6 +70,12 @@ impl StoredResponse {
             created: context.service().now(),
             open: None,
         }
+    }
+
+    /// The provider that has the response, by its present name.
+    pub fn provider_in<'a>(&self, directory: &'a Directory) -> Option<&'a Provider> {
+        let renamed = || directory.provider_at(&self.open.as_ref()?.provider_url);
+        directory.provider(&self.provider).or_else(renamed)
     }
 
     /// The writer that should keep its slot and hold, while it needs them.
@@ -116,9 +137,23 @@ impl StoredResponses {
     /// Makes this instance a response's holder, unless the response has been charged.
     pub(super) fn take_over(&self, service: &Service, id: &str) -> Option<()> {
         let writer = service.cluster().writer;
+        self.edit_pending(service, id, |pending| pending.holder = writer)
+    }
+
+    /// Notes that a response has been charged its estimate, unless it has been charged in full.
+    pub(super) fn note_estimate_paid(&self, service: &Service, id: &str) -> Option<()> {
+        self.edit_pending(service, id, |pending| pending.paid = pending.estimate)
+    }
+
+    fn edit_pending(
+        &self,
+        service: &Service,
+        id: &str,
+        edit: impl FnOnce(&mut PendingUsage),
+    ) -> Option<()> {
         let mut tables = self.0.lock();
         let mut record = tables.find(service, id)?;
-        record.open.as_mut()?.holder = writer;
+        edit(record.open.as_mut()?);
         tables.unsaved.insert(id.to_owned(), record);
         Some(())
     }

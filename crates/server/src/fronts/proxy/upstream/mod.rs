@@ -38,7 +38,7 @@ pub struct Outgoing {
 pub struct Provider {
     pub name: String,
     pub api: Api,
-    url: Uri,
+    pub url: Uri,
     /// The host, the key, and the headers that the operator set.
     headers: HeaderMap,
     /// The key again, for Azure's paths, unless the operator named its header.
