@@ -123,6 +123,18 @@ impl Basis {
         }
     }
 
+    /// Takes in what a version of it knew, which a store has lost and a later edit has replaced.
+    /// Returns whether any of that was news.
+    pub fn recall(&mut self, lost: &Self) -> bool {
+        let is_news = self.epoch == lost.epoch
+            && lost.carryover.is_counted_by_template()
+            && self.carryover.is_override
+            && !self.carryover.is_counted_by_template();
+        // Without this, the override's counts would be added to a template that has them.
+        self.carryover.was_counted_by_both |= is_news;
+        is_news
+    }
+
     /// The keys that have been reset since an older basis.
     pub(super) fn keys_reset_since(&self, old: &Self) -> Vec<String> {
         let resets = self.child_resets.iter();

@@ -46,8 +46,6 @@ pub(super) struct Handovers {
     beside_since: BTreeMap<RuleHandle, Time>,
     /// The overrides that count beside their template.
     beside: BTreeSet<RuleHandle>,
-    /// Those that did, and whose basis no longer says so, since the store has lost that.
-    was_beside: BTreeSet<RuleHandle>,
     /// By override and key, the template's buckets as they were before an edit. A bucket forgets
     /// what only the override capped as soon as that leaves it.
     shared_buckets: BTreeMap<RuleHandle, BTreeMap<String, Snapshot>>,
@@ -74,12 +72,6 @@ impl Handovers {
             Some(Relation::Shared) => self.mark_idle(own),
             Some(_) => self.opening.extend(self.idle.take(&own)),
             None => {}
-        }
-    }
-
-    pub fn note_basis(&mut self, own: RuleHandle, old: &Basis, new: &Basis) {
-        if old.carryover.is_counted_by_template() && !new.carryover.is_counted_by_template() {
-            self.was_beside.insert(own);
         }
     }
 
@@ -112,7 +104,6 @@ impl Handovers {
         self.opening.remove(&own);
         self.with_new_era.remove(&own);
         self.beside.remove(&own);
-        self.was_beside.remove(&own);
         self.beside_since.remove(&own);
     }
 
@@ -191,12 +182,10 @@ impl RuleSet {
     }
 
     pub fn finish_handovers(&mut self, proposal: Proposal) {
-        let Handovers {
-            due, opening, with_new_era, was_beside, beside_since, shared_buckets, ..
-        } = &mut self.handovers;
+        let Handovers { due, opening, with_new_era, beside_since, shared_buckets, .. } =
+            &mut self.handovers;
         for (own, finished) in proposal.looked_at {
             opening.remove(&own);
-            was_beside.remove(&own);
             shared_buckets.remove(&own);
             with_new_era.remove(&own);
             if due.get(&own) == finished.as_ref() {
@@ -254,13 +243,9 @@ impl RuleSet {
         }
         let templates = self.index.templates_of(&rule);
         let Some(first) = templates.first() else { return true };
+        let was_idle = self.handovers.opening.contains(&handle);
         let heard_at = self.handovers.beside_since.get(&handle).copied();
-        let past = Past {
-            was_idle: self.handovers.opening.contains(&handle),
-            was_beside: self.handovers.was_beside.contains(&handle),
-            heard_at,
-        };
-        let plan = Plan::new(entry, counters.entry(*first), past, now);
+        let plan = Plan::new(entry, counters.entry(*first), was_idle, heard_at, now);
         let pairs =
             pairs(handle, &rule, &templates, plan.opens || plan.awaits_news.is_some(), counters);
         // An instance of release 0.1.0 still counts on the override's own counter.
@@ -354,14 +339,6 @@ impl RuleSet {
     }
 }
 
-/// What this instance has seen of an override, beyond what is stored.
-struct Past {
-    was_idle: bool,
-    was_beside: bool,
-    /// When it heard that the override counts beside its template.
-    heard_at: Option<Time>,
-}
-
 /// What an override's present relation to its template calls for.
 struct Plan {
     is_shared: bool,
@@ -384,8 +361,13 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(own: &RuleEntry, template: &RuleEntry, past: Past, now: Time) -> Self {
-        let Past { was_idle, was_beside, heard_at } = past;
+    fn new(
+        own: &RuleEntry,
+        template: &RuleEntry,
+        was_idle: bool,
+        heard_at: Option<Time>,
+        now: Time,
+    ) -> Self {
         let carryover = &own.state.basis.carryover;
         let relation = own.written.relation_to(&template.state.rule);
         let lifts = own.written.may_lift(&template.state.rule);
@@ -396,8 +378,9 @@ impl Plan {
         };
         let is_outdated = beside_epoch != carryover.beside_epoch;
         let was_plain = !carryover.is_override;
-        let has_been_beside = was_beside || carryover.is_counted_by_template();
+        let has_been_beside = carryover.is_counted_by_template();
         let counts_by_itself = own.is_in_force && relation != Relation::Shared;
+        let has_left_its_counter = relation != Relation::Pool && beside_epoch.is_none();
         let template_has_all = has_been_beside
             || (carryover.is_from_format_1 && !template.written.gave_way_in_format_1());
         let count_alike = own.state.rule.counts_cached == template.state.rule.counts_cached;
@@ -409,7 +392,7 @@ impl Plan {
             is_from_format_1: carryover.is_from_format_1,
             beside_epoch,
             was_plain,
-            was_counted_by_both: (has_been_beside || was_plain) && relation == Relation::Shared,
+            was_counted_by_both: (has_been_beside || was_plain) && has_left_its_counter,
             returns: lifts && relation != Relation::Pool && !template_has_all,
             opens: counts_by_itself && (was_idle || is_outdated),
             is_outdated,

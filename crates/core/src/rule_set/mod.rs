@@ -127,7 +127,6 @@ impl RuleSet {
         let handle = counters.handle_of(rule.id());
         let handle = handle.unwrap_or_else(|| counters.add_rule(Arc::clone(&rule)));
         let was_in_force = counters.entry(handle).is_in_force;
-        self.handovers.note_basis(handle, &counters.entry(handle).state.basis, &basis);
         // A reset of one child must not cost as much as all the overrides of its template.
         if was_in_force && is_in_force && counters.written(handle).is_written_as(&rule) {
             self.unlink(handle, counters);

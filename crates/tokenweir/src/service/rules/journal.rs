@@ -88,14 +88,24 @@ impl Journal {
 
     /// The changes that this journal has had and `stored` has lost, or `None` if they share no past
     /// to tell by. A document that was given a version there which is unknown here keeps that one,
-    /// since it is the later.
-    pub fn changes_lost_from(&self, stored: &Self) -> Option<Changes> {
+    /// since it is the later, unless `join` makes a third of its key, the lost text and that one.
+    pub fn changes_lost_from(
+        &self,
+        stored: &Self,
+        join: impl Fn(&str, &str, &str) -> Option<Arc<str>>,
+    ) -> Option<Changes> {
         let shared = self.history.last_shared(&stored.history)?;
         let ours = self.history.versions_since(shared);
         let theirs = stored.history.versions_since(shared);
-        let mut changes = self.changes_from(stored);
-        changes.retain(|key, _| ours.include(&theirs, key));
-        Some(changes)
+        let lost = self.changes_from(stored).into_iter().filter_map(|(key, text)| {
+            if ours.include(&theirs, &key) {
+                return Some((key, text));
+            }
+            let is_lost = !theirs.include(&ours, &key);
+            let joined = join(&key, &text.filter(|_| is_lost)?, stored.get(&key)?)?;
+            Some((key, Some(joined)))
+        });
+        Some(lost.collect())
     }
 
     /// Goes by another log from now on, and returns what that changes.

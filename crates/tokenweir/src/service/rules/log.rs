@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Rules;
 use super::journal::{Changes, Entry, Journal};
+use super::record::Record;
 use crate::service::blocking::run_blocking;
 use crate::service::connection::patiently;
 use crate::service::wire::to_json;
@@ -125,7 +126,9 @@ impl Rules {
                 return Ok(());
             };
             let head = LogHead { revision: theirs.revision.max(ours.revision) + MERGE_GAP, ..ours };
-            let lost = self.journal.read().changes_lost_from(&stored);
+            let now = self.engine.now();
+            let join = |key: &str, lost: &str, later: &str| Record::join(key, lost, later, now);
+            let lost = self.journal.read().changes_lost_from(&stored, join);
             let changes = match lost {
                 Some(changes) => changes,
                 // The log was compacted, or another instance has written ours back already.

@@ -104,6 +104,14 @@ impl Record {
         Ok(record)
     }
 
+    /// A rule's `later` document with what a `lost` one knew of its counts, if that is any more.
+    pub fn join(key: &str, lost: &str, later: &str, now: Time) -> Option<Arc<str>> {
+        let id = Self::id_in(key)?;
+        let lost = Self::parse(id, lost, now).ok()?;
+        let mut joined = Self::parse(id, later, now).ok()?;
+        joined.basis.recall(&lost.basis).then(|| joined.into_text())?
+    }
+
     /// The document, unless nothing is left to keep.
     pub fn into_text(self) -> Option<Arc<str>> {
         self.latest()?;
