@@ -225,7 +225,7 @@ impl<'a> Terms<'a> {
     }
 
     /// What other rules' counters have handed to this one.
-    pub(super) fn transfers(self) -> &'a [EraTally] {
+    pub fn transfers(self) -> &'a [EraTally] {
         self.state.basis.carryover.transfers.get(self.key).map_or(&[], Vec::as_slice)
     }
 }

@@ -39,6 +39,10 @@ impl Replica<'_> {
     /// saved. Returns whether any are left.
     pub fn mark_all_unread(&mut self, cursor: &mut Cursor) -> bool {
         self.0.counters.walk(cursor, None, |mut counter| {
+            // Its transfers were added up before the time was agreed on, perhaps in another window.
+            if !counter.terms.transfers().is_empty() {
+                counter.carry();
+            }
             counter.counter.flags |= Flags::UNREAD | Flags::DIRTY;
             counter.request_fetch();
         })

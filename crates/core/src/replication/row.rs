@@ -391,14 +391,21 @@ impl CounterMut<'_> {
         let jumped_to = data.not_before.filter(|not_before| {
             time_at_start.has_jumped(writer, data.saved_at, *not_before, present.now)
         });
-        if let Some(now) = jumped_to {
-            data.counts.restamp(Moment { now, span: &present.schedule.span_at(now), ..present });
+        // The counts of another era are in other windows than these.
+        let is_of_this_era = data.era == self.terms.era();
+        let move_to = |data: &mut RowData, now: Time| {
+            if is_of_this_era {
+                data.counts.restamp(Moment { now, span: &present.schedule.span_at(now), ..present });
+            }
             data.saved_at = now;
+        };
+        if let Some(now) = jumped_to {
+            move_to(data, now);
             data.not_before = None;
         } else if data.saved_at > present.now + CLOCK_SLACK {
             // The clock has been set back since. Left in the future, the row would pin the counter.
             let now = time_at_start.set_back_from().unwrap_or_default().max(data.saved_at);
-            if data.era == self.terms.era() {
+            if is_of_this_era {
                 data.counts.advance(Moment {
                     now,
                     span: &present.schedule.span_at(now),
@@ -406,9 +413,7 @@ impl CounterMut<'_> {
                 });
             }
             // Every start moves it to the same time, so that it counts in one window only.
-            let now = time_at_start.set_back_at().unwrap_or(present.now).min(present.now);
-            data.counts.restamp(Moment { now, span: &present.schedule.span_at(now), ..present });
-            data.saved_at = now;
+            move_to(data, time_at_start.set_back_at().unwrap_or(present.now).min(present.now));
         }
         jumped_to.is_some()
     }

@@ -39,8 +39,8 @@ pub(super) struct Handovers {
     idle: BTreeSet<RuleHandle>,
     /// Those that were idle, and now count by themselves.
     opening: BTreeSet<RuleHandle>,
-    /// Those that have followed their template into other windows.
-    with_new_era: BTreeSet<RuleHandle>,
+    /// Those whose basis has more than is stored, such as their template's new windows.
+    unsaved: BTreeSet<RuleHandle>,
     /// Since when this instance has known that an override counts beside its template. An entry
     /// goes once the override has had the late news from here.
     beside_since: BTreeMap<RuleHandle, Time>,
@@ -57,7 +57,7 @@ impl Handovers {
         &mut self,
         own: RuleHandle,
         relation: Option<Relation>,
-        has_new_era: bool,
+        is_unsaved: bool,
         now: Time,
     ) {
         self.mark_due(own);
@@ -67,7 +67,7 @@ impl Handovers {
         } else if self.beside.insert(own) {
             self.beside_since.insert(own, now);
         }
-        self.with_new_era.extend(has_new_era.then_some(own));
+        self.unsaved.extend(is_unsaved.then_some(own));
         match relation {
             Some(Relation::Shared) => self.mark_idle(own),
             Some(_) => self.opening.extend(self.idle.take(&own)),
@@ -102,7 +102,7 @@ impl Handovers {
         self.due.remove(&own);
         self.idle.remove(&own);
         self.opening.remove(&own);
-        self.with_new_era.remove(&own);
+        self.unsaved.remove(&own);
         self.beside.remove(&own);
         self.beside_since.remove(&own);
     }
@@ -182,12 +182,12 @@ impl RuleSet {
     }
 
     pub fn finish_handovers(&mut self, proposal: Proposal) {
-        let Handovers { due, opening, with_new_era, beside_since, shared_buckets, .. } =
+        let Handovers { due, opening, unsaved, beside_since, shared_buckets, .. } =
             &mut self.handovers;
         for (own, finished) in proposal.looked_at {
             opening.remove(&own);
             shared_buckets.remove(&own);
-            with_new_era.remove(&own);
+            unsaved.remove(&own);
             if due.get(&own) == finished.as_ref() {
                 due.remove(&own);
                 beside_since.remove(&own);
@@ -233,7 +233,7 @@ impl RuleSet {
         proposal: &mut Proposal,
     ) -> bool {
         let now = counters.now;
-        if self.handovers.with_new_era.contains(&handle) {
+        if self.handovers.unsaved.contains(&handle) {
             proposal.basis_of(handle, counters);
         }
         let entry = counters.entry(handle);

@@ -57,9 +57,10 @@ impl RuleSet {
         };
         if written.spec().overrides {
             let relation = first.map(|template| written.relation_to(&template.state.rule));
-            let has_new_era = basis.carryover.eras != stored_eras;
+            let is_recalled = relation != Some(Relation::Pool) && basis.recall(&entry.state.basis);
+            let is_unsaved = is_recalled || basis.carryover.eras != stored_eras;
             let relation = relation.filter(|_| is_in_force);
-            self.handovers.note_link(handle, relation, has_new_era, counters.now);
+            self.handovers.note_link(handle, relation, is_unsaved, counters.now);
         } else if basis.carryover.is_override || basis.carryover.opened_at.is_some() {
             self.handovers.mark_due(handle);
         }

@@ -253,7 +253,10 @@ impl Run<'_> {
             let (at, local_at) = (world.now(), instance.now());
             let (mut reservation, index) = {
                 let mut history = history.lock();
-                history.longest_wait = history.longest_wait.max(at - asked_at);
+                // Before it asks for room, a request may look for a second whether holds are freed.
+                let has_holds = path.starts_with("/slots") || path.starts_with("/tokens");
+                let wait = (at - asked_at).saturating_sub(if has_holds { SECOND } else { 0 });
+                history.longest_wait = history.longest_wait.max(wait);
                 let reservation = match outcome {
                     Ok(reservation) => reservation,
                     Err(refusal) => {
