@@ -124,8 +124,23 @@ impl Basis {
     }
 
     /// Takes in what a version of it knew, which a store has lost and a later edit has replaced.
-    /// Returns whether any of that was news.
-    pub fn recall(&mut self, lost: &Self) -> bool {
+    pub fn join(&mut self, lost: &Self) {
+        if self.epoch != lost.epoch {
+            return;
+        }
+        for key in lost.keys_reset_since(self) {
+            self.reset_child(&key, lost.child_resets[&key]);
+            let transfers = lost.carryover.transfers.get(&key).cloned();
+            self.carryover.transfers.extend(transfers.map(|transfers| (key, transfers)));
+            // An override then opens its counter again, with its template's count.
+            self.carryover.was_counted_by_both |= self.carryover.beside_epoch.take().is_some();
+        }
+        self.recall(lost);
+    }
+
+    /// Takes in that an override's template has its counts, if only a lost version of the basis
+    /// says so. Returns whether that was news.
+    pub(crate) fn recall(&mut self, lost: &Self) -> bool {
         let is_news = self.epoch == lost.epoch
             && lost.carryover.is_counted_by_template()
             && self.carryover.is_override

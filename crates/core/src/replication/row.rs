@@ -395,7 +395,11 @@ impl CounterMut<'_> {
         let is_of_this_era = data.era == self.terms.era();
         let move_to = |data: &mut RowData, now: Time| {
             if is_of_this_era {
-                data.counts.restamp(Moment { now, span: &present.schedule.span_at(now), ..present });
+                data.counts.restamp(Moment {
+                    now,
+                    span: &present.schedule.span_at(now),
+                    ..present
+                });
             }
             data.saved_at = now;
         };

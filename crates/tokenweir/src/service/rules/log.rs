@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Rules;
 use super::journal::{Changes, Entry, Journal};
-use super::record::Record;
+use super::record::{RULES, Record};
 use crate::service::blocking::run_blocking;
 use crate::service::connection::patiently;
 use crate::service::wire::to_json;
@@ -86,14 +86,30 @@ impl Rules {
             }
             (Some(_), Some(ours)) => self.rejoin(ours).await,
             (_, None) => self.read_log(0).await,
-            (None, Some(ours)) => self.write_back(ours).await,
+            (None, Some(ours)) => self.write_back(ours, Changes::new()).await,
         }
     }
 
-    async fn write_back(&self, head: LogHead) -> Result<(), StoreError> {
+    async fn write_back(&self, head: LogHead, kept: Changes) -> Result<(), StoreError> {
         tracing::warn!("the store has lost its latest rules; writing them back");
-        let snapshot = self.journal.read().snapshot(Changes::new());
+        let snapshot = self.journal.read().snapshot(kept);
         self.append(head, snapshot).await.map(drop)
+    }
+
+    /// The rules of a log that shares no past with ours, which by their times we have not heard of.
+    fn rules_edited_later(&self, stored: &Journal) -> Changes {
+        let journal = self.journal.read();
+        let now = self.engine.now();
+        let edited_at = |(key, text): (&String, &Arc<str>)| Record::edited_at(key, text, now);
+        let our_last_edit = journal.with_prefix(RULES).filter_map(edited_at).max();
+        let if_later = |(key, theirs): (&String, &Arc<str>)| {
+            let ours = journal.get(key);
+            let known_until = ours.map_or(our_last_edit, |ours| edited_at((key, ours)));
+            let joined = || Record::join(key, ours?, theirs, now);
+            (edited_at((key, theirs)) > known_until)
+                .then(|| (key.clone(), joined().or_else(|| Some(Arc::clone(theirs)))))
+        };
+        stored.with_prefix(RULES).filter_map(if_later).collect()
     }
 
     /// The store lost its data, and a newcomer began a log before this instance could restore its
@@ -133,9 +149,12 @@ impl Rules {
                 Some(changes) => changes,
                 // The log was compacted, or another instance has written ours back already.
                 None if stored.snapshot_revision >= ours.revision => Changes::new(),
-                // Under its own revision, a peer that is further on finds a past that it shares.
-                None if theirs.revision < ours.revision => return self.write_back(ours).await,
-                None => return self.write_back(head).await,
+                None => {
+                    let later = self.rules_edited_later(&stored);
+                    // Under its own revision, a peer that is further on finds a past that it shares.
+                    let is_all_ours = later.is_empty() && theirs.revision < ours.revision;
+                    return self.write_back(if is_all_ours { ours } else { head }, later).await;
+                }
             };
             if changes.is_empty() {
                 let changed = self.journal.write().switch_to(stored);

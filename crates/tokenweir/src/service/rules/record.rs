@@ -109,7 +109,15 @@ impl Record {
         let id = Self::id_in(key)?;
         let lost = Self::parse(id, lost, now).ok()?;
         let mut joined = Self::parse(id, later, now).ok()?;
-        joined.basis.recall(&lost.basis).then(|| joined.into_text())?
+        let before = joined.basis.clone();
+        joined.basis.join(&lost.basis);
+        (joined.basis != before).then(|| joined.into_text())?
+    }
+
+    /// When the rule of a document was last edited.
+    pub fn edited_at(key: &str, text: &str, now: Time) -> Option<Time> {
+        let record = Self::parse(Self::id_in(key)?, text, now).ok()?;
+        record.versions().chain(&record.retired).map(|version| version.updated_at).max()
     }
 
     /// The document, unless nothing is left to keep.
