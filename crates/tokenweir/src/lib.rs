@@ -32,6 +32,7 @@
 
 #[cfg(feature = "service")]
 mod backoff;
+mod brief_lock;
 mod caller;
 mod clock;
 #[cfg(feature = "service")]

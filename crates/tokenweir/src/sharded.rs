@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokenweir_core::{Hasher, KeyHash, Length, Sought, Table, Time, Worth};
 
 use crate::Clock;
+use crate::brief_lock::BriefLock;
 
 const MAX_SHARDS: usize = 64;
 /// Eviction chooses within one shard, so a small table is not split.
@@ -37,7 +38,7 @@ pub(crate) struct Sharded<K, V> {
     shared: Padded<Shared>,
 }
 
-type Shard<K, V> = Padded<Mutex<Table<K, V>>>;
+type Shard<K, V> = Padded<BriefLock<Table<K, V>>>;
 
 /// Keeps what one thread writes off the cache lines that others read.
 #[derive(Debug, Default)]
@@ -57,7 +58,9 @@ impl<K: Hash, V: Default> Sharded<K, V> {
         let hasher = Hasher::default();
         let shards = 1 << (max_keys / MIN_KEYS_A_SHARD).clamp(1, MAX_SHARDS).ilog2();
         Self {
-            shards: (0..shards).map(|_| Padded(Table::new(hasher.clone()).into())).collect(),
+            shards: (0..shards)
+                .map(|_| Padded(BriefLock::new(Table::new(hasher.clone()))))
+                .collect(),
             clock,
             hasher,
             max_keys: max_keys.max(1),
