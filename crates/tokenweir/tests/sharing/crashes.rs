@@ -88,6 +88,19 @@ async fn a_hundred_crashes_neither_double_the_store_nor_shrink_a_share() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_crash_loop_leaves_few_entries_in_the_rule_log() {
+    let (world, []) = World::with([each_user()]).await;
+    for _ in 0..100 {
+        let replica = start(&world, Policy::default()).await;
+        replica.replace_config_rules([each_user()]).await.unwrap();
+        pass(2.0).await;
+        replica.end(Ending::Crash).await;
+    }
+    let entries = world.store().log_after(0).await.unwrap().len();
+    assert!((1..=36).contains(&entries), "{entries}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_instance_beside_a_crash_loop_has_every_count_and_half_of_the_room_in_an_outage() {
     for policy in policies() {
         let (world, [live]) = World::with_policy(policy, [each_user()]).await;

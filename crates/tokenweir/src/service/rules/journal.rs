@@ -13,6 +13,9 @@ use crate::store::{LogEntry, LogHead};
 
 /// The log is compacted once it has grown by this many entries, and by its own size.
 const ENTRIES_A_SNAPSHOT: usize = 128;
+/// Fewer will do once the last snapshot is so old that no write from before it is still under way.
+const ENTRIES_A_SLOW_SNAPSHOT: usize = 16;
+const OLD_SNAPSHOT_MS: u64 = 60_000;
 
 /// New texts by key, where `None` deletes.
 pub(super) type Changes = BTreeMap<String, Option<Arc<str>>>;
@@ -23,6 +26,15 @@ pub(super) struct Entry {
     /// Whether it replaces everything before it.
     pub snapshot: bool,
     pub changes: Changes,
+    /// When a snapshot was made, in milliseconds since the epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub made_at_ms: Option<u64>,
+}
+
+impl Entry {
+    pub fn of(changes: Changes) -> Self {
+        Self { changes, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -31,6 +43,7 @@ pub(super) struct Journal {
     history: History,
     documents: BTreeMap<String, Arc<str>>,
     pub snapshot_revision: u64,
+    snapshot_made_at_ms: Option<u64>,
     snapshot_bytes: usize,
     entries_since: usize,
     bytes_since: usize,
@@ -50,10 +63,12 @@ impl Journal {
     }
 
     /// Returns what really changed.
-    pub fn apply(&mut self, stored: &LogEntry, Entry { snapshot, mut changes }: Entry) -> Changes {
+    pub fn apply(&mut self, stored: &LogEntry, entry: Entry) -> Changes {
+        let Entry { snapshot, mut changes, made_at_ms } = entry;
         self.head = Some(stored.head);
         if snapshot {
             self.snapshot_revision = stored.head.revision;
+            self.snapshot_made_at_ms = made_at_ms;
             self.snapshot_bytes = stored.data.len();
             self.entries_since = 0;
             self.bytes_since = 0;
@@ -120,17 +135,19 @@ impl Journal {
         let kept = self.documents.iter().map(|(key, text)| (key.clone(), Some(Arc::clone(text))));
         let mut changes: Changes = kept.chain(changes).collect();
         changes.retain(|_, text| text.is_some());
-        Entry { snapshot: true, changes }
+        Entry { snapshot: true, ..Entry::of(changes) }
     }
 
     pub fn next_entry(&self, changes: Changes, now_ms: u64) -> (LogHead, Entry) {
+        let snapshot = |changes| Entry { made_at_ms: Some(now_ms), ..self.snapshot(changes) };
         let Some(head) = self.head else {
-            return (LogHead { revision: 1, lineage: now_ms }, self.snapshot(changes));
+            return (LogHead { revision: 1, lineage: now_ms }, snapshot(changes));
         };
-        let is_long =
-            self.entries_since >= ENTRIES_A_SNAPSHOT && self.bytes_since > self.snapshot_bytes;
-        let entry =
-            if is_long { self.snapshot(changes) } else { Entry { snapshot: false, changes } };
+        let age_ms = self.snapshot_made_at_ms.map_or(0, |made_at| now_ms.saturating_sub(made_at));
+        let entries_max =
+            if age_ms < OLD_SNAPSHOT_MS { ENTRIES_A_SNAPSHOT } else { ENTRIES_A_SLOW_SNAPSHOT };
+        let is_long = self.entries_since >= entries_max && self.bytes_since > self.snapshot_bytes;
+        let entry = if is_long { snapshot(changes) } else { Entry::of(changes) };
         (LogHead { revision: head.revision + 1, ..head }, entry)
     }
 }

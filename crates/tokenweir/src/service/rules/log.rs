@@ -163,7 +163,7 @@ impl Rules {
             }
             tracing::warn!("the store has lost its latest rules; writing them back");
             // No snapshot, which would undo an edit that a peer has made since the log was read.
-            let data = to_json(&Entry { snapshot: false, changes });
+            let data = to_json(&Entry::of(changes));
             patiently(self.store.append(&LogEntry { head, data })).await?;
         }
         Err(StoreError::Unavailable("other instances kept changing the rules".into()))
