@@ -135,18 +135,15 @@ impl UnchargedResponse {
         meter.finish();
         let report = match head.status {
             // The provider has dropped it, so the estimate stands.
-            StatusCode::NOT_FOUND => estimated_nothing(),
+            StatusCode::NOT_FOUND => Report {
+                estimated: true,
+                ..Report::default()
+            },
             status if status.is_success() && reply.end()?.is_ok() => meter.report(),
             _ => return None,
         };
         (!report.is_pending()).then_some(report)
     }
-}
-
-fn estimated_nothing() -> Report {
-    let mut report = Report::default();
-    report.estimated = true;
-    report
 }
 
 fn has_stopped(report: &Report) -> bool {
