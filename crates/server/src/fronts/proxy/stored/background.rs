@@ -135,10 +135,7 @@ impl UnchargedResponse {
         meter.finish();
         let report = match head.status {
             // The provider has dropped it, so the estimate stands.
-            StatusCode::NOT_FOUND => Report {
-                estimated: true,
-                ..Report::default()
-            },
+            StatusCode::NOT_FOUND => Report { estimated: true, ..Report::default() },
             status if status.is_success() && reply.end()?.is_ok() => meter.report(),
             _ => return None,
         };
