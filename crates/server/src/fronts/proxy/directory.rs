@@ -120,9 +120,9 @@ impl Directory {
         })
     }
 
-    /// The first provider with this base URL.
-    pub fn provider_at(&self, url: &str) -> Option<&Provider> {
-        self.providers.iter().find(|provider| provider.url == *url)
+    /// The first provider with this [`Provider::address_digest`].
+    pub fn provider_at(&self, address_digest: &str) -> Option<&Provider> {
+        self.providers.iter().find(|provider| provider.address_digest() == address_digest)
     }
 
     /// The providers that speak an API, in the config's order.

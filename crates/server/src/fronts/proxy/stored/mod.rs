@@ -108,7 +108,7 @@ impl Creation {
         let pending = |((path, query), so_far): (&(String, String), Usage)| PendingUsage {
             paid: Usage::default(),
             estimate: so_far,
-            provider_url: provider.map(|provider| provider.url.to_string()).unwrap_or_default(),
+            address_digest: provider.map(|provider| provider.address_digest()).unwrap_or_default(),
             location: format!("{path}/{id}?{query}").trim_end_matches('?').to_owned(),
             holder: context.service().cluster().writer,
             output_bound: context.proxy.recent.output_bound(target, estimate),

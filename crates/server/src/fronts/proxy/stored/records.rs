@@ -38,9 +38,9 @@ pub struct PendingUsage {
     /// What it is charged if the provider never tells.
     #[serde(default)]
     pub estimate: Usage,
-    /// The provider's base URL, by which it is found under a new name.
+    /// A digest of the provider's address, by which it is found under a new name.
     #[serde(default)]
-    pub provider_url: String,
+    pub address_digest: String,
     /// The path and query that fetch it.
     pub location: String,
     /// The writer that keeps its slot and hold.
@@ -74,7 +74,7 @@ impl StoredResponse {
 
     /// The provider that has the response, by its present name.
     pub fn provider_in<'a>(&self, directory: &'a Directory) -> Option<&'a Provider> {
-        let renamed = || directory.provider_at(&self.open.as_ref()?.provider_url);
+        let renamed = || directory.provider_at(&self.open.as_ref()?.address_digest);
         directory.provider(&self.provider).or_else(renamed)
     }
 

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderValue, Method, Response, Uri};
+use sha2::{Digest, Sha256};
 use tokenweir_usage::{Api, Endpoint, Request, Rewrite};
 
 use connection::Pieces;
@@ -90,6 +91,12 @@ impl Provider {
             unmetered: config.unmetered.clone(),
             asks_for_usage: config.ask_for_usage.unwrap_or(true),
         })
+    }
+
+    /// Tells where the provider is, and is safe to store, unlike a URL that may hold a key.
+    pub fn address_digest(&self) -> String {
+        let host = self.url.authority().map_or("", |host| host.as_str());
+        hex::encode(Sha256::digest(format!("{host}{}", self.url.path())))
     }
 
     /// Whether the operator allows this endpoint, metered or not.
