@@ -85,7 +85,8 @@ fn anthropics_period_is_a_minute_unless_its_date_rules_that_out() {
     assert_eq!(stated("29000", "2027-01-04T00:00:01Z"), (millis(1_000), MINUTE));
     assert_eq!(stated("0", "2027-01-04T00:00:58Z"), (millis(58_000), MINUTE));
     assert_eq!(stated("0", "2027-01-03T23:59:00Z"), (None, MINUTE));
-    assert_eq!(stated("0", "2027-01-04T00:00:01Z"), (millis(1_000), None));
+    assert_eq!(stated("0", "2027-01-04T00:00:01Z"), (millis(1_000), millis(1_000)));
+    assert_eq!(stated("0", "2027-01-04T00:00:10Z"), (millis(10_000), None));
 }
 
 #[test]
@@ -132,9 +133,11 @@ fn a_429_says_how_long_to_wait_in_a_header_or_its_body() {
     let said = json!({"error": {"message": "Limit 500, Used 500. Please try again in 120ms. See"}});
     assert_eq!(wait(&[], said), millis(120));
     assert_eq!(wait(&[], json!([gemini_429("Other", "5", "45s")])), millis(45_000));
-    for absurd in ["-3", "86400", "1e99", "Fri, 01 Jan 2100 00:00:00 GMT", "tomorrow"] {
+    for absurd in ["-3", "86401", "1e99", "Fri, 01 Jan 2100 00:00:00 GMT", "tomorrow"] {
         assert_eq!(wait(&[("retry-after", absurd)], json!("busy")), None, "{absurd}");
     }
+    let for_a_day = read(429, &[("retry-after", "86400")], &json!("busy"));
+    assert_eq!(for_a_day.outcome, Outcome::QuotaSpent);
 }
 
 #[test]
