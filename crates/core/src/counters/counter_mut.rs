@@ -213,6 +213,7 @@ impl<'a> CounterMut<'a> {
             return;
         }
         self.follow_credit();
+        self.backdate(missing);
         self.counter.tally.charge(missing, moment.now, moment);
         self.pass_over_credit();
         self.mark_dirty();

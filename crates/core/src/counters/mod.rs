@@ -14,6 +14,7 @@ mod counter_mut;
 mod coverage;
 mod credit;
 mod crossings;
+mod cut;
 mod eras;
 mod evicted;
 mod held;
@@ -52,6 +53,7 @@ pub(crate) use coverage::Coverage;
 pub use credit::Grant;
 pub(crate) use credit::{Credit, capacity_with};
 pub use crossings::Crossing;
+pub(crate) use cut::{CountsAtCut, Cut};
 pub(crate) use held::Held;
 pub(crate) use need::Need;
 pub use need::RATE_HOLD;
@@ -146,6 +148,8 @@ pub(crate) struct Outbox {
     pub has_seen_a_billing_day: bool,
     /// The number of the latest early sync.
     pub last_sync: u64,
+    /// What rows are to say of the latest cut of history, while that is recent.
+    pub cut: Option<Box<Cut>>,
 }
 
 /// The counters of all rules, with what every one of them is read by.

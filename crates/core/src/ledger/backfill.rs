@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::Ledger;
-use crate::counters::CounterRefs;
+use crate::counters::{CounterRefs, Cut};
 use crate::rules::Relation;
 use crate::rules::matching::{Purpose, Query};
 use crate::windows::Schedule;
-use crate::{BillingDay, Period, RuleId, Subjects, Time, Usage};
+use crate::{BillingDay, Cursor, Hold, Period, RuleId, Subjects, Time, Usage};
 
 /// The counts that a backfill is for. It ends with them, at a reset or with the window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,15 @@ pub struct Spent {
     pub usage: Usage,
     /// The plans that they were on.
     pub plans: Vec<String>,
+}
+
+/// Which counts history's totals are compared with.
+#[derive(Clone, Copy, Debug)]
+pub enum Compare {
+    /// The present ones, which may have calls that history had yet to hear of.
+    Now,
+    /// Those of the [cut](Ledger::begin_cut) at which history was read.
+    AtCut,
 }
 
 impl Ledger {
@@ -69,7 +78,7 @@ impl Ledger {
 
     /// Raises counters to their totals, so that doing it twice adds nothing. They must have been
     /// [read](crate::Replica::poll_read_of_keys). Returns false if any found no room in memory.
-    pub fn backfill(&mut self, backfill: Backfill, totals: &[Spent], now: Time) -> bool {
+    pub fn backfill(&mut self, backfill: Backfill, totals: &[Spent], compare: Compare, now: Time) -> bool {
         let is_current = self.backfills_of(backfill.rule, now).contains(&backfill);
         let Some(rule) = self.counters.handle_of(backfill.rule).filter(|_| is_current) else {
             return true;
@@ -85,9 +94,50 @@ impl Ledger {
             counter.follow_billing(billing);
             if counter.terms.span.start == backfill.window_start {
                 counter.guess_plan(plans);
-                counter.raise_to(usage.amounts(counter.terms.rule.counts_cached));
+                let total = usage.amounts(counter.terms.rule.counts_cached);
+                match compare {
+                    Compare::Now => counter.raise_to(total),
+                    Compare::AtCut => counter.raise_to_cut(total),
+                }
             }
         }
         true
+    }
+}
+
+/// Cuts of history.
+impl Ledger {
+    /// Takes in that history has been given every call that has ended here, and gets no more for now.
+    pub fn begin_cut(&mut self, at: Time) {
+        self.counters.outbox.cut = Some(Box::new(Cut::new(at)));
+    }
+
+    /// Notes what a few more of a rule's counters stand at. Returns whether any are left.
+    pub fn add_to_cut(&mut self, id: RuleId, cursor: &mut Cursor, now: Time) -> bool {
+        self.advance(now);
+        let counters = &mut self.counters;
+        let Some(rule) = counters.handle_in_force(id) else { return false };
+        let has_more = counters.walk(cursor, Some(rule), |mut counter| counter.add_to_cut());
+        if !has_more && let Some(cut) = &mut counters.outbox.cut {
+            cut.finish_rule(id);
+        }
+        has_more
+    }
+
+    /// The time of the cut, until that is ended.
+    pub fn cut_at(&self) -> Option<Time> {
+        self.counters.outbox.cut.as_ref().map(|cut| cut.at)
+    }
+
+    /// Takes in that a peer has told history of a call that is held here, after the cut of that time.
+    pub fn note_told_by_peer(&mut self, hold: &Hold, after_cut: Option<Time>) {
+        if let Some(cut) = self.counters.outbox.cut.as_mut().filter(|it| Some(it.at) != after_cut) {
+            hold.counters.iter().for_each(|counter| cut.add_request(*counter));
+        }
+    }
+
+    /// Forgets the cut. Dropping what is returned can take a while.
+    pub fn end_cut(&mut self) -> Option<impl Send + use<>> {
+        self.counters.outbox.cut.take()
     }
 }

@@ -143,6 +143,8 @@ pub struct Cluster {
     is_periodic: bool,
     /// Counts this writer's announcements.
     beat: u64,
+    /// How far its time was ahead of the store's at the last of them.
+    skew: i64,
     /// The last announcement that the store is known to have had.
     stored: Option<Stored>,
     /// The beat at which this instance last began to join or recover.
@@ -226,6 +228,12 @@ impl Cluster {
         self.roster.oldest_protocol().is_some_and(|protocol| protocol < PROTOCOL)
     }
 
+    /// How far from this instance's time any live peer's is, going by the store's.
+    pub fn clocks_apart(&self) -> Length {
+        let each = self.roster.live_skews().map(|skew| skew.abs_diff(self.skew));
+        Length::from_nanos(each.max().unwrap_or(0))
+    }
+
     /// Whether other instances may be admitting too.
     #[inline]
     pub fn has_peers(&self) -> bool {
@@ -242,6 +250,7 @@ impl Cluster {
     /// The next record for the peers to see.
     pub fn poll_announcement(&mut self, now: Time, skew: i64) -> Sighting {
         self.beat += 1;
+        self.skew = skew;
         self.has_news = false;
         let is_waiting = |(writer, _): &(u64, u64)| !self.roster.is_in_step(*writer);
         let said = Announcement {

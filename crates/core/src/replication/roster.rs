@@ -260,6 +260,10 @@ impl Roster {
         self.alive().map(|(_, peer)| peer.said.protocol).min()
     }
 
+    pub(super) fn live_skews(&self) -> impl Iterator<Item = i64> {
+        self.alive().map(|(_, peer)| peer.said.skew)
+    }
+
     pub(super) fn all_have_seen_me(&self) -> bool {
         self.alive().all(|(_, peer)| !peer.must_see_me)
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::inherited::Inherited;
 use super::peers::PeerRow;
 use crate::counters::{
-    Billing, CounterMut, Credit, Epoch, EraTally, Flags, Held, RuleState, RunTotals, Terms,
+    Billing, CounterMut, CountsAtCut, Credit, Epoch, EraTally, Flags, Held, RuleState, RunTotals, Terms,
 };
 use crate::queue::LineNews;
 use crate::windows::{Debt, Moment, Schedule, Tally};
@@ -84,6 +84,9 @@ pub struct RowData {
     /// Who waits for this counter on the writer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) line: Option<Box<LineNews>>,
+    /// What `counts` were when history was last cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cut: Option<Box<CountsAtCut>>,
 }
 
 /// What a bucket's row adds while there are peers.
@@ -98,6 +101,12 @@ pub(super) struct RunData {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+fn used_now(saved: Tally, moment: Moment<'_>) -> Amounts {
+    let mut counts = Tally::new(moment);
+    counts.add(saved, moment);
+    counts.all_used(moment)
 }
 
 impl RowData {
@@ -143,6 +152,16 @@ impl RowData {
         {
             total.charge(windows.current, moment.now, moment);
         }
+    }
+
+    /// What the writer had used at the cut of that time, and what it has used by now, if it says.
+    pub(crate) fn used_at_cut_and_now(
+        &self,
+        at: Time,
+        moment: Moment<'_>,
+    ) -> Option<(Amounts, Amounts)> {
+        let cut = self.cut.as_ref().filter(|cut| cut.at == at)?;
+        Some((cut.used, used_now(self.counts, moment)))
     }
 
     /// The writer's counts of the eras before this one.
@@ -234,6 +253,7 @@ impl CounterMut<'_> {
             self.add_run(&mut data);
             self.add_debt(&mut data);
             data.inherited = self.peers().inherited.clone();
+            data.cut = self.counts_at_cut().map(Box::new);
         }
         // A row that frees a hold must stay until even a peer that is only now joining has read it.
         if self.cluster.has_peers() || self.terms.rule.needs_settling() {
@@ -429,6 +449,10 @@ impl CounterMut<'_> {
         data.earlier.clear();
         let Some(old_run) = &mut data.run else {
             let moment = self.moment();
+            if let Some(at) = self.cut_at() {
+                let noted = data.used_at_cut_and_now(at, moment).map(|(then, _)| then);
+                self.backdate(noted.unwrap_or_else(|| used_now(counts, moment)));
+            }
             self.counter.tally.add(counts, moment);
             return self.take_in_debt(data.debt_in(terms));
         };

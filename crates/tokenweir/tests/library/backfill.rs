@@ -1,5 +1,6 @@
 //! A new calendar rule starts from what its window has used.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +8,7 @@ use tokenweir::history::Totals;
 use tokenweir::store::{MemoryStore, Store};
 use tokenweir::{Dimension, Options, Policy, Request, RuleId, SECOND, Service, Subjects, Usage};
 
-use crate::support::{FlakyStore, START, pass, path, service_on, specs, with_history};
+use crate::support::{FlakyStore, START, pass, path, seconds, service_on, specs, with_history};
 
 async fn instance(store: &Arc<impl Store>) -> Service {
     service_on(store.clone(), with_history(), "[]").await
@@ -131,20 +132,54 @@ async fn what_peers_spend_around_the_edit_counts_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn steady_spending_on_peers_is_never_counted_twice() {
-    let store = Arc::new(MemoryStore::new());
-    let [first, second] = [instance(&store).await, instance(&store).await];
-    let mut id = None;
-    for step in 0..200 {
-        spend(&second, path("/eng"), 1);
-        pass(0.1).await;
-        if step == 50 {
-            id = Some(add(&first, "user_path: /eng, period: month, max_cost: 1").await);
+async fn under_steady_traffic_a_new_budget_ends_up_equal_to_history() {
+    for (count, max_keys) in [(1, 100), (3, 100), (2, 2)] {
+        let store = Arc::new(MemoryStore::new());
+        let mut instances = Vec::new();
+        let options =
+            Options { policy: Policy { max_keys, ..Policy::default() }, ..with_history() };
+        for _ in 0..count {
+            let holds = "[{ user_path: /, period: hour, max_cost: 1 }]";
+            instances.push(service_on(store.clone(), options.clone(), holds).await);
+        }
+        let users = ["/eng/ana", "/eng/bo", "/eng/cy", "/eng/di"];
+        let traffic = tokio::spawn(call_steadily(instances.clone(), users, 4_000));
+        pass(5.0).await;
+        let rule = "user_path: /eng, period: month, max_cost: 1, max_requests: 9000";
+        add(&instances[0], rule).await;
+        add(&instances[count - 1], &format!("{rule}, name: each, per_child: true")).await;
+        // The passes that are left then come when there is no traffic, so this looks before them.
+        traffic.await.unwrap();
+        pass(3.0).await;
+
+        for (service, user) in instances.iter().cycle().zip(users) {
+            let _fetched = service.fetch(path(user)).await.unwrap();
+            let mut counts = Vec::from_iter(
+                (service.statuses_for(path(user)).unwrap().iter())
+                    .map(|it| [it.used[Dimension::Requests], it.used[Dimension::Cost]]),
+            );
+            counts.sort_unstable();
+            assert_eq!(counts, [[1_000, 3_000], [4_000, 12_000], [4_000, 12_000]], "{count}");
         }
     }
-    pass(10.0).await;
-    let counted = cost_of(&first, id.unwrap(), path("/eng")).await;
-    assert!((180..=200).contains(&counted), "{counted}");
+}
+
+/// Begins a call every 13 ms or so, and settles each through the next instance, twenty calls later.
+async fn call_steadily(instances: Vec<Service>, users: [&'static str; 4], calls: usize) {
+    let mut in_flight = VecDeque::new();
+    for (number, service) in (0..calls + 20).zip(instances.iter().cycle()) {
+        if number < calls {
+            let subjects = path(users[number % 4]).model("gpt-4o");
+            let call = service.acquire(&Request::new(subjects)).await.unwrap();
+            in_flight.push_back(service.lease(call, subjects, seconds(60.0)).unwrap().unwrap());
+        }
+        if number >= 20 {
+            let lease = service.find_lease(&in_flight.pop_front().unwrap()).unwrap();
+            let peer = &instances[(number + 1) % instances.len()];
+            peer.settle_lease(&lease, Usage::tokens(1, 1).costing(3)).await.unwrap();
+        }
+        pass(0.013).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

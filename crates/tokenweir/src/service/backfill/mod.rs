@@ -2,30 +2,30 @@
 //!
 //! A pass raises the rule's counters to history's totals, so it can be repeated. The first is made at
 //! once. The second waits for what the peers had yet to save. Later ones find the calls that were in
-//! flight, which the rule had not admitted.
+//! flight, which the rule had not admitted, and those that steady traffic hid from the first two.
 
+mod cuts;
 mod from_template;
+mod reading;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokenweir_core::{
-    Backfill, Exchange, Health, Replica, Rule, RuleId, SECOND, Scope, Spent, Time,
-};
+use tokenweir_core::{Backfill, Compare, Exchange, Health, Replica, Rule, RuleId, Spent};
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::task::{JoinSet, yield_now};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::blocking::{run_blocking, to_the_end};
 use super::connection::SLOW;
 use super::rules::DueBackfill;
 use super::{Engine, Error, Fetched, Fetcher, History, Rules, Service};
-use crate::history::{ANONYMOUS, Field, Selection, Totals};
 use crate::store::{Store, StoreError};
+use cuts::Watched;
 
 /// How long an edit waits for the first pass, which then goes on without it.
 const EDIT_PATIENCE: Duration = Duration::from_secs(2);
@@ -33,8 +33,6 @@ const EDIT_PATIENCE: Duration = Duration::from_secs(2);
 const PEERS_SAVE: Duration = Duration::from_millis(1_500);
 /// By then this instance has loaded the counts of every call that it found in history.
 const PEERS_SYNC: Duration = Duration::from_millis(2_500);
-/// When the later passes are made, from the end of the second.
-const LATER_PASSES: [u64; 5] = [10, 30, 90, 300, 900];
 /// How many counters or groups are gone through while admission waits.
 const STEP: usize = 100;
 
@@ -52,7 +50,7 @@ pub(super) struct Backfiller {
     is_started: AtomicBool,
     /// The rules that have had their first pass. It is locked during one, which other edits wait for.
     begun: AsyncMutex<HashMap<RuleId, DueBackfill>>,
-    later: Mutex<Vec<(Instant, Targets)>>,
+    watched: Mutex<HashMap<RuleId, Watched>>,
 }
 
 impl Service {
@@ -84,7 +82,7 @@ impl Backfiller {
             history,
             is_started: AtomicBool::new(false),
             begun: AsyncMutex::default(),
-            later: Mutex::default(),
+            watched: Mutex::default(),
         }
     }
 
@@ -92,22 +90,8 @@ impl Backfiller {
         self.is_started.store(true, Relaxed);
         tasks.spawn(Arc::clone(self).keep_adopting());
         tasks.spawn(Arc::clone(self).keep_finishing());
-        if self.history.is_some() {
-            tasks.spawn(Arc::clone(self).keep_repeating());
-        }
-    }
-
-    async fn keep_repeating(self: Arc<Self>) {
-        loop {
-            sleep(PEERS_SAVE).await;
-            let is_due = |(at, _): &mut (Instant, _)| *at <= Instant::now();
-            let due: Targets =
-                self.later.lock().extract_if(.., is_due).flat_map(|it| it.1).collect();
-            if !due.is_empty() {
-                let this = Arc::clone(&self);
-                // The next pass makes up for one that fails.
-                let _ = run_blocking(async move { this.pass_among_peers(&due).await }).await;
-            }
+        if let Some(history) = &self.history {
+            tasks.spawn(Arc::clone(self).keep_cutting(Arc::clone(history)));
         }
     }
 
@@ -149,7 +133,7 @@ impl Backfiller {
         let new: Vec<_> = own.iter().filter(is_new).copied().collect();
         // If this fails, the second pass stands in for it.
         *begun = own.into_iter().collect();
-        self.raise(self.read(&self.targets(&new)).await?).await
+        self.raise(self.read(&self.targets(&new)).await?, Compare::Now).await
     }
 
     async fn second_pass(self: Arc<Self>) -> Result<(), Error> {
@@ -162,10 +146,10 @@ impl Backfiller {
             self.start_from_templates(*id, due).await?;
         }
         if self.history.is_some() {
-            let targets = self.targets(&due);
-            self.pass_among_peers(&targets).await?;
-            let later = LATER_PASSES.map(|seconds| Instant::now() + Duration::from_secs(seconds));
-            self.later.lock().extend(later.map(|at| (at, targets.clone())));
+            self.pass_among_peers(&self.targets(&due)).await?;
+            for &(id, due) in &due {
+                self.repeat_later(id, due, self.targets(&[(id, due)]));
+            }
         }
         // The counts must be saved before the mark goes, or a crash would lose both.
         sleep(self.engine.options.flush_interval.min(PEERS_SYNC) + SLOW).await;
@@ -174,10 +158,14 @@ impl Backfiller {
 
     async fn pass_among_peers(&self, targets: &Targets) -> Result<(), Error> {
         let spending = self.read(targets).await?;
+        self.await_peers_counts().await;
+        self.raise(spending, Compare::Now).await
+    }
+
+    async fn await_peers_counts(&self) {
         if self.engine.with_cluster(|cluster, _| cluster.has_peers()) {
             sleep(PEERS_SYNC).await;
         }
-        self.raise(spending).await
     }
 
     fn targets(&self, due: &[(RuleId, DueBackfill)]) -> Targets {
@@ -193,55 +181,10 @@ impl Backfiller {
         due.iter().filter_map(target).flatten().collect()
     }
 
-    /// Reads history once for all the rules whose windows began at the same time.
-    async fn read(&self, targets: &Targets) -> Result<Spending, StoreError> {
-        let Some(history) = &self.history else { return Ok(Spending::new()) };
-        let mut by_start = BTreeMap::<Time, HashMap<RuleId, (Backfill, Arc<Rule>)>>::new();
-        for (backfill, rule) in targets {
-            let alike = by_start.entry(backfill.window_start).or_default();
-            alike.insert(backfill.rule, (*backfill, Arc::clone(rule)));
-        }
-        let mut spending = Spending::new();
-        for (start, rules) in by_start {
-            let selection = selection_for(rules.values().map(|(_, rule)| &**rule));
-            let groups = history.totals_since(start.as_nanos() / SECOND, &selection).await?;
-            let mut by_rule = HashMap::<RuleId, HashMap<String, (Totals, Vec<String>)>>::new();
-            for some in groups.chunks(STEP) {
-                self.engine.with_ledger(|ledger, _| {
-                    for (names, totals) in some {
-                        let subjects = names.as_subjects();
-                        ledger.visit_counters_of(&subjects, |id, key| {
-                            // Anonymous callers have a counter each, and history has only their sum.
-                            if rules.contains_key(&id) && key.rsplit('/').next() != Some(ANONYMOUS)
-                            {
-                                let by_key = by_rule.entry(id).or_default();
-                                let (sum, plans) = by_key.entry(key.into()).or_default();
-                                *sum += *totals;
-                                if plans.iter().all(|plan| plan != subjects.plan) {
-                                    plans.push(subjects.plan.into());
-                                }
-                            }
-                        });
-                    }
-                });
-                yield_now().await;
-            }
-            for (id, by_key) in by_rule {
-                let used = by_key.into_iter().map(|(key, (totals, plans))| Spent {
-                    key,
-                    usage: totals.as_usage(),
-                    plans,
-                });
-                spending.push((rules[&id].0, used.collect()));
-            }
-        }
-        Ok(spending)
-    }
-
-    async fn raise(&self, spending: Spending) -> Result<(), Error> {
+    async fn raise(&self, spending: Spending, compare: Compare) -> Result<(), Error> {
         for (backfill, by_key) in spending {
             for some in by_key.chunks(STEP) {
-                while !self.raise_some(backfill, some).await? {
+                while !self.raise_some(backfill, some, compare).await? {
                     // Memory has room again once the counters before these have been saved.
                     sleep(SLOW).await;
                 }
@@ -251,10 +194,10 @@ impl Backfiller {
         Ok(())
     }
 
-    async fn raise_some(&self, backfill: Backfill, some: &[Spent]) -> Result<bool, Error> {
+    async fn raise_some(&self, backfill: Backfill, some: &[Spent], compare: Compare) -> Result<bool, Error> {
         let keys = some.iter().map(|spent| spent.key.as_str());
         let _fetched = self.fetch(|replica| replica.poll_read_of_keys(backfill.rule, keys)).await?;
-        Ok(self.engine.with_ledger(|ledger, now| ledger.backfill(backfill, some, now)))
+        Ok(self.engine.with_ledger(|ledger, now| ledger.backfill(backfill, some, compare, now)))
     }
 
     async fn fetch(
@@ -267,27 +210,4 @@ impl Backfiller {
         let fetched = self.fetcher.fetch(|replica| Ok(begin(replica))).await;
         fetched.map_err(|cause| StoreError::Unavailable(cause.to_string()))
     }
-}
-
-/// The least of history that tells what each of these rules' counters has used.
-fn selection_for<'a>(rules: impl Iterator<Item = &'a Rule>) -> Selection {
-    let mut group_by = vec![Field::UserPath, Field::Provider, Field::Model, Field::Plan];
-    let mut shared: Option<Vec<&str>> = None;
-    let mut depth = 1;
-    let mut has_category = false;
-    for rule in rules {
-        let path = if rule.scope() == Scope::UserPath { rule.subject() } else { "" };
-        let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-        depth = depth.max(segments.len() + usize::from(rule.spec().per_child));
-        let shared = shared.get_or_insert_with(|| segments.clone());
-        let same = shared.iter().zip(&segments).take_while(|(a, b)| a == b && **a != "*");
-        shared.truncate(same.count());
-        has_category |= rule.scope() == Scope::Category;
-    }
-    if has_category {
-        group_by.extend([Field::Category, Field::Caller]);
-    }
-    let subtree = shared.filter(|shared| !shared.is_empty()).map(|it| format!("/{}", it.join("/")));
-    // One segment more tells whether an override with children of its own took the request.
-    Selection { subtree, filters: Vec::new(), group_by, depth: Some(depth + 1) }
 }

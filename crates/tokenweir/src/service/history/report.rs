@@ -111,14 +111,20 @@ impl History {
         Ok(Plan { range, zone, bucket: query.bucket, selection: selection_of(query)? })
     }
 
-    /// The totals of each group since a time, with this instance's own latest calls.
-    pub async fn totals_since(
+    pub fn start_of_hour(&self, time: u64) -> u64 {
+        calendar::start_of_hour(time, &self.zone)
+    }
+
+    /// The saved totals of each group, over the hours that begin in a range.
+    pub async fn totals_in(
         &self,
-        start: u64,
+        range: Range<u64>,
         selection: &Selection,
     ) -> Result<Vec<(Names, Totals)>, StoreError> {
-        self.save_before_reading().await;
-        let range = start..self.now() + NOON;
+        let range = range.start..range.end.min(self.now() + NOON);
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
         let plan =
             Plan { range, zone: self.zone.clone(), bucket: None, selection: selection.clone() };
         match self.gather(&plan, None, false, || Rows::new(None, usize::MAX)).await {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokenweir_core::{Nanos, Subjects};
+use tokio::sync::MutexGuard;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::History;
@@ -27,11 +28,13 @@ pub(super) struct Outbox {
     last_seq: u64,
     /// A batch stays here until the store has taken it.
     batches: VecDeque<Batch>,
+    /// Until then a peer may be reading history as it was at a cut.
+    quiet_until: Option<Instant>,
 }
 
 impl Outbox {
     pub fn new() -> Self {
-        Self { writer: random(), last_seq: 0, batches: VecDeque::new() }
+        Self { writer: random(), last_seq: 0, batches: VecDeque::new(), quiet_until: None }
     }
 
     fn fill(&mut self, unsaved: Unsaved) {
@@ -79,10 +82,35 @@ impl History {
 
     /// Saves all that has been recorded by now. It may be dropped at any point.
     async fn save(&self) -> Result<(), StoreError> {
-        let mut outbox = self.outbox.lock().await;
-        self.send(&mut outbox).await?;
+        let mut outbox = self.empty_outbox().await?;
         outbox.fill(self.recorder.take_unsaved());
         self.send(&mut outbox).await
+    }
+
+    /// Saves all that was recorded before `note_counts` ran. Nothing more is saved until the answer
+    /// has been dropped, and `quiet_until` has come.
+    pub async fn cut(
+        &self,
+        quiet_until: Option<Instant>,
+        note_counts: impl Future<Output = ()>,
+    ) -> Result<impl Send, StoreError> {
+        let mut outbox = self.empty_outbox().await?;
+        let unsaved = self.recorder.take_unsaved();
+        outbox.quiet_until = quiet_until;
+        let fill = async { outbox.fill(unsaved) };
+        // The counts must be noted at once, and a close that drops this must not lose the records.
+        tokio::join!(biased; note_counts, fill);
+        self.send(&mut outbox).await?;
+        Ok(outbox)
+    }
+
+    async fn empty_outbox(&self) -> Result<MutexGuard<'_, Outbox>, StoreError> {
+        let mut outbox = self.outbox.lock().await;
+        self.send(&mut outbox).await?;
+        if let Some(end) = outbox.quiet_until.filter(|end| Instant::now() < *end) {
+            sleep_until(end).await;
+        }
+        Ok(outbox)
     }
 
     async fn send(&self, outbox: &mut Outbox) -> Result<(), StoreError> {
@@ -94,7 +122,7 @@ impl History {
     }
 
     /// Lets a reader find this instance's own latest calls, unless that would take long.
-    pub(super) async fn save_before_reading(&self) {
+    pub async fn save_before_reading(&self) {
         if !self.is_started.load(Relaxed) {
             return;
         }

@@ -209,7 +209,8 @@ impl State {
         // Also if it lost: the winner may have died before it could tell the holder.
         if claim.kind == Kind::Settle {
             let output_tokens = claim.usage.output_tokens;
-            let notice = Notice::AlreadyCharged { number: claim.number, output_tokens };
+            let after_cut = self.ledger.cut_at().filter(|_| has_won);
+            let notice = Notice::AlreadyCharged { number: claim.number, output_tokens, after_cut };
             self.notify(notice, now);
             if self.ledger.cluster(now).is_alive(claim.holder) {
                 self.leases.mail.post(claim.holder, notice, now);

@@ -29,6 +29,9 @@ pub(in crate::service) enum Notice {
         number: u64,
         #[serde(default)]
         output_tokens: u64,
+        /// The cut of history that came just before, if one did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        after_cut: Option<Time>,
     },
     /// The usage is for the holder to charge, since only it can tell whether the lease is open.
     #[serde(rename = "settle")]
@@ -197,8 +200,9 @@ impl State {
             Notice::Renew { number, until } => {
                 self.leases.move_end(number, |end| end.max(until));
             }
-            Notice::AlreadyCharged { number, output_tokens } => {
+            Notice::AlreadyCharged { number, output_tokens, after_cut } => {
                 if let Some(mut open) = self.leases.close(number) {
+                    self.ledger.note_told_by_peer(&open.hold, after_cut);
                     self.ledger.note_output(&open.hold, output_tokens, now);
                     self.ledger.settle(&mut open.hold, &Usage::default(), now);
                 }

@@ -21,6 +21,10 @@ impl Rules {
         self.rulebook.read().backfills.get(&id).is_some_and(|stored| stored.is_same_as(due))
     }
 
+    pub fn backfills(&self) -> Vec<(RuleId, DueBackfill)> {
+        self.backfills_where(|_| true)
+    }
+
     /// The backfills that this instance has taken on.
     pub fn own_backfills(&self) -> Vec<(RuleId, DueBackfill)> {
         self.backfills_where(|due| due.by == self.instance)
