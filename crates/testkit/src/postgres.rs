@@ -38,7 +38,8 @@ pub(crate) fn initialise(site: &Site) {
 
     let connection = if site.certificates.is_some() { "hostssl" } else { "host" };
     let method = if site.password.is_some() { "scram-sha-256" } else { "trust" };
-    let access = format!("local all all trust\n{connection} all all 127.0.0.1/32 {method}\n");
+    let local = "local all all trust\nlocal replication all trust";
+    let access = format!("{local}\n{connection} all all 127.0.0.1/32 {method}\n");
     fs::write(site.path("data/pg_hba.conf"), access).expect("write the access rules");
 }
 
@@ -51,6 +52,21 @@ pub(crate) fn command(site: &Site) -> Command {
         command.arg(format!("--ssl_key_file={}", files.key.display()));
     }
     command
+}
+
+/// Makes a replica that gets nothing more.
+pub(crate) fn make_replica(site: &Site) {
+    run(tool(site, "pg_basebackup").args(["--pgdata=replica", "--checkpoint=fast", "--no-sync"]));
+    fs::write(site.path("replica/standby.signal"), "").expect("mark the copy as a replica");
+}
+
+pub(crate) fn swap_in_replica(site: &Site) {
+    fs::remove_dir_all(site.path("data")).expect("delete the primary");
+    fs::rename(site.path("replica"), site.path("data")).expect("move the replica");
+}
+
+pub(crate) fn promote(site: &Site) {
+    run(tool(site, "pg_ctl").arg("promote"));
 }
 
 pub(crate) fn is_ready(site: &Site) -> bool {

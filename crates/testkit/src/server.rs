@@ -159,6 +159,17 @@ impl Server {
         self.restart();
     }
 
+    /// Replaces PostgreSQL by a replica, which lacks what is written while `lag` runs.
+    pub fn fail_over(&mut self, lag: impl FnOnce()) {
+        assert_eq!(self.kind, Kind::Postgres);
+        postgres::make_replica(&self.site);
+        lag();
+        self.stop();
+        postgres::swap_in_replica(&self.site);
+        self.restart();
+        postgres::promote(&self.site);
+    }
+
     fn launch(&mut self) {
         let site = &self.site;
         let log = |port| site.path(&format!("{port}.log"));

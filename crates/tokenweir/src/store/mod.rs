@@ -141,7 +141,7 @@ pub trait Store: Debug + Send + Sync + 'static {
     /// earlier, up to `limit` of each kind. Returns true if more may be left.
     async fn collect(&self, now: u64, limit: usize) -> Result<bool, StoreError>;
 
-    /// How often this handle has found that the store lacks something which it had written or read,
+    /// How often this handle has found that the store may lack something that it had written or read,
     /// as after a failover. A store that cannot tell is still found out if it has lost a `beat`.
     fn losses(&self) -> u64 {
         0

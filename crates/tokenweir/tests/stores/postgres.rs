@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use tokenweir::store::StoreError;
-use tokenweir_testkit::{PgBouncer, Server};
+use tokenweir::{Dimension, Options, Period, RuleSpec, Service, Subjects, Usage};
+use tokenweir_testkit::{Kind, PgBouncer, Server};
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use crate::outages::wait_for_recovery;
@@ -90,4 +93,40 @@ pub async fn a_schema_can_be_chosen_directly_and_behind_pgbouncer(server: &Serve
     let store = open(&pooler.url).await;
     assert_filled(&store).await;
     assert!(store.append(&entry(2, 9)).await.unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn counts_that_a_replica_lacks_are_saved_again_although_it_has_every_beat() {
+    let Some(mut server) = Server::start(Kind::Postgres) else { return };
+    let url = server.fresh_url();
+    let start = async || {
+        let options = Options { flush_interval: Duration::ZERO, ..Options::default() };
+        let service = Service::new(open(&url).await, options).await.unwrap();
+        service.start().await.unwrap();
+        service
+    };
+    let service = start().await;
+    let rule = RuleSpec::user_path("/team").per(Period::Month).max_tokens(100);
+    let id = service.upsert_rules([rule]).await.unwrap()[0].id();
+    service.record(Subjects::user_path("/team"), Usage::tokens(7, 0)).unwrap();
+    let flush = async || eventually("it has saved", async || service.flush().await.is_ok()).await;
+    flush().await;
+
+    block_in_place(|| server.restart());
+    flush().await;
+    assert_eq!(service.store().losses(), 0, "a clean restart loses nothing");
+
+    // The row reaches the old primary after the last beat, and never reaches the replica.
+    let store = open(&url).await;
+    let rows = store.rows_after(service.cluster().writer, 0, 9).await.unwrap();
+    run(&url, "DELETE FROM tokenweir_rows").await;
+    block_in_place(|| server.fail_over(|| Handle::current().block_on(save(&store, &rows))));
+    flush().await;
+    flush().await;
+    assert_eq!(start().await.status(id).unwrap().used[Dimension::Tokens], 7);
+
+    // So it is with a restore that leaves the server running.
+    run(&url, "TRUNCATE tokenweir_rows").await;
+    service.close().await.unwrap();
+    assert_eq!(start().await.status(id).unwrap().used[Dimension::Tokens], 7);
 }

@@ -157,8 +157,8 @@ impl Replicator {
         let has_lost_data = self.has_lost_data(before).await?;
         self.engine.with_cluster(|cluster, _| cluster.handle_announced(&sighting));
         if has_lost_data {
-            let cause = "it has lost data; rules and counts are being saved again, but what it \
-                         has lost of history and alerts is gone";
+            let cause = "it has lost data, or may have; rules and counts are being saved again, \
+                         but what it has lost of history and alerts is gone";
             self.connection.report_failure(&cause);
             self.begin_restoring(rounds).await;
         }

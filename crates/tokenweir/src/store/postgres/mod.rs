@@ -1,6 +1,7 @@
 //! A store in PostgreSQL.
 
 mod history;
+mod losses;
 mod pool;
 mod queries;
 mod schema;
@@ -10,6 +11,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use deadpool_postgres::Pool;
+use futures_util::future::try_join;
 use tokio_postgres::Client;
 
 use super::network::{CONNECTIONS, HISTORY_CONNECTIONS, full_page};
@@ -18,12 +20,14 @@ use super::{
     WriterRecord, async_trait,
 };
 use history::PostgresHistory;
+use losses::Losses;
 use pool::Connections;
 
 /// Keeps everything in PostgreSQL, in tables whose names start with `tokenweir_`.
 pub struct PostgresStore {
     connections: Connections,
     history: Arc<PostgresHistory>,
+    losses: Losses,
 }
 
 impl PostgresStore {
@@ -40,7 +44,8 @@ impl PostgresStore {
     }
 
     async fn on(connections: Connections, for_history: Connections) -> Result<Self, StoreError> {
-        let store = Self { connections, history: Arc::new(PostgresHistory(for_history)) };
+        let history = Arc::new(PostgresHistory(for_history));
+        let store = Self { connections, history, losses: Losses::default() };
         store.migrate().await?;
         Ok(store)
     }
@@ -105,11 +110,24 @@ impl Store for PostgresStore {
     }
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {
-        self.run(async |db| queries::announce(db, record).await).await
+        self.run(async |db| {
+            let (before, source) = try_join(queries::announce(db, record), losses::source(db)).await?;
+            let holds = |(writer, beat)| writer == record.writer && before == Some(beat);
+            self.losses.check(db, source, holds).await;
+            self.losses.note_beat((record.writer, record.beat.max(before.unwrap_or(0))));
+            Ok(before)
+        })
+        .await
     }
 
     async fn survey(&self) -> Result<Survey, StoreError> {
-        self.run(async |db| queries::survey(db).await).await
+        self.run(async |db| {
+            let (survey, source) = try_join(queries::survey(db), losses::source(db)).await?;
+            let holds = |beat| survey.writers.iter().any(|it| (it.writer, it.beat) == beat);
+            self.losses.check(db, source, holds).await;
+            Ok(survey)
+        })
+        .await
     }
 
     async fn append(&self, entry: &LogEntry) -> Result<bool, StoreError> {
@@ -134,6 +152,10 @@ impl Store for PostgresStore {
 
     async fn collect(&self, now: u64, limit: usize) -> Result<bool, StoreError> {
         self.run(async |db| queries::collect(db, now, limit).await).await
+    }
+
+    fn losses(&self) -> u64 {
+        self.losses.count()
     }
 
     fn history(&self) -> Option<Arc<dyn HistoryStore>> {
