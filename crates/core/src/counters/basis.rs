@@ -52,6 +52,9 @@ pub struct Carryover {
     /// need be told of each reset only once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resets_filed_since: Option<Time>,
+    /// Whether an instance has yet to finish the rule's backfill. That is stored beside the basis.
+    #[serde(skip)]
+    pub awaits_backfill: bool,
 }
 
 /// A time in which a rule kept one kind of window, zone and billing day. This is a stored format.

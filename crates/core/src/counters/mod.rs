@@ -125,6 +125,15 @@ pub(crate) struct RuleEntry {
     sweep_at: Option<Time>,
 }
 
+impl RuleEntry {
+    /// Whether this is an override with a `*`, some of whose counters may have yet to be given their
+    /// template's count. It has no `opened_at` if memory lacked children when it began.
+    pub fn awaits_scan(&self) -> bool {
+        let carryover = &self.state.basis.carryover;
+        carryover.awaits_backfill && carryover.opened_at.is_none() && self.written.is_keyed()
+    }
+}
+
 /// The counters that wait for a call to the store.
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {

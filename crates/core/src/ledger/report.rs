@@ -10,7 +10,7 @@ use crate::queue::Queue;
 use crate::rules::Relation;
 use crate::rules::matching::{Purpose, Query, RuleHandle};
 use crate::{
-    Crossing, Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats, Status,
+    Amounts, Crossing, Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats, Status,
     Subjects, Time, WaitingFlow, Waits,
 };
 
@@ -232,8 +232,21 @@ pub(super) fn status_of(
         let key = counters.written(own).key_if_child(&child).unwrap_or_default();
         return status_of(counters, queue, &counters.locate(own, key), plan);
     }
-    let status = status_with_line(&counters.get_or_blank(wanted), queue, plan);
+    let mut status = status_with_line(&counters.get_or_blank(wanted), queue, plan);
+    if let Some(used) = used_before_scan(counters, wanted) {
+        status.used = status.used.zip(used, u64::max);
+    }
     with_template(status, counters, wanted.rule())
+}
+
+/// The template's count of a child, while the override's own counter may have yet to be given that.
+fn used_before_scan(counters: &mut Counters, wanted: &CounterRef<'_>) -> Option<Amounts> {
+    let own = Some(counters.entry(wanted.rule())).filter(|own| own.awaits_scan())?;
+    let link = own.links.iter().find(|link| link.relation == Relation::Beside)?;
+    let child = own.written.child_of(wanted.key)?;
+    let key = counters.written(link.template).key_if_child(&child)?;
+    let counter = counters.get_or_blank(&counters.locate(link.template, key));
+    Some(counter.view().tally.all_used(counter.moment()))
 }
 
 /// Names the template in the status of an override's own counter.

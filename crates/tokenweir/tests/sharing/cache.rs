@@ -207,6 +207,24 @@ async fn an_override_with_a_star_starts_every_evicted_child_from_its_count_once(
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_evicted_child_has_its_count_under_a_new_override_before_the_scan_comes_to_it() {
+    let (_world, [a]) = World::with_policy(room_for(3), [each(10)]).await;
+    let alone = std::slice::from_ref(&a);
+    take_turns(alone, 30, 4).await;
+    pass(3.0).await;
+    a.link.faults.lock().scan_time = Some(ms(20_000));
+    let own_zone = RuleSpec::user_path("/a/*").per(Period::Month).overriding();
+    a.upsert_rules([own_zone.time_zone("Asia/Tokyo").max_requests(12)]).await.unwrap();
+    pass(1.5).await;
+    for number in 0..30 {
+        assert_eq!(used(&a, &user(number)).await, 4);
+    }
+    assert_eq!(take_turns(alone, 30, 9).await, [8; 30]);
+    pass(90.0).await;
+    assert_eq!(used(&a, &user(7)).await, 12);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_outage_policy_decides_on_a_key_that_cannot_be_read() {
     for on_store_outage in [OnStoreOutage::Degrade, OnStoreOutage::Refuse] {
         let policy = Policy { on_store_outage, ..room_for(1) };

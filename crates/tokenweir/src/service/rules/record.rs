@@ -216,7 +216,8 @@ impl Record {
     }
 
     /// What a ledger needs to know, unless the rule is gone altogether.
-    pub fn into_stored(self) -> Option<StoredRule> {
+    pub fn into_stored(mut self) -> Option<StoredRule> {
+        self.basis.carryover.awaits_backfill = self.backfill.is_some();
         let since =
             self.versions().map(|version| version.updated_at).fold(self.ended_at, Time::max);
         let in_force = self.in_force_or_lasting();
