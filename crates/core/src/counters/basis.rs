@@ -32,6 +32,9 @@ pub struct Carryover {
     /// What was spent on another rule's counter and counts here too, by key.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) transfers: BTreeMap<String, Vec<EraTally>>,
+    /// What an override's own counters have already handed to the template's, by key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) returned: BTreeMap<String, EraTally>,
     /// When an override's own counter last took its start from the template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) opened_at: Option<Time>,
@@ -117,6 +120,7 @@ impl Basis {
         self.epoch = epoch;
         self.child_resets.clear();
         self.carryover.transfers.clear();
+        self.carryover.returned.clear();
         self.carryover.opened_at = None;
         self.carryover.resets_filed_since = None;
     }
@@ -126,6 +130,7 @@ impl Basis {
         if self.child_resets.get(key).is_none_or(|known| *known < at) {
             self.child_resets.insert(key.to_owned(), at);
             self.carryover.transfers.remove(key);
+            self.carryover.returned.remove(key);
         }
     }
 
@@ -181,7 +186,8 @@ impl Basis {
     pub fn forget_the_past(&mut self, rule: &Rule, now: Time) {
         let is_recent = |at: Time| now < rule.forgets_reset(at);
         self.child_resets.retain(|_, at| is_recent(*at));
-        let Carryover { eras, transfers, .. } = &mut self.carryover;
+        let Carryover { eras, transfers, returned, .. } = &mut self.carryover;
+        returned.retain(|_, tally| is_recent(tally.until));
         let forgotten = eras.iter().skip(1).take_while(|next| !is_recent(next.since)).count();
         eras.drain(..forgotten);
         transfers.retain(|_, tallies| {

@@ -51,14 +51,45 @@ impl CounterMut<'_> {
         }
     }
 
-    /// What was charged to this counter itself, unless it has no counts.
+    /// What was charged to this counter itself and has not been returned, unless it has no counts.
     pub fn own_spend(&self) -> Option<Snapshot> {
-        let transferred = self.terms.sum_over_eras(std::iter::empty(), self.counter.plan).tally;
-        self.has_counts().then(|| self.snapshot(self.view().tally.without(transferred)))
+        self.has_counts().then(|| self.snapshot(self.unreturned()))
+    }
+
+    /// What it has returned in all, once it has returned its [spend](Self::own_spend).
+    pub fn all_returned(&self) -> EraTally {
+        let moment = self.moment();
+        let mut counts = self.transfers_with(self.returned());
+        counts.add(self.unreturned(), moment);
+        let counts = counts.without(self.transfers_with(None));
+        EraTally::new(self.terms.era(), counts, counts.empty_at(moment), self.terms.billing.day)
+    }
+
+    fn unreturned(&self) -> Tally {
+        match self.returned() {
+            Some(returned) => self.beyond(self.view().tally, self.transfers_with(Some(returned))),
+            None => self.view().tally.without(self.transfers_with(None)),
+        }
+    }
+
+    fn returned(&self) -> Option<EraTally> {
+        self.terms.basis.carryover.returned.get(self.terms.key).copied()
+    }
+
+    fn transfers_with(&self, more: Option<EraTally>) -> Tally {
+        self.terms.sum_over_eras(more.into_iter(), self.counter.plan).tally
     }
 
     /// What to transfer to this counter so that it counts `total` at the least, if it counts `had`.
     pub fn transfer_to_reach(&self, total: Tally, had: Tally) -> Option<EraTally> {
+        let moment = self.moment();
+        let missing = self.beyond(total, had);
+        let until = missing.empty_at(moment);
+        let transfer = EraTally::new(self.terms.era(), missing, until, self.terms.billing.day);
+        (until > moment.now).then_some(transfer)
+    }
+
+    fn beyond(&self, total: Tally, had: Tally) -> Tally {
         let moment = self.moment();
         let mut missing = total.without(had);
         if let Tally::Bucket { .. } = total {
@@ -66,8 +97,6 @@ impl CounterMut<'_> {
             missing = Tally::new(moment);
             missing.charge(total.all_used(moment) - had.all_used(moment), moment.now, moment);
         }
-        let until = missing.empty_at(moment);
-        let transfer = EraTally::new(self.terms.era(), missing, until, self.terms.billing.day);
-        (until > moment.now).then_some(transfer)
+        missing
     }
 }

@@ -76,7 +76,7 @@ impl Ledger {
 
     /// Takes in that a proposal was stored.
     pub fn finish_handovers(&mut self, proposal: Proposal) {
-        self.rules.finish_handovers(proposal);
+        self.rules.finish_handovers(proposal, &mut self.counters);
     }
 
     /// Makes every handover at once, for a ledger that shares no store.

@@ -49,8 +49,9 @@ pub(super) struct Handovers {
     /// By override and key, the template's buckets as they were before an edit. A bucket forgets
     /// what only the override capped as soon as that leaves it.
     shared_buckets: BTreeMap<RuleHandle, BTreeMap<String, Snapshot>>,
-    /// Whether an instance of release 0.1.0 was alive at the last look.
-    pub has_older_peers: bool,
+    /// Whether overrides count as release 0.1.0 has them. Once its last instance has gone, they do
+    /// until their templates have been given their counts.
+    pub counts_apart: bool,
     /// By then the peers have seen the last such instance go, and saved what they counted beside it.
     upgrade_ends_at: Time,
 }
@@ -132,6 +133,7 @@ pub struct Proposal {
     pub with_stored_children: Vec<RuleId>,
     /// The overrides that were looked at, each with the news that this finishes, if it does.
     looked_at: Vec<(RuleHandle, Option<u64>)>,
+    has_older_peers: bool,
 }
 
 impl RuleSet {
@@ -146,19 +148,22 @@ impl RuleSet {
 
     /// Release 0.1.0 counts an override on its own counter. While that runs, so does this release.
     pub fn follow_older_peers(&mut self, counters: &mut Counters) {
-        let has_older_peers = counters.cluster.has_older_peers();
-        if has_older_peers {
+        if counters.cluster.has_older_peers() {
             self.handovers.upgrade_ends_at = counters.now + LATE_NEWS;
+            self.set_counts_apart(true, counters);
         }
-        if self.handovers.has_older_peers != has_older_peers {
-            self.handovers.has_older_peers = has_older_peers;
+    }
+
+    fn set_counts_apart(&mut self, counts_apart: bool, counters: &mut Counters) {
+        if std::mem::replace(&mut self.handovers.counts_apart, counts_apart) != counts_apart {
             let waiting: Vec<_> = self.handovers.due.keys().copied().collect();
             waiting.into_iter().for_each(|own| self.relink(own, counters));
         }
     }
 
     pub fn propose_handovers(&self, counters: &mut Counters) -> Proposal {
-        let mut proposal = Proposal::default();
+        let has_older_peers = counters.cluster.has_older_peers();
+        let mut proposal = Proposal { has_older_peers, ..Proposal::default() };
         for (&own, &news) in &self.handovers.due {
             let wanted = self.counters_to_compare(own, counters);
             let is_missing = |(rule, key): &(RuleHandle, String)| {
@@ -206,7 +211,10 @@ impl RuleSet {
         pairs.into_iter().flat_map(both).collect()
     }
 
-    pub fn finish_handovers(&mut self, proposal: Proposal) {
+    pub fn finish_handovers(&mut self, proposal: Proposal, counters: &mut Counters) {
+        if !proposal.has_older_peers {
+            self.set_counts_apart(false, counters);
+        }
         let Handovers { due, opening, unsaved, beside_since, shared_buckets, .. } =
             &mut self.handovers;
         for (own, finished) in proposal.looked_at {
@@ -268,8 +276,7 @@ impl RuleSet {
         }
         let templates = self.index.templates_of(&rule);
         let Some(first) = templates.first() else { return true };
-        let awaits_peers = counters.cluster.has_peers() && now < self.handovers.upgrade_ends_at;
-        if self.handovers.has_older_peers || awaits_peers {
+        if proposal.has_older_peers {
             return false;
         }
         let was_idle = self.handovers.opening.contains(&handle);
@@ -277,6 +284,15 @@ impl RuleSet {
         let plan = Plan::new(entry, counters.entry(*first), was_idle, heard_at, now);
         let pairs =
             pairs(handle, &rule, &templates, plan.opens || plan.awaits_news.is_some(), counters);
+
+        // Here or on a peer, requests may still be charged to the counter that release 0.1.0 used.
+        let awaits_peers = counters.cluster.has_peers() && now < self.handovers.upgrade_ends_at;
+        if self.handovers.counts_apart || awaits_peers {
+            if plan.returns && !plan.was_plain {
+                pairs.iter().for_each(|pair| pair.return_counts_so_far(counters, proposal));
+            }
+            return false;
+        }
 
         // A counter that a peer has opened can wait for its late news.
         let may_lag = plan.awaits_news.is_some()

@@ -70,8 +70,8 @@ impl RuleSet {
         }
         counters.edit_rule(handle, rule, basis);
         if is_in_force {
-            let has_older_peers = self.handovers.has_older_peers;
-            templates.into_iter().for_each(|it| lay_on(it, handle, has_older_peers, counters));
+            let counts_apart = self.handovers.counts_apart;
+            templates.into_iter().for_each(|it| lay_on(it, handle, counts_apart, counters));
         }
     }
 }
@@ -100,7 +100,7 @@ fn own_schedule(own: &RuleEntry, template: Option<&RuleEntry>, basis: &mut Basis
 fn lay_on(
     template_handle: RuleHandle,
     handle: RuleHandle,
-    has_older_peers: bool,
+    counts_apart: bool,
     counters: &mut Counters,
 ) {
     let template = Arc::clone(&counters.entry(template_handle).state.rule);
@@ -108,7 +108,7 @@ fn lay_on(
     let own = Arc::clone(&entry.written);
     let lifts = own.may_lift(&template);
     let relation = match own.relation_to(&template) {
-        _ if has_older_peers && lifts && template.gave_way_in_format_1() => Relation::Pool,
+        _ if counts_apart && lifts && template.gave_way_in_format_1() => Relation::Pool,
         // Until its own counter has its start, the template's is the one that knows the count.
         Relation::Beside if !entry.state.basis.carryover.is_beside() => Relation::Shared,
         relation => relation,

@@ -88,6 +88,19 @@ impl Pair {
         Some(total)
     }
 
+    /// Returns the counts so far, of a counter that peers may still be charging and that cannot
+    /// be reset yet.
+    pub fn return_counts_so_far(&self, counters: &mut Counters, proposal: &mut Proposal) {
+        let [own, template] = self.locate(counters);
+        let had = counters.get_or_blank(&template).view().tally;
+        let Some(total) = self.return_counts(counters, proposal) else { return };
+        if counters.get_or_blank(&template).transfer_to_reach(total, had).is_some() {
+            let returned = counters.get_or_blank(&own).all_returned();
+            let carryover = &mut proposal.basis_of(self.own, counters).carryover;
+            carryover.returned.insert(self.own_key.clone(), returned);
+        }
+    }
+
     /// Raises the template's counter to a count of the same requests, and returns its total.
     pub fn raise_template(&self, counters: &mut Counters, proposal: &mut Proposal) -> Tally {
         let [own, template] = self.locate(counters);

@@ -122,6 +122,33 @@ async fn beside_it_an_override_counts_by_itself_and_afterwards_the_counts_are_jo
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_overridden_child_that_is_spent_gets_nothing_more_while_it_goes() {
+    for window in ["calendar", "sliding", "bucket"] {
+        let world = World::new(0);
+        let template = |limit: u64| rule(&json!({"window": window, "max_requests": limit}));
+        let mut own = rule(&anns_override()).max_requests(20);
+        own.window = template(10).window;
+        let file = [template(10), own];
+        let instances = [world.start_with(file.clone()).await, world.start_with(file).await];
+        hear_from_old_instance(&world).await;
+        instances[0].upsert_rules([template(11)]).await.unwrap();
+        hear_from_old_instance(&world).await;
+        for instance in &instances {
+            assert_eq!(instance.ask("/team/ann", 10).await, 10);
+        }
+        hear_from_old_instance(&world).await;
+
+        for _ in 0..200 {
+            pass(0.1).await;
+            for instance in &instances {
+                assert_eq!(instance.ask("/team/ann", 1).await, 0, "{window}");
+                assert_eq!(instance.requests("/team/ann"), 20, "{window}");
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn credit_keeps_it_out() {
     let (world, instance) = start().await;
     let id = instance.rules()[0].id();
