@@ -41,10 +41,10 @@ impl<'a, R> Objects<'a, R> {
         Self { input, line: Vec::new(), offset: 0, has_begun: false, keys: Vec::new(), notation }
     }
 
-    /// Whether the line is blank, a comment, or a title above the first object.
+    /// Whether the line is blank, a comment, a refund of the usage log, or a title above the first object.
     fn is_no_request(&self) -> bool {
         match without_mark(&self.line).trim_ascii() {
-            [b'{', ..] => false,
+            line @ [b'{', ..] => line.starts_with(br#"{"refund":true"#),
             [] | [b'#', ..] | [b'/', b'/', ..] => true,
             line => !self.has_begun && !line.iter().any(|byte| b"{}[]".contains(byte)),
         }

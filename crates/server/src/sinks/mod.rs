@@ -41,6 +41,7 @@ impl Sinks {
                     metrics.count(charge);
                     usage_log.add(charge);
                 }
+                Event::Refunded(charge) => usage_log.take_back(charge),
                 Event::Refused(call) => refusals.add(call),
                 Event::Alert(alert) => alerts.add(alert),
                 _ => {}

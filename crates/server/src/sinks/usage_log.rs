@@ -27,6 +27,9 @@ const LAST_WRITE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 struct UsageRow<'a> {
+    /// It comes first, by which replay knows the row for no request.
+    #[serde(skip_serializing_if = "is_default")]
+    refund: bool,
     time: Timestamp,
     duration: f64,
     source: &'static str,
@@ -46,15 +49,15 @@ struct UsageRow<'a> {
     key_id: &'a str,
     /// How many requests the row counts as, unless that is one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    counts_as: Option<u64>,
-    input_tokens: u64,
-    output_tokens: u64,
+    counts_as: Option<i64>,
+    input_tokens: i64,
+    output_tokens: i64,
     #[serde(skip_serializing_if = "is_default")]
     max_output_tokens: u64,
     #[serde(skip_serializing_if = "is_default")]
-    cache_read_tokens: u64,
+    cache_read_tokens: i64,
     #[serde(skip_serializing_if = "is_default")]
-    cache_write_tokens: u64,
+    cache_write_tokens: i64,
     /// Left out for a model with no price, which replay must not take to be free.
     #[serde(skip_serializing_if = "is_default")]
     cost: f64,
@@ -71,7 +74,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl<'a> UsageRow<'a> {
-    fn new(charge: &'a Charge) -> Self {
+    fn new(charge: &'a Charge, refund: bool) -> Self {
+        let sign = if refund { -1 } else { 1 };
+        let signed = |count: u64| sign * i64::try_from(count).unwrap_or(i64::MAX);
         let Subjects { user_path, provider, model, category, caller, plan, key, .. } =
             charge.subjects.get();
         // An earlier row has the estimate, so that the two add up to the call.
@@ -80,6 +85,7 @@ impl<'a> UsageRow<'a> {
         let duration = charge.ended_at.saturating_sub(charge.began_at);
         let (cache_read_tokens, cache_write_tokens) = charge.cached_input_within(input_tokens);
         Self {
+            refund,
             time: to_timestamp(charge.began_at),
             duration: (duration / 1_000) as f64 / 1e6,
             source: charge.source,
@@ -90,13 +96,13 @@ impl<'a> UsageRow<'a> {
             caller,
             plan,
             key_id: key,
-            counts_as: Some(requests).filter(|requests| *requests != 1),
-            input_tokens,
-            output_tokens,
+            counts_as: Some(signed(requests)).filter(|requests| *requests != 1),
+            input_tokens: signed(input_tokens),
+            output_tokens: signed(output_tokens),
             max_output_tokens: charge.max_output_tokens,
-            cache_read_tokens,
-            cache_write_tokens,
-            cost: dollars(cost),
+            cache_read_tokens: signed(cache_read_tokens),
+            cache_write_tokens: signed(cache_write_tokens),
+            cost: sign as f64 * dollars(cost),
             estimated: charge.is_estimated,
             price_guessed: charge.is_price_guessed,
             // Replay ends a longer call early, unless its row has a lease.
@@ -118,12 +124,21 @@ impl UsageLog {
         Self { instance, pending: Mutex::default(), dropped_rows: AtomicU64::default() }
     }
 
-    /// Adds a row, if the config asks for a log. The row is dropped if too much is still unwritten.
     pub(super) fn add(&self, charge: &Charge) {
+        self.add_row(charge, false);
+    }
+
+    /// Adds a row of negative amounts, so that the log adds up to what was charged.
+    pub(super) fn take_back(&self, charge: &Charge) {
+        self.add_row(charge, true);
+    }
+
+    /// Adds a row, if the config asks for a log. The row is dropped if too much is still unwritten.
+    fn add_row(&self, charge: &Charge, is_refund: bool) {
         if self.instance.peek_config().server.usage_log.is_none() {
             return;
         }
-        let Ok(line) = serde_json::to_vec(&UsageRow::new(charge)) else { return };
+        let Ok(line) = serde_json::to_vec(&UsageRow::new(charge, is_refund)) else { return };
         let mut pending = self.pending.lock();
         if pending.len() < MAX_PENDING_BYTES {
             pending.extend_from_slice(&line);

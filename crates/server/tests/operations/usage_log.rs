@@ -1,5 +1,6 @@
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::common::{Server, eventually, tokenweir};
@@ -102,4 +103,33 @@ async fn leases_that_lapse_or_are_open_at_a_stop_and_forward_auth_are_logged() {
     assert_eq!(column("source"), json!(["api", "forward_auth", "api"]));
     assert_eq!(column("cost"), json!([0.00001, null, 0.00001]));
     assert_eq!(column("estimated"), json!([true, true, true]));
+}
+
+#[tokio::test]
+async fn the_logs_add_up_to_one_call_when_two_instances_settle_it_in_an_outage() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, away) = (folder.path().join("store.db"), folder.path().join("away.db"));
+    let rule = "{ user_path: /, period: month, max_tokens: 1000 }";
+    let store = file.display();
+    let config = format!("store: sqlite://{store}\nusage_log: usage.jsonl\nrules: [{rule}]");
+    let [holder, peer] = [(); 2].map(|()| Server::start(&config));
+    let ask = json!({"model": "gpt-4o", "input_tokens": 4});
+    let reservation = holder.admin.post("acquire", ask).await.ok()["reservation"].take();
+
+    fs::rename(&file, &away).unwrap();
+    for server in [&holder, &peer] {
+        eventually("it is cut off", async || server.output().contains("cannot sync")).await;
+        let usage = json!({"reservation": reservation, "input_tokens": 9, "cost": 0.5});
+        server.admin.post("settle", usage).await.ok();
+    }
+    holder.signal(Signal::STOP);
+    fs::rename(&away, &file).unwrap();
+    eventually("the peer is first", async || rows(&peer, "usage.jsonl").len() == 1).await;
+    holder.signal(Signal::CONT);
+    eventually("the holder gives way", async || rows(&holder, "usage.jsonl").len() == 2).await;
+
+    let all = [rows(&holder, "usage.jsonl"), rows(&peer, "usage.jsonl")].concat();
+    let sum = |field: &str| all.iter().map(|row| row[field].as_f64().unwrap_or(1.0)).sum::<f64>();
+    assert_eq!(["counts_as", "input_tokens", "cost"].map(sum), [1.0, 9.0, 0.5]);
+    assert_eq!(replay(&holder, rule, "usage.jsonl"), [true]);
 }
