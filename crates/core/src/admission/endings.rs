@@ -52,12 +52,15 @@ fn first_fit(attempt: &Attempt<'_>, counter: &CounterMut<'_>, earliest: Time) ->
     let billing_day = counter.terms.billing.day;
     loop {
         let span = rule.schedule.span_for(billing_day, now);
+        let limits = rule.limits(rule.plan_index(plan));
+        // The counter is about to follow the request's plan, and will do this under each version.
+        tally.keep_within(&limits.lifted, moment(rule, plan, now, &span));
         let mut with_debt = tally;
         if let Some(debt) = debt {
             debt.add_to(&mut with_debt, &span);
         }
         let check = CapCheck {
-            caps: &rule.limits(rule.plan_index(plan)).caps,
+            caps: &limits.caps,
             tally: &with_debt,
             held: &Held::NOTHING,
             debt,

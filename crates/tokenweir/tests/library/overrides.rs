@@ -102,6 +102,24 @@ async fn a_bucket_that_was_unlimited_is_empty_and_owes_nothing_more() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_time_past_an_overrides_end_allows_for_a_plan_that_lifts_a_buckets_cap() {
+    let bucket = "user_path: /t, per_child: true, period: 10, window: bucket";
+    let service = service(&format!("[{{ {bucket}, max_requests: 9, max_tokens: 10 }}]")).await;
+    let end = tokenweir::to_timestamp(service.now() + 5 * tokenweir::SECOND);
+    let own = "user_path: /t/ann, override: true, period: 10, max_requests: 1";
+    let lifting = "plans: { pro: { max_tokens: unlimited } }";
+    put(&service, &format!("{own}, {lifting}, expires_at: '{end}'")).await;
+    service.try_acquire(&path("/t/ann").into()).unwrap().settle(Usage::tokens(100, 0));
+
+    let pro = path("/t/ann").plan("pro");
+    assert_eq!(retry_seconds(&service, pro), 5);
+    pass(4.9).await;
+    assert_eq!(passing(&service, pro, 1), 0);
+    pass(0.1).await;
+    assert_eq!(passing(&service, pro, 1), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_caller_or_one_match_can_be_raised_alone() {
     let service = service(
         "[{ category: ai, period: day, max_requests: 2 },
