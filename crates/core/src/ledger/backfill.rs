@@ -78,7 +78,13 @@ impl Ledger {
 
     /// Raises counters to their totals, so that doing it twice adds nothing. They must have been
     /// [read](crate::Replica::poll_read_of_keys). Returns false if any found no room in memory.
-    pub fn backfill(&mut self, backfill: Backfill, totals: &[Spent], compare: Compare, now: Time) -> bool {
+    pub fn backfill(
+        &mut self,
+        backfill: Backfill,
+        totals: &[Spent],
+        compare: Compare,
+        now: Time,
+    ) -> bool {
         let is_current = self.backfills_of(backfill.rule, now).contains(&backfill);
         let Some(rule) = self.counters.handle_of(backfill.rule).filter(|_| is_current) else {
             return true;

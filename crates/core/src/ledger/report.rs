@@ -10,8 +10,8 @@ use crate::queue::Queue;
 use crate::rules::Relation;
 use crate::rules::matching::{Purpose, Query, RuleHandle};
 use crate::{
-    Amounts, Crossing, Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats, Status,
-    Subjects, Time, WaitingFlow, Waits,
+    Amounts, Crossing, Cursor, InputError, RecentRefusal, Rule, RuleId, RuleStats, SavedRow, Stats,
+    Status, Subjects, Time, WaitingFlow, Waits,
 };
 
 impl Ledger {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::inherited::Inherited;
 use super::peers::PeerRow;
 use crate::counters::{
-    Billing, CounterMut, CountsAtCut, Credit, Epoch, EraTally, Flags, Held, RuleState, RunTotals, Terms,
+    Billing, CounterMut, CountsAtCut, Credit, Epoch, EraTally, Flags, Held, RuleState, RunTotals,
+    Terms,
 };
 use crate::queue::LineNews;
 use crate::windows::{Debt, Moment, Schedule, Tally};

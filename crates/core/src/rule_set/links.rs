@@ -117,7 +117,9 @@ fn lay_on(
     let rule = match relation {
         Relation::Shared if lifts => own.under(&template, &template.schedule),
         // Until the scan has come to a child, only the template's counter has its count.
-        Relation::Beside if lifts && entry.awaits_scan() => own.under(&template, &template.schedule),
+        Relation::Beside if lifts && entry.awaits_scan() => {
+            own.under(&template, &template.schedule)
+        }
         Relation::Beside if lifts => template.counting_beside(&own),
         _ => return,
     };

@@ -194,7 +194,12 @@ impl Backfiller {
         Ok(())
     }
 
-    async fn raise_some(&self, backfill: Backfill, some: &[Spent], compare: Compare) -> Result<bool, Error> {
+    async fn raise_some(
+        &self,
+        backfill: Backfill,
+        some: &[Spent],
+        compare: Compare,
+    ) -> Result<bool, Error> {
         let keys = some.iter().map(|spent| spent.key.as_str());
         let _fetched = self.fetch(|replica| replica.poll_read_of_keys(backfill.rule, keys)).await?;
         Ok(self.engine.with_ledger(|ledger, now| ledger.backfill(backfill, some, compare, now)))

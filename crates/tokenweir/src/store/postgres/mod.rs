@@ -111,7 +111,8 @@ impl Store for PostgresStore {
 
     async fn announce(&self, record: &WriterRecord) -> Result<Option<u64>, StoreError> {
         self.run(async |db| {
-            let (before, source) = try_join(queries::announce(db, record), losses::source(db)).await?;
+            let (before, source) =
+                try_join(queries::announce(db, record), losses::source(db)).await?;
             let holds = |(writer, beat)| writer == record.writer && before == Some(beat);
             self.losses.check(db, source, holds).await;
             self.losses.note_beat((record.writer, record.beat.max(before.unwrap_or(0))));
