@@ -51,7 +51,7 @@ pub use rule_set::{Proposal, StoredRule};
 pub use rules::matching::ModelName;
 pub use rules::{
     BillingDay, Caps, Period, Rule, RuleId, RuleSpec, Scope, Source, Threshold, Tolerance,
-    UNLIMITED, Weight, Window,
+    UNLIMITED, Weight, Window, managers_plan,
 };
 pub use status::{RecentRefusal, RuleStats, Stats, Status};
 pub use subjects::{

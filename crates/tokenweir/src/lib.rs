@@ -64,6 +64,8 @@ pub use service::{
     MAX_RULES, Options, Reservation, Revision, Service, UsageEntry, UsageLogger, UsageTap,
     check_config_rules, check_rules,
 };
+#[doc(hidden)]
+pub use tokenweir_core::managers_plan;
 pub use tokenweir_core::{
     Amounts, BillingDay, Caps, Cause, ClusterStatus, DEFAULT_MAX_KEYS, Dimension, Estimate,
     Exceeded, Headers, Headroom, Health, InputError, MAX_COUNT, MAX_NAME_BYTES, MAX_PATH_BYTES,

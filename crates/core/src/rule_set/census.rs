@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use compact_str::CompactString;
 
+use crate::rules::split_managers_plan;
 use crate::{Dimension, Rule};
 
 #[derive(Debug, Default)]
@@ -38,6 +39,7 @@ impl Census {
     pub fn has_plan(&self, name: &str) -> bool {
         self.plans.contains_key(name)
             || self.plans.contains_key(&*CompactString::from(name).to_ascii_lowercase())
+            || split_managers_plan(name).is_some_and(|(_, name)| self.has_plan(name))
     }
 
     pub fn has_token_rules(&self) -> bool {

@@ -17,6 +17,7 @@ impl RuleSpec {
             ("weights", !self.weights.is_empty()),
             ("except_model", !self.except_model.is_empty()),
             ("strict", self.strict),
+            ("manager_path", self.manager_path.is_some()),
             ("alert_at", !self.alert_at.is_empty()),
         ];
         let new_field = fields.into_iter().find_map(|(field, is_set)| is_set.then_some(field));

@@ -5,6 +5,7 @@ pub(crate) mod caps;
 mod children;
 mod first_release;
 mod limits;
+mod managers;
 pub(crate) mod matching;
 mod overrides;
 mod period;
@@ -27,6 +28,8 @@ pub use billing_day::BillingDay;
 pub use caps::{Caps, UNLIMITED};
 pub(crate) use children::Pattern;
 pub(crate) use limits::{Cap, Limits};
+pub use managers::managers_plan;
+pub(crate) use managers::split_managers_plan;
 pub(crate) use overrides::Relation;
 pub use period::Period;
 pub use spec::{RuleSpec, Scope, Source, Window};
@@ -81,6 +84,8 @@ pub struct Rule {
     scope: Scope,
     /// The subject as it is matched.
     subject: String,
+    /// The deepest path whose manager manages it, with its template and the versions under it.
+    above: Option<String>,
     pub(crate) schedule: Schedule,
     /// The rule's own limits, then those of each of `plan_names`.
     limits: Vec<Limits>,
@@ -229,6 +234,9 @@ impl Rule {
     #[must_use]
     #[doc(hidden)]
     pub fn covering(mut self, under: Option<Self>) -> Self {
+        if let Some(under) = &under {
+            self.above = managers::higher(&self.above, &under.above);
+        }
         self.spec.covers = under.map(|under| Box::new(under.spec));
         self
     }
@@ -246,9 +254,9 @@ impl Rule {
     /// The plan's place in `limits`. A plan that the rule does not name gets the rule's own.
     #[inline]
     pub(crate) fn plan_index(&self, plan: Option<&str>) -> u8 {
-        let place = plan.and_then(|plan| {
-            self.plan_names.iter().position(|name| name.eq_ignore_ascii_case(plan))
-        });
+        let Some(plan) = plan.filter(|_| self.has_plans()) else { return 0 };
+        let find = |plan| self.plan_names.iter().position(|name| name.eq_ignore_ascii_case(plan));
+        let place = find(plan).or_else(|| find(self.own_managers_plan(plan)?));
         place.map_or(0, |place| place as u8 + 1)
     }
 

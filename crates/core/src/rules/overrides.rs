@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::limits::Limits;
+use super::managers::higher;
 use super::validate::check_burst;
 use super::{Caps, Period, Rule, Scope};
 use crate::InputError;
@@ -31,7 +32,7 @@ impl Rule {
             Scope::UserPath => self.child_pattern().overlaps(own.subject_pattern()),
             _ => self.subject == own.subject,
         };
-        self.is_template() && is_same_kind && names_a_child()
+        self.is_template() && is_same_kind && names_a_child() && own.may_lie_over(self)
     }
 
     /// Whether the rule has children or callers that an override could name.
@@ -124,6 +125,7 @@ impl Rule {
         let rule = Self {
             limits: limits.collect(),
             plan_names,
+            above: higher(&self.above, &template.above),
             schedule: schedule.clone(),
             needs_settling: self.needs_settling || template.needs_settling,
             counts_cached: self.counts_cached && template.counts_cached,

@@ -154,6 +154,8 @@ pub struct RuleSpec {
     /// When a manual rule ends. Until then it takes what it leaves out from the rule under it.
     #[cfg_attr(feature = "schema", schemars(with = "Option<String>"))]
     pub expires_at: Option<Timestamp>,
+    /// Set when a manager writes the rule. It then lifts no rule that a manager of this path could not edit.
+    pub manager_path: Option<String>,
     /// Set in answers, and ignored when sent back.
     pub source: Option<Source>,
     /// Set in answers, and ignored when sent back.

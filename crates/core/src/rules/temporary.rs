@@ -69,6 +69,7 @@ impl Rule {
             count_cached: own.count_cached.or(base.count_cached),
             tolerance: own.tolerance.or(base.tolerance),
             alert_at: if own.alert_at.is_empty() { base } else { &own }.alert_at.clone(),
+            manager_path: own.manager_path.clone().or_else(|| base.manager_path.clone()),
             ..own
         };
         let rule = Self::checked(spec.with_caps(caps), Completeness::Whole)?;

@@ -7,12 +7,12 @@ use jiff::tz::TimeZone;
 use super::limits::{Limits, check_caps};
 use super::scalar::is_several_names;
 use super::{
-    BillingDay, Caps, Period, Rule, RuleId, RuleSpec, Scope, Window, stable_hash, threshold,
-    weights,
+    BillingDay, Caps, Period, Rule, RuleId, RuleSpec, Scope, Window, managers, stable_hash,
+    threshold, weights,
 };
 use crate::subjects::{check_name, fold, normalize_caller};
 use crate::windows::Schedule;
-use crate::{Dimension, InputError, Time, normalize_subject};
+use crate::{Dimension, InputError, Time, normalize_subject, normalize_user_path};
 
 const MAX_PLANS: usize = 64;
 const MAX_FILTERS: usize = 256;
@@ -73,6 +73,10 @@ impl Rule {
             resolve_filter(&mut spec.only_provider, Scope::Provider, "only_provider")?;
         weights::resolve(&mut spec, scope, &subject)?;
         threshold::resolve(&mut spec)?;
+        if let Some(path) = &mut spec.manager_path {
+            let normal = normalize_user_path(path).or_else(|it| refuse("manager_path", it.problem));
+            *path = normal?.into_owned();
+        }
         let id = resolve_id(&mut spec, scope, &subject)?;
 
         // A temporary rule may turn on what the rule under it has turned off.
@@ -86,6 +90,7 @@ impl Rule {
         Ok(Self {
             id,
             scope,
+            above: managers::path_above(&spec, scope, &subject),
             subject,
             schedule,
             limits,

@@ -58,6 +58,7 @@ impl Rule {
     }
 
     pub(crate) fn weight_of_plan(&self, plan: &str) -> Option<u32> {
+        let plan = self.own_managers_plan(plan).unwrap_or(plan);
         let mut plans = self.spec.plans.iter();
         let (_, caps) = plans.find(|(name, _)| name.eq_ignore_ascii_case(plan))?;
         caps.weight.map(Weight::get)

@@ -8,7 +8,8 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 use tokenweir::{
-    BillingDay, Category, InputError, Priority, Rule, Service, Subjects, to_timestamp,
+    BillingDay, Category, InputError, Priority, Rule, Service, Subjects, managers_plan,
+    to_timestamp,
 };
 
 use super::fields::{self, Expiry};
@@ -68,6 +69,9 @@ pub struct ManagedKey {
     #[serde(alias = "path")]
     pub user_path: String,
     pub plan: Option<String>,
+    /// The path of the manager who gave the plan, which then counts only under their rules.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager_path: Option<String>,
     pub delegate: bool,
     /// Where a delegate names its user. Left out for `X-User-Path`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,6 +119,7 @@ impl ManagedKey {
             user_path: fields::user_path(spec.user_path)?,
             name: fields::name(spec.name)?,
             plan: known_plan(service, spec.plan)?,
+            manager_path: None,
             delegate: spec.delegate.unwrap_or_default() || spec.user_from.is_some(),
             user_from: spec.user_from,
             priority: spec.priority.unwrap_or_default(),
@@ -136,10 +141,24 @@ impl ManagedKey {
         }
         if let Some(plan) = changes.plan {
             self.plan = known_plan(service, plan)?;
+            self.manager_path = None;
         }
         self.billing_day = changes.billing_day.unwrap_or(self.billing_day);
         self.expires_at = changes.expires_at.unwrap_or(self.expires_at);
         Ok(self)
+    }
+
+    /// Keeps its plan to the rules of this path's manager.
+    pub fn given_by(mut self, service: &Service, manager_path: &str) -> Result<Self, InputError> {
+        self.manager_path = self.plan.is_some().then(|| manager_path.to_owned());
+        known_plan(service, Some(self.plan_of_calls()))?;
+        Ok(self)
+    }
+
+    /// The plan as the rules are to see it, which is empty for none.
+    pub fn plan_of_calls(&self) -> String {
+        let plan = self.plan.as_deref().unwrap_or_default();
+        self.manager_path.as_ref().map_or_else(|| plan.to_owned(), |path| managers_plan(path, plan))
     }
 }
 
@@ -150,12 +169,14 @@ impl Credential for ManagedKey {
         (self.created_at, &self.id)
     }
 
-    /// Release 0.1.0 would overlook an end, a source of users or a billing day. So such a key has
-    /// `path` for `user_path`, without which that release refuses it.
+    /// Release 0.1.0 would overlook an end, a source of users, a billing day or a manager's path. So
+    /// such a key has `path` for `user_path`, without which that release refuses it.
     fn to_stored(&self) -> Value {
         let mut stored = json!(self);
-        let has_new_terms =
-            self.expires_at.is_some() || self.user_from.is_some() || self.billing_day.is_some();
+        let has_new_terms = self.expires_at.is_some()
+            || self.user_from.is_some()
+            || self.billing_day.is_some()
+            || self.manager_path.is_some();
         if has_new_terms && let Some(fields) = stored.as_object_mut() {
             fields.remove("user_path");
             fields.insert("path".into(), json!(self.user_path));

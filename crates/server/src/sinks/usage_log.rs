@@ -77,8 +77,8 @@ impl<'a> UsageRow<'a> {
     fn new(charge: &'a Charge, refund: bool) -> Self {
         let sign = if refund { -1 } else { 1 };
         let signed = |count: u64| sign * i64::try_from(count).unwrap_or(i64::MAX);
-        let Subjects { user_path, provider, model, category, caller, plan, key, .. } =
-            charge.subjects.get();
+        let subjects = charge.subjects.get();
+        let Subjects { user_path, provider, model, category, caller, key, .. } = subjects;
         // An earlier row has the estimate, so that the two add up to the call.
         let usage = charge.usage.beyond(charge.earlier_estimate);
         let Usage { input_tokens, output_tokens, cost, requests, .. } = usage;
@@ -94,7 +94,7 @@ impl<'a> UsageRow<'a> {
             model,
             category,
             caller,
-            plan,
+            plan: subjects.plan_name(),
             key_id: key,
             counts_as: Some(signed(requests)).filter(|requests| *requests != 1),
             input_tokens: signed(input_tokens),

@@ -300,3 +300,80 @@ async fn a_managers_keys_stay_in_their_path_and_loosen_nothing() {
     let left = server.admin.get("keys").await.ok();
     assert!(left["keys"][0]["id"] == foreign["id"] && left["keys"][1].is_null(), "{left}");
 }
+
+/// The caps on requests that a call meets, by the rule or template that they stand for.
+fn request_cap(answer: &Value, id: &str) -> Value {
+    let mut statuses = answer["statuses"].as_array().unwrap().iter();
+    let status = statuses.find(|it| it["rule"]["id"] == id || it["template"] == id);
+    status.unwrap_or_else(|| panic!("{id} is not in {answer}"))["limits"]["requests"].clone()
+}
+
+#[tokio::test]
+async fn a_managers_override_and_plan_do_not_lift_a_rule_that_comes_later() {
+    let Team { server, manager, .. } = &Team::start().await;
+    let each = |path, cap: u64| {
+        let plans = json!({"senior": {"max_requests": 10 * cap}});
+        json!({"user_path": path, "per_child": true, "period": "day", "max_requests": cap, "plans": plans})
+    };
+    let own = manager.put_rule(each("/eng/ads", 5)).await;
+    let mut over = json!({"user_path": "/eng/ads/cy", "override": true, "period": "day"});
+    over["max_requests"] = 900.into();
+    over["manager_path"] = "/".into();
+    let over = manager.put_rule(over).await;
+    let key =
+        manager.post("keys", json!({"user_path": "/eng/ads/di", "plan": "senior"})).await.ok();
+    let later = server.admin.put_rule(each("/eng/*", 2)).await;
+
+    let caps = |answer: Value| [&own, &later].map(|id| request_cap(&answer, id));
+    let of_cy = async || caps(server.admin.get("status?user_path=/eng/ads/cy").await.ok());
+    let di = Client::new(server.address, key["key"].as_str());
+    let usage_of_di = async || di.send("GET", "/v1/usage", "").await.ok();
+    assert_eq!(of_cy().await, [900, 2]);
+    assert_eq!(caps(usage_of_di().await), [50, 2]);
+    assert_eq!(usage_of_di().await["plan"], "senior");
+
+    // Both are still the manager's to change, and no change lets them reach further.
+    manager.patch_rule(&over, json!({"max_requests": 800, "manager_path": null})).await.ok();
+    patch_key(manager, &key, json!({"plan": "senior"})).await.ok();
+    patch_key(manager, &key, json!({"user_path": "/eng/ads/ed"})).await.ok();
+    assert_eq!(of_cy().await, [800, 2]);
+    assert_eq!(caps(usage_of_di().await), [50, 2]);
+    server.admin.post("record", json!({"user_path": "/eng/ads/cy", "requests": 2})).await.ok();
+    manager.post(&format!("rules/{over}/reset"), json!({})).await.ok();
+    server.admin.post("acquire", json!({"user_path": "/eng/ads/cy"})).await.error(429);
+
+    server.admin.patch_rule(&over, json!({"manager_path": null})).await.ok();
+    patch_key(&server.admin, &key, json!({"plan": "senior"})).await.ok();
+    let cy = server.admin.get("status?user_path=/eng/ads/cy").await.ok();
+    assert_eq!(request_cap(&cy, &later), 800);
+    assert_eq!(caps(usage_of_di().await), [50, 20]);
+}
+
+#[tokio::test]
+async fn a_managers_version_gives_way_to_a_later_one_that_is_not_theirs() {
+    let mut server = Server::start("");
+    let person = json!({"name": "Lea", "user_path": "/eng/ads", "role": "manager"});
+    let token = server.admin.post("tokens", person).await.ok();
+    let manager = Client::new(server.address, token["token"].as_str());
+    let each = json!({"per_child": true});
+    let raise = json!({"expires_at": "2090-01-01T00:00:00Z"});
+    let team = manager.put_rule(rule("/eng/ads", "week", each.clone())).await;
+    let cy = manager.put_rule(rule("/eng/ads/cy", "day", json!({}))).await;
+    let bots = manager.put_rule(rule("/eng/ads/bots", "week", json!({}))).await;
+    let raised = manager.put_rule(rule("/eng/ads", "month", each)).await;
+    manager.put_rule(rule("/eng/ads", "month", raise)).await;
+
+    server.admin.put_rule(rule("/eng/ads", "month", json!({"max_cost": 7}))).await;
+    let config = "rules:
+  - { user_path: /eng/ads, period: week, max_cost: 7 }
+  - { user_path: /eng/*, per_child: true, period: day, max_cost: 9 }
+  - { user_path: /eng/ads/cy, override: true, period: day, max_cost: 7 }
+  - { user_path: /eng/ads/bots, period: week, max_cost: 7 }";
+    server.stop();
+    std::fs::write(server.folder().join("config.yaml"), config).unwrap();
+    server.start_again();
+    for (id, cap) in [(team, 7.0), (cy, 7.0), (raised, 7.0), (bots, 1000.0)] {
+        let rule = server.admin.get(&format!("rules/{id}")).await.ok();
+        assert_eq!(rule["max_cost"], cap, "{rule}");
+    }
+}

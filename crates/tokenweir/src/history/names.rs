@@ -150,7 +150,8 @@ impl Names {
 
     /// Puts the text of a call's names in place of `text`.
     pub(crate) fn write(subjects: &Subjects<'_>, detail: Detail, text: &mut String) {
-        let &Subjects { user_path, key, provider, model, plan, category, caller, .. } = subjects;
+        let &Subjects { user_path, key, provider, model, category, caller, .. } = subjects;
+        let plan = subjects.plan_name();
         let ModelName { provider, model } = ModelName::new(provider.trim(), model.trim());
         let path = Field::UserPath.normalize(user_path).unwrap_or("/".into());
         let (path, others) = match detail {

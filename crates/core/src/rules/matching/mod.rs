@@ -209,7 +209,8 @@ impl RuleIndex {
             }
         }
         near.retain(|listed| is_related(&listed.rule));
-        near.sort_unstable_by_key(|listed| listed.rule.id());
+        // An override takes what it leaves out from the first, which a manager must not get to choose.
+        near.sort_unstable_by_key(|it| (it.rule.spec().manager_path.is_some(), it.rule.id()));
         near.into_iter().map(|listed| listed.handle).collect()
     }
 

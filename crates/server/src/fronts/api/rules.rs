@@ -85,7 +85,10 @@ pub async fn put(Input { api, actor, head, body, .. }: &Input<'_>) -> Answer {
         service.refresh().await?;
     }
     let (specs, list_name, switches) = in_background(move || {
-        let (specs, list_name) = read_rules(&body)?;
+        let (mut specs, list_name) = read_rules(&body)?;
+        if let Some(person) = writer.person() {
+            specs.iter_mut().for_each(|spec| spec.manager_path = Some(person.user_path.clone()));
+        }
         check_powers(&service, &writer, &specs, list_name)?;
         let switches = check_switches(&service, &specs, &body);
         Ok((specs, list_name, switches))
@@ -148,8 +151,9 @@ async fn put_one(
 
 pub async fn patch(Input { api, actor, head, id, body, .. }: &Input<'_>) -> Answer {
     let id = rule_id(id)?;
-    let Patch(fields) = body::object(body)?;
-    if actor.person().is_some() {
+    let Patch(mut fields) = body::object(body)?;
+    if let Some(person) = actor.person() {
+        fields.insert("manager_path".into(), person.user_path.as_str().into());
         actor.check_may_patch(&api.service, &*latest(api, id).await?, &fields)?;
     }
     let expected = expected_of_present(api, &head.headers, id).await?;

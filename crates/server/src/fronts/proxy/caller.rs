@@ -201,7 +201,8 @@ impl Callers {
     fn owner(&self, service: &Service, digest: Digest) -> Option<KeyOwner> {
         self.keys.get(&digest).cloned().or_else(|| {
             let key: ManagedKey = vault::find(service, &digest)?;
-            let caller = Caller::at(key.user_path, &key.plan.unwrap_or_default(), Some(digest));
+            let plan = key.plan_of_calls();
+            let caller = Caller::at(key.user_path, &plan, Some(digest));
             let caller =
                 Caller { user_from: key.user_from, billing_day: key.billing_day, ..caller };
             let caller = caller.waiting(key.priority, key.max_wait.map(|wait| wait.0));

@@ -35,7 +35,7 @@ pub async fn answer(
     });
     Ok(ProxyBody::json(&json!(OwnUsage {
         user_path: &caller.user_path,
-        plan: Some(caller.subjects().plan).filter(|plan| !plan.is_empty()),
+        plan: Some(caller.subjects().plan_name()).filter(|plan| !plan.is_empty()),
         statuses: statuses.into_iter().map(StatusObject::from).collect(),
         history: history.as_ref().map(|(report, query)| UsageReport::new(report, query)),
     })))

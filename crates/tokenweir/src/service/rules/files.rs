@@ -14,7 +14,6 @@ use tokenweir_core::{Cluster, Health, Length, Nanos, Rule, RuleId, RuleSpec, Sou
 use super::Rules;
 use super::check::{bounded, check_config_rules};
 use super::draft::Draft;
-use super::record::Version;
 use crate::service::blocking::run_blocking;
 use crate::service::connection::patiently;
 use crate::service::{Error, Service, wire};
@@ -307,7 +306,7 @@ impl OwnFile {
             if stored.is_none_or(|it| it.rule.spec() != rule.spec() && !in_later_files.contains(id))
             {
                 draft.revise(*id, |record| {
-                    record.config = Some(Version { rule: rule.clone(), updated_at: now });
+                    record.set_config(rule.clone(), now);
                     Ok(())
                 })?;
             }

@@ -21,7 +21,7 @@ const IDENTITY: [&str; 12] = [
     "deny",
 ];
 /// The other fields that a mistake in a patch can be blamed on.
-const SETTINGS: [&str; 23] = [
+const SETTINGS: [&str; 24] = [
     "per_child",
     "window",
     "time_zone",
@@ -44,6 +44,7 @@ const SETTINGS: [&str; 23] = [
     "strict",
     "tolerance",
     "expires_at",
+    "manager_path",
     "subject_display",
 ];
 

@@ -243,8 +243,18 @@ impl Record {
     }
 
     pub fn set_manual(&mut self, rule: Rule, now: Time) {
+        if rule.ends_at().is_none() {
+            self.temporary.take_if(|raise| !raise.rule.may_lie_over(&rule));
+        }
         let place = if rule.ends_at().is_some() { &mut self.temporary } else { &mut self.manual };
         *place = Some(Version { rule, updated_at: now });
+    }
+
+    /// A manager's version gives way to one that is not theirs to cover.
+    pub fn set_config(&mut self, rule: Rule, now: Time) {
+        self.temporary.take_if(|raise| !raise.rule.may_lie_over(&rule));
+        self.manual.take_if(|manual| !manual.rule.may_lie_over(&rule));
+        self.config = Some(Version { rule, updated_at: now });
     }
 
     /// Takes the config's version away. The counts wait for it to return.

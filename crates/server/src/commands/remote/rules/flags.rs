@@ -34,6 +34,7 @@ const REMOVABLE: &[&str] = &[
     "strict",
     "count_cached",
     "expires_at",
+    "manager_path",
 ];
 
 /// Fields of a rule, as the API takes them.

@@ -33,7 +33,8 @@ impl<'a> KeyPowers<'a> {
     pub fn make(&self, secret: &str, spec: KeySpec) -> Result<ManagedKey, ApiError> {
         self.check_plan(spec.plan.as_deref())?;
         let key = ManagedKey::new(self.service, secret, spec)?;
-        self.check(&key).map(|()| key)
+        self.check(&key)?;
+        self.stamped(key)
     }
 
     /// A key that only the admin could make is theirs to rename and to revoke, and no more.
@@ -41,15 +42,27 @@ impl<'a> KeyPowers<'a> {
         if let Some(plan) = changes.plan.as_ref().filter(|plan| **plan != old.plan) {
             self.check_plan(plan.as_deref())?;
         }
-        let new = old.clone().changed(self.service, changes.clone())?;
+        let mut new = old.clone().changed(self.service, changes.clone())?;
         let terms = |key: &ManagedKey| {
             (key.user_path.clone(), key.plan.clone(), key.billing_day, key.expires_at)
         };
-        if terms(old) != terms(&new) {
-            self.check(&new)?;
-            self.check(old)?;
+        if self.actor.person().is_none() {
+            return Ok(new);
         }
-        Ok(new)
+        if new.plan == old.plan {
+            new.manager_path.clone_from(&old.manager_path);
+        }
+        if terms(old) == terms(&new) {
+            return Ok(new);
+        }
+        self.check(&new)?;
+        self.check(old)?;
+        self.stamped(new)
+    }
+
+    fn stamped(&self, key: ManagedKey) -> Result<ManagedKey, ApiError> {
+        let Some(person) = self.actor.person() else { return Ok(key) };
+        Ok(key.given_by(self.service, &person.user_path)?)
     }
 
     fn check(&self, key: &ManagedKey) -> Result<(), ApiError> {
@@ -58,7 +71,9 @@ impl<'a> KeyPowers<'a> {
             let message = "a key with delegate, user_from or billing_day needs the admin token";
             return Err(ApiError::not_allowed(message));
         }
-        self.check_plan(key.plan.as_deref())
+        // A plan that they have given stays theirs, whichever rules have come to name it.
+        let was_given = key.manager_path.as_ref().is_some_and(|path| self.actor.sees_path(path));
+        if was_given { Ok(()) } else { self.check_plan(key.plan.as_deref()) }
     }
 
     /// It comes before the check that a plan exists, which would tell of other teams' rules.

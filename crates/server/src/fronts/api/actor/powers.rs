@@ -11,15 +11,20 @@ use crate::identity::people::PersonRole;
 
 /// What decides, beside its identity, whom a rule binds or lets off.
 #[derive(Clone, Copy)]
-struct Shape {
+struct Shape<'a> {
     is_per_child: bool,
     is_override: bool,
+    /// What keeps each of its overrides from the templates above.
+    manager_path: Option<&'a str>,
 }
 
-impl Shape {
+impl<'a> Shape<'a> {
     /// Versions that lie under a rule count too, or a manual one could cover what binds the manager.
-    fn of(rule: &Rule) -> Self {
+    fn of(rule: &'a Rule) -> Self {
+        let overrides = versions(rule).filter(|version| version.overrides);
+        let paths = overrides.map(|version| version.manager_path.as_deref());
         Self {
+            manager_path: paths.min_by_key(|path| path.map(str::len)).flatten(),
             is_per_child: versions(rule).all(|version| version.per_child),
             is_override: versions(rule).any(|version| version.overrides),
         }
@@ -53,7 +58,9 @@ impl Actor {
     /// For a rule as it was sent, which may replace a stored one.
     pub fn check_may_put(&self, service: &Service, new: &Rule) -> Result<(), ApiError> {
         let old = service.rule(new.id());
-        let mut shape = Shape::of(new);
+        // A new override is refused if it has a template from above, rather than left without effect.
+        let manager_path = old.as_deref().and_then(|old| Shape::of(old).manager_path);
+        let mut shape = Shape { manager_path, ..Shape::of(new) };
         // A temporary rule takes `per_child` from the lasting one.
         shape.is_per_child |= new.spec().expires_at.is_some()
             && old
@@ -61,7 +68,7 @@ impl Actor {
                 .into_iter()
                 .flat_map(versions)
                 .any(|it| it.expires_at.is_none() && it.per_child);
-        let may_replace = old.is_none_or(|old| self.may_edit(service, &old));
+        let may_replace = old.as_ref().is_none_or(|old| self.may_edit(service, old));
         self.require(may_replace && self.may_have(service, new, shape))
     }
 
@@ -79,12 +86,13 @@ impl Actor {
     }
 
     /// Whether a rule with this identity and shape would be theirs.
-    fn may_have(&self, service: &Service, rule: &Rule, shape: Shape) -> bool {
+    fn may_have(&self, service: &Service, rule: &Rule, shape: Shape<'_>) -> bool {
         let Some(person) = self.person() else { return true };
         let is_below =
             rule.subject() != person.user_path || shape.is_per_child && !shape.is_override;
         let has_only_own_templates = || {
-            let templates = as_override(rule).map(|own| service.templates_of(&own));
+            let templates =
+                as_override(rule, shape.manager_path).map(|own| service.templates_of(&own));
             templates.is_some_and(|all| all.iter().all(|it| self.may_edit(service, it)))
         };
         person.role == PersonRole::Manager
@@ -115,7 +123,8 @@ pub(super) fn versions(rule: &Rule) -> impl Iterator<Item = &RuleSpec> {
 }
 
 /// An override with the identity of this rule for a path, which has the templates that it would.
-fn as_override(rule: &Rule) -> Option<Rule> {
+fn as_override(rule: &Rule, manager_path: Option<&str>) -> Option<Rule> {
     let spec = RuleSpec::user_path(rule.subject()).per(rule.period()?).overriding().max_requests(1);
-    Rule::new(RuleSpec { name: rule.spec().name.clone(), ..spec }).ok()
+    let manager_path = manager_path.map(str::to_owned);
+    Rule::new(RuleSpec { name: rule.spec().name.clone(), manager_path, ..spec }).ok()
 }
