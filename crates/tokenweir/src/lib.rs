@@ -60,9 +60,9 @@ pub use clock::{Clock, ManualClock};
 pub use limiter::{Limiter, LimiterOptions, Quota, Throttled};
 #[cfg(feature = "service")]
 pub use service::{
-    Census, ChildCursor, ChildPage, ConfigFile, Credit, Error, Expected, Fetched, Lease, MAX_LEASE,
-    MAX_RULES, Options, Reservation, Revision, Service, UsageEntry, UsageLogger, UsageTap,
-    check_config_rules, check_rules,
+    Census, ChildCursor, ChildOrder, ChildPage, ConfigFile, Credit, Error, Expected, Fetched,
+    Lease, MAX_LEASE, MAX_RULES, Options, Reservation, Revision, Service, UsageEntry, UsageLogger,
+    UsageTap, check_config_rules, check_rules,
 };
 #[doc(hidden)]
 pub use tokenweir_core::managers_plan;

@@ -108,6 +108,8 @@ rules:
     }
     // The override gives the first child the share of the second, and its name comes earlier.
     assert_eq!(used, Vec::from_iter((3..=30).rev().chain([1, 2])));
+    let by_name = server.admin.get(&format!("{call}&sort=name")).await.ok();
+    assert_eq!(each(&by_name["children"], "/requests_used"), [1, 10, 11, 12, 13, 14, 15]);
 }
 
 #[tokio::test]

@@ -34,6 +34,11 @@ pub enum Error {
     /// The idempotency key has been used for another amount. Nothing was added.
     #[error("this idempotency key has been used for another amount")]
     KeyReused,
+    /// A listing by use cannot go on, since it would miss or repeat a child.
+    #[error(
+        "the children's order has changed since the last page; start again, or list them by name"
+    )]
+    OrderChanged,
     /// A setting of history is wrong.
     #[error("history.{0}")]
     History(InputError),

@@ -46,7 +46,7 @@ use tokio::task::JoinSet;
 
 use backfill::Backfiller;
 use children::Lister;
-pub use children::{Census, ChildCursor, ChildPage};
+pub use children::{Census, ChildCursor, ChildOrder, ChildPage};
 use connection::Connection;
 pub use credits::Credit;
 use engine::Engine;

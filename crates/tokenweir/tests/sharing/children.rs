@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokenweir::store::StoreError;
 use tokenweir::{
-    ChildCursor, Dimension, Error, Health, Period, Policy, RuleId, RuleSpec, Status, Subjects,
-    Usage, Window,
+    ChildCursor, Credit, Dimension, Error, Health, Period, Policy, RuleId, RuleSpec, Status,
+    Subjects, Usage, Window,
 };
 
 use crate::link::Cut;
@@ -208,5 +208,47 @@ async fn an_outage_fails_a_listing_only_if_memory_lacks_children() {
                 assert!(!is_listed && matches!(error, Error::Store(StoreError::Unavailable(_))));
             }
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn by_name_each_child_comes_once_whatever_changes_between_instances() {
+    for max_keys in [4, 1_000] {
+        let (_world, instances) = World::with_policy::<2>(room_for(max_keys), [each(900)]).await;
+        let rule = template(&instances[0]);
+        spend(&instances[0], 30).await;
+        instances[0].add_credit(rule, Some(&user(31)), Credit::Requests(5), "order").await.unwrap();
+        pass(3.0).await;
+        let (mut listed, mut after) = (Vec::new(), None);
+        for (instance, rising) in instances.iter().cycle().zip(1..) {
+            let page = instance.children_by_name(rule, "", after, 7).await.unwrap();
+            listed.extend(page.children.into_iter().filter_map(|status| status.child));
+            let Some(next) = page.next else { break };
+            after = Some(next.to_string().parse().unwrap());
+            instance.ask(&user(rising), 100).await;
+            instance.reset_child(rule, &listed[0]).await.unwrap();
+            pass(70.0).await;
+        }
+        assert_eq!(listed, Vec::from_iter(BTreeSet::from_iter((1..=31).map(user))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listing_by_use_fails_rather_than_miss_a_child() {
+    let (_world, [first, second]) = World::with([each(900)]).await;
+    let rule = template(&first);
+    spend(&first, 9).await;
+    let next = first.children(rule, "", None, 3).await.unwrap().next;
+    // A change among the children that are still to come does no harm.
+    first.ask(&user(1), 1).await;
+    pass(3.0).await;
+    second.children(rule, "", next.clone(), 3).await.unwrap();
+
+    first.ask(&user(1), 100).await;
+    first.children(rule, "", next.clone(), 3).await.unwrap();
+    pass(70.0).await;
+    for instance in [first, second] {
+        let page = instance.children(rule, "", next.clone(), 3).await;
+        assert!(matches!(page, Err(Error::OrderChanged)), "{page:?}");
     }
 }

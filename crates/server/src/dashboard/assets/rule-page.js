@@ -39,6 +39,8 @@ import {
 
 /** An order of children that is older than this is said to be. */
 const OLD_ORDER_MS = 30_000;
+/** The most children that the API lists at once. */
+const LONGEST_PAGE = 1000;
 const SHOWN = 10;
 
 /** @param {string} id @param {URLSearchParams} query */
@@ -111,6 +113,22 @@ function underneath(rule, template) {
   return facts.length > 0 && panel("It lies over", null, h("dl", {}, facts));
 }
 
+/**
+ * The page that these cursors lead to. If the order has changed since, it is cut from the present one.
+ * @param {Rule} rule @param {string} search @param {string[]} trail
+ */
+async function pageOfChildren({ id }, search, trail) {
+  try {
+    return await api.children(id, { search, limit: PAGE_SIZE, after: trail.at(-1) ?? "" });
+  } catch (error) {
+    const offset = trail.length * PAGE_SIZE;
+    const limit = offset + PAGE_SIZE;
+    if (!api.isProblem(error, "order_changed") || limit > LONGEST_PAGE) throw error;
+    const page = await api.children(id, { search, limit });
+    return { ...page, children: page.children.slice(offset) };
+  }
+}
+
 /** @param {Activity} activity */
 function childList(activity) {
   const { rule } = activity;
@@ -119,8 +137,7 @@ function childList(activity) {
   let cursors = [];
   const list = live(async () => {
     const trail = cursors;
-    const query = { search, limit: PAGE_SIZE, after: trail.at(-1) ?? "" };
-    const { children, total, ranked_at, next } = await api.children(rule.id, query);
+    const { children, total, ranked_at, next } = await pageOfChildren(rule, search, trail);
     const items = children.map((status) => {
       const plan = planOf(status);
       return childRow(activity, status, plan && badge(`plan ${plan}`));

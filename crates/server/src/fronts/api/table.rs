@@ -104,11 +104,11 @@ pub static ROUTES: &[Route] = &[
         .errors(&[503]),
 
     Route::get("/api/v1/rules/{id}/children", Admin, |it| insights::children(it).boxed())
-        .named("Children", "List a rule's children or callers, from the heaviest on")
+        .named("Children", "List a rule's children or callers, from the heaviest on or by name")
         .or_people(Viewer)
         .query::<insights::ChildQuery>()
         .answer::<insights::ChildList>()
-        .errors(&[404, 503]),
+        .errors(&[404, 409, 503]),
     Route::get("/api/v1/overview", Admin, |it| insights::overview(it.api).boxed())
         .named("Overview", "Show the cluster's traffic and instances")
         .answer::<insights::Overview>(),

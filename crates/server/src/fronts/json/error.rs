@@ -207,6 +207,7 @@ impl From<tokenweir::Error> for ApiError {
             Error::Invalid { source, .. } | Error::Credit(source) => source.into(),
             Error::KeyReused => Self::new(StatusCode::CONFLICT, "idempotency_key_reused", error),
             Error::NotFound => Self::not_found("rule_not_found", "there is no rule with this id"),
+            Error::OrderChanged => Self::new(StatusCode::CONFLICT, "order_changed", error),
             Error::Stale => Self::stale(error),
             Error::ConfigRule => Self::new(StatusCode::CONFLICT, "config_rule", error),
             Error::TemplatesDisabled => Self::invalid(Some("per_child"), error),

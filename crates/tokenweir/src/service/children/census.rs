@@ -10,7 +10,7 @@ use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::shelf::REST_PER_SCAN;
-use super::{Lister, Query};
+use super::{ChildOrder, Lister, Query};
 use crate::service::Service;
 
 /// How long a poll waits for the store.
@@ -87,8 +87,15 @@ impl Lister {
     ) {
         let began = Instant::now();
         for rule in rules {
-            let query =
-                Query { rule, top: "/".into(), search: String::new(), after: None, limit: PAGE };
+            let order = ChildOrder::Fullest;
+            let query = Query {
+                rule,
+                top: "/".into(),
+                search: String::new(),
+                order,
+                after: None,
+                limit: PAGE,
+            };
             // After a failure, the last finding stands.
             if let Ok(ranking) = self.ranking(&query).await {
                 let heaviest = ranking.after(None).first().map(|place| place.child.to_string());

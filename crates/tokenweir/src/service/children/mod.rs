@@ -1,7 +1,11 @@
-//! Lists a rule's children from the heaviest on, whether they are in memory or in the store.
+//! Lists a rule's children by use or by name, whether they are in memory or in the store.
 //!
 //! No index orders children by their use, so a listing looks at them all and makes a *ranking*. Later
 //! pages go on in that ranking, which keeps them cheap and in one order while counts change.
+//!
+//! A listing that outlives its ranking, or comes to another instance, goes on in a new one. By name
+//! that is always right. By use it is right only if the same children come before the cursor, which
+//! the cursor's fingerprint tells.
 
 mod census;
 mod cursor;
@@ -21,7 +25,8 @@ use super::{Engine, Error, Service};
 use crate::store::{Store, StoreError};
 pub use census::Census;
 use census::CensusTaker;
-pub use cursor::ChildCursor;
+use cursor::Fingerprint;
+pub use cursor::{ChildCursor, ChildOrder};
 use ranking::{Place, Ranker, Ranking};
 use shelf::Shelf;
 
@@ -29,7 +34,7 @@ use shelf::Shelf;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ChildPage {
-    /// Their present statuses, from the heaviest on as of `ranked_at`.
+    /// Their present statuses, in their order as of `ranked_at`.
     pub children: Vec<Status>,
     /// How many the rule had then, whether they match the search or not.
     pub total: usize,
@@ -44,7 +49,8 @@ impl Service {
     /// have used most of its caps on. For the next page, give this one's `next` as `after`.
     ///
     /// The first page looks at every child, and scans the store if memory does not have them all.
-    /// The pages after it mostly read only their own children.
+    /// The pages after it mostly read only their own children. Where one has to look at all again, and
+    /// would then miss or repeat a child, it fails with [`Error::OrderChanged`].
     pub async fn children(
         &self,
         rule: RuleId,
@@ -52,20 +58,34 @@ impl Service {
         after: Option<ChildCursor>,
         limit: usize,
     ) -> Result<ChildPage, Error> {
-        self.children_within(rule, "/", search, after, limit).await
+        self.children_within(rule, "/", search, ChildOrder::Fullest, after, limit).await
+    }
+
+    /// Like [`children`](Self::children), in an order that nothing changes. Each child that the rule
+    /// has from the first page to the last comes exactly once, whichever instances are asked.
+    pub async fn children_by_name(
+        &self,
+        rule: RuleId,
+        search: &str,
+        after: Option<ChildCursor>,
+        limit: usize,
+    ) -> Result<ChildPage, Error> {
+        self.children_within(rule, "/", search, ChildOrder::Name, after, limit).await
     }
 
     /// Like [`children`](Self::children), as if the rule had none but `top` and those below it.
-    /// That path is in its normal form, and the root leaves nobody out.
+    /// That path is in its normal form, and the root leaves nobody out. A cursor keeps its own order.
     pub async fn children_within(
         &self,
         rule: RuleId,
         top: &str,
         search: &str,
+        order: ChildOrder,
         after: Option<ChildCursor>,
         limit: usize,
     ) -> Result<ChildPage, Error> {
-        let query = Query { rule, top: top.into(), search: search.into(), after, limit };
+        let order = after.as_ref().map_or(order, |cursor| cursor.order);
+        let query = Query { rule, top: top.into(), search: search.into(), order, after, limit };
         self.parts.lister.page(&query).await
     }
 }
@@ -76,6 +96,7 @@ struct Query {
     rule: RuleId,
     top: String,
     search: String,
+    order: ChildOrder,
     after: Option<ChildCursor>,
     limit: usize,
 }
@@ -122,17 +143,29 @@ impl Lister {
 
     async fn page(self: &Arc<Self>, query: &Query) -> Result<ChildPage, Error> {
         let ranking = self.ranking(query).await?;
+        if query.after.as_ref().is_some_and(|cursor| !ranking.goes_on_from(cursor)) {
+            return Err(Error::OrderChanged);
+        }
         let rest = ranking.after(query.start());
         let places = &rest[..rest.len().min(query.limit)];
         let has_more = places.len() < rest.len() || !ranking.is_complete;
         let began_at = query.after.as_ref().map_or(ranking.made_at, |cursor| cursor.began_at);
         let last = places.last().filter(|_| has_more).cloned();
+        let listed = query.after.as_ref().map(|cursor| cursor.listed).unwrap_or_default();
+        let listed = places.iter().fold(listed, Fingerprint::with);
+        let order = query.order;
         let names: Vec<_> = places.iter().map(|place| &*place.child).collect();
         Ok(ChildPage {
             children: self.statuses(query.rule, &names).await?,
             total: ranking.total,
             ranked_at: ranking.made_at,
-            next: last.map(|last| ChildCursor { began_at, last }),
+            next: last.map(|last| ChildCursor {
+                order,
+                began_at,
+                ranking: ranking.id,
+                listed,
+                last,
+            }),
         })
     }
 

@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use tokenweir_core::{Nanos, Status};
 
-use super::Query;
+use super::{ChildCursor, ChildOrder, Fingerprint, Query};
+use crate::service::random;
 
 /// A ranking has room for so many pages of the size that was asked for,
 const PAGES: usize = 250;
@@ -16,6 +17,7 @@ pub(super) const BYTES_MAX: usize = 16 << 20;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Place {
     /// The bits of its utilisation. Those of numbers that are not negative are in the same order.
+    /// In a listing by name it is zero.
     pub weight: Reverse<u64>,
     pub child: Box<str>,
 }
@@ -30,8 +32,11 @@ impl Place {
 /// The children that follow the start of a query, in order.
 #[derive(Debug)]
 pub(super) struct Ranking {
+    pub id: u64,
     pub query: Query,
     pub made_at: Nanos,
+    /// The children up to the start, in a ranking by use.
+    skipped: Fingerprint,
     places: Vec<Place>,
     /// False if lighter children were left out for lack of room.
     pub is_complete: bool,
@@ -45,11 +50,20 @@ impl Ranking {
         &self.places[self.places.partition_point(|place| Some(place) <= start)..]
     }
 
+    /// Whether the children that a listing has had are just those that this has before its cursor.
+    pub fn goes_on_from(&self, cursor: &ChildCursor) -> bool {
+        let before = self.places.iter().take_while(|place| **place <= cursor.last);
+        cursor.order == ChildOrder::Name
+            || cursor.ranking == self.id
+            || before.fold(self.skipped, Fingerprint::with) == cursor.listed
+    }
+
     /// Whether it has the whole page that a query asks for.
     pub fn covers(&self, query: &Query) -> bool {
         self.query.rule == query.rule
             && self.query.top == query.top
             && self.query.search == query.search
+            && self.query.order == query.order
             && self.query.start() <= query.start()
             && (self.is_complete || self.after(query.start()).len() >= query.limit)
     }
@@ -70,8 +84,16 @@ pub(super) struct Ranker {
 impl Ranker {
     pub fn new(query: Query, made_at: Nanos) -> Self {
         let places_max = query.limit.max(1).saturating_mul(PAGES);
-        let ranking =
-            Ranking { query, made_at, places: Vec::new(), is_complete: true, total: 0, bytes: 0 };
+        let ranking = Ranking {
+            id: random(),
+            query,
+            made_at,
+            skipped: Fingerprint::default(),
+            places: Vec::new(),
+            is_complete: true,
+            total: 0,
+            bytes: 0,
+        };
         Self { ranking, places_max, cutoff: None }
     }
 
@@ -86,7 +108,8 @@ impl Ranker {
 
     pub fn add(&mut self, status: Status) {
         let ranking = &mut self.ranking;
-        let weight = Reverse(status.utilisation().to_bits());
+        let is_by_use = ranking.query.order == ChildOrder::Fullest;
+        let weight = Reverse(if is_by_use { status.utilisation().to_bits() } else { 0 });
         let Some(child) = status.child.filter(|child| ranking.query.includes(child)) else {
             return;
         };
@@ -95,8 +118,13 @@ impl Ranker {
             return;
         }
         let place = Place { weight, child: child.into() };
-        let is_too_light = self.cutoff.as_ref().is_some_and(|cutoff| place >= *cutoff);
-        if is_too_light || Some(&place) <= ranking.query.start() {
+        if Some(&place) <= ranking.query.start() {
+            if is_by_use {
+                ranking.skipped = ranking.skipped.with(&place);
+            }
+            return;
+        }
+        if self.cutoff.as_ref().is_some_and(|cutoff| place >= *cutoff) {
             return;
         }
         ranking.bytes += place.bytes();

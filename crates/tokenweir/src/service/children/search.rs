@@ -142,5 +142,5 @@ impl Counter<'_> {
 
 /// Rows stay in the store for a while after a reset, or after their windows.
 fn has_counts(status: &Status) -> bool {
-    [status.used, status.held, status.previous].iter().any(|amounts| *amounts != Amounts::ZERO)
+    [status.used, status.held, status.previous, status.credit] != [Amounts::ZERO; 4]
 }

@@ -28,7 +28,7 @@ struct Kept {
 }
 
 impl Shelf {
-    /// A listing stays with the ranking that it began on, or else with the next that was made.
+    /// A listing stays with the ranking of its last page, or else with the next that was made.
     pub fn find(&mut self, query: &Query) -> Option<Arc<Ranking>> {
         let now = Instant::now();
         let is_recent_enough = |kept: &Kept| match &query.after {
@@ -38,7 +38,9 @@ impl Shelf {
         // Of two that were made at one time, the later is found.
         let all = self.0.iter().enumerate().rev();
         let useful = all.filter(|(_, kept)| is_recent_enough(kept) && kept.ranking.covers(query));
-        let (index, _) = useful.min_by_key(|(_, kept)| kept.ranking.made_at)?;
+        let own = query.after.as_ref().map(|cursor| cursor.ranking);
+        let (index, _) =
+            useful.min_by_key(|(_, kept)| (Some(kept.ranking.id) != own, kept.ranking.made_at))?;
         let kept = self.0.remove(index);
         let ranking = Arc::clone(&kept.ranking);
         self.0.push(Kept { used_at: now, ..kept });

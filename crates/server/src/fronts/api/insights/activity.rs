@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokenweir::{Census, Rule, RuleId, RuleStats, Service, Source, Status};
+use tokenweir::{Census, ChildOrder, Rule, RuleId, RuleStats, Service, Source, Status};
 
 use super::{bounded, mentions};
 use crate::fronts::api::{Actor, Input, in_background};
@@ -129,7 +129,8 @@ async fn looks_from_above(
         let mut children = None;
         if status.child.is_none()
             && service.rule_stats(id).is_some_and(is_small)
-            && let Ok(mut page) = service.children_within(id, actor.top(), "", None, 1).await
+            && let Ok(mut page) =
+                service.children_within(id, actor.top(), "", ChildOrder::Fullest, None, 1).await
         {
             children = Some(page.total);
             status = page.children.pop().unwrap_or(status);

@@ -1,11 +1,11 @@
-//! A rule's children or callers, in pages from the heaviest on.
+//! A rule's children or callers, in pages.
 
 use std::num::NonZeroUsize;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokenweir::{Error, to_timestamp};
+use tokenweir::{ChildOrder, Error, to_timestamp};
 
 use super::bounded;
 use crate::fronts::api::{Input, in_background};
@@ -17,6 +17,8 @@ pub struct ChildQuery {
     /// Part of a path or a caller's key.
     #[serde(default)]
     search: String,
+    #[serde(default)]
+    sort: ChildOrder,
     /// The most to answer with: 50 by default, and up to 1,000.
     limit: Option<NonZeroUsize>,
     /// The `next` of the page before.
@@ -25,7 +27,7 @@ pub struct ChildQuery {
 
 #[derive(Serialize, JsonSchema)]
 pub struct ChildList {
-    /// Their present statuses, from the heaviest on as of `ranked_at`.
+    /// Their present statuses, in their order as of `ranked_at`.
     children: Vec<StatusObject>,
     /// How many children or callers the rule had then, whether they match or not.
     total: usize,
@@ -38,14 +40,15 @@ pub struct ChildList {
 }
 
 pub async fn children(&Input { api, actor, id, query, .. }: &Input<'_>) -> Answer {
-    let ChildQuery { search, limit, after } = body::query(query)?;
+    let ChildQuery { search, sort, limit, after } = body::query(query)?;
     let limit = bounded(limit)?;
     let after = after.map(|cursor| cursor.parse()).transpose()?;
     let id = id.parse().map_err(|_| Error::NotFound)?;
     if actor.person().is_some() {
         actor.rule(&api.service, id)?;
     }
-    let page = api.service.children_within(id, actor.top(), search.trim(), after, limit).await?;
+    let page =
+        api.service.children_within(id, actor.top(), search.trim(), sort, after, limit).await?;
     in_background(move || {
         reply::json(&ChildList {
             children: page.children.into_iter().map(Into::into).collect(),
