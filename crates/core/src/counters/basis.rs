@@ -77,6 +77,9 @@ pub(crate) struct Era {
 pub(crate) struct EraTally {
     pub era: u32,
     pub counts: Tally,
+    /// What their writer has taken off the others' counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refunded: Option<Tally>,
     /// When they can no longer count.
     pub until: Time,
     /// For one writer's view of a shared bucket.
@@ -94,6 +97,9 @@ pub(crate) struct RunTotals {
     pub total: Amounts,
     /// The sum of all writers' totals that the view includes.
     pub known: Amounts,
+    /// Whether the writer has taken back use that older views may still have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_refunds: bool,
 }
 
 impl Era {
@@ -104,7 +110,7 @@ impl Era {
 
 impl EraTally {
     pub fn new(era: u32, counts: Tally, until: Time, billing_day: Option<BillingDay>) -> Self {
-        Self { era, counts, until, run: None, billing_day }
+        Self { era, counts, refunded: None, until, run: None, billing_day }
     }
 }
 

@@ -82,7 +82,7 @@ impl CounterMut<'_> {
         self.terms = self.terms.billed(billing);
         self.counter.tally = self.terms.in_own_months(self.counter.tally, old.day, self.terms.now);
         if let Some(peers) = &mut self.counter.peers {
-            peers.follow_billing(self.terms);
+            peers.follow_billing(old.day, self.terms);
         }
         if !self.terms.transfers().is_empty() || self.counter.has_carried() {
             self.carry();

@@ -3,8 +3,8 @@
 use super::basis::EraTally;
 use super::eras::EraSum;
 use super::{Counter, Terms};
-use crate::windows::Tally;
-use crate::{Amounts, Cluster};
+use crate::windows::{Moment, Tally};
+use crate::{Amounts, Cluster, Time};
 
 /// The part of a counter that its present era did not count itself.
 #[derive(Debug, Default)]
@@ -15,6 +15,17 @@ pub(crate) struct Carried {
     pub total: Tally,
     /// The same for a bucket, with no refill taken off.
     pub brought: Amounts,
+    /// Until when a refund is among the parts. They must be kept even if it leaves nothing of them.
+    refunds_until: Time,
+}
+
+impl Carried {
+    /// When nothing of it matters any more.
+    pub fn empty_at(&self, moment: Moment<'_>) -> Time {
+        let mut total = self.total;
+        total.advance(moment);
+        total.empty_at(moment).max(self.refunds_until)
+    }
 }
 
 impl Counter {
@@ -28,6 +39,7 @@ impl Counter {
             self.tally = terms.sum_over_eras([own].into_iter(), self.plan).tally;
             return;
         }
+        own.refunded = self.peers(terms).own_refunds();
         let run = self.peers(terms).begin_era(ended, terms.era());
         own.run = Some(run).filter(|_| matches!(counts, Tally::Bucket { .. }));
         self.carry_own([own], terms);
@@ -74,11 +86,20 @@ impl Counter {
     fn sum_carried(&mut self, terms: Terms<'_>) -> EraSum {
         let plan = self.plan;
         let peers = self.peers(terms);
+        let brought_before = peers.brought();
         let own = peers.carried.take().map(|carried| carried.own).unwrap_or_default();
         let of_peers = peers.valid_rows().flat_map(|data| data.tallies_before(terms.era()));
-        let sum = terms.sum_over_eras(own.iter().copied().chain(of_peers), plan);
-        if sum.tally.empty_at(terms.moment(plan)) > terms.now {
-            peers.carried = Some(Box::new(Carried { own, total: sum.tally, brought: sum.brought }));
+        let parts = own.iter().copied().chain(of_peers);
+        let refunds = parts.clone().filter(|part| part.refunded.is_some());
+        let refunds_until = refunds.map(|part| part.until).max().unwrap_or_default();
+        let sum = terms.sum_over_eras(parts, plan);
+        let carried = Carried { own, total: sum.tally, brought: sum.brought, refunds_until };
+        if carried.empty_at(terms.moment(plan)) > terms.now {
+            peers.carried = Some(Box::new(carried));
+        }
+        // A bucket holds what it was brought, so it must give up what a later row has taken back.
+        if refunds_until > terms.now && matches!(self.tally, Tally::Bucket { .. }) {
+            self.tally.refund(brought_before - sum.brought, terms.now, terms.moment(plan));
         }
         sum
     }

@@ -171,7 +171,7 @@ impl<'a> CounterMut<'a> {
         self.take_back(usage.amounts(self.terms.rule.counts_cached), at);
     }
 
-    pub(super) fn take_back(&mut self, mut amounts: Amounts, at: Time) {
+    pub fn take_back(&mut self, mut amounts: Amounts, at: Time) {
         let moment = self.moment();
         if self.has(Flags::UNREAD) {
             // The rest may be in this writer's row, which has been evicted.

@@ -146,7 +146,7 @@ impl CounterMut<'_> {
         }
         self.counter.flags -= Flags::UNREAD | Flags::HAS_OWN_ROW;
         if let Some((amounts, at)) = self.outbox.refunds.remove(&self.id) {
-            self.take_back(amounts, at);
+            self.refund_anyones(amounts, at);
         }
     }
 }

@@ -86,10 +86,17 @@ impl EraSum {
 
     fn add_writers(&mut self, parts: impl Iterator<Item = EraTally> + Clone, moment: Moment<'_>) {
         parts.clone().for_each(|part| self.tally.merge(part.counts, moment));
+        for mut refunded in parts.clone().filter_map(|part| part.refunded) {
+            refunded.advance(moment);
+            self.tally = self.tally.without(refunded);
+        }
 
         // The latest view of a bucket still lacks what its writer had not heard of.
         let views = parts.filter(|part| matches!(part.counts, Tally::Bucket { .. }));
         let runs = views.clone().filter_map(|view| view.run);
+        if runs.clone().any(|run| run.has_refunds) {
+            self.tally = Tally::new(moment);
+        }
         let all_used = runs.fold(self.brought, |sum, run| sum + run.total);
         if let Some(mut latest) = views.max_by_key(|view| view.counts.stands_at()) {
             let known = latest.run.unwrap_or_default().known;

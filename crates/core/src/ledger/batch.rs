@@ -79,13 +79,16 @@ impl Ledger {
         })
     }
 
-    /// Like [`refund`](Self::refund). A counter that several parts match gets the largest back.
+    /// Takes back usage that any instance has charged in the present window. A counter that several
+    /// parts match gets the largest back.
     pub fn refund_all(
         &mut self,
         parts: &[(Subjects<'_>, Usage)],
         now: Time,
     ) -> Result<(), InputError> {
-        self.change_each_once(parts, now, IfFull::Skip, |counter, usage| counter.refund(usage, now))
+        self.change_each_once(parts, now, IfFull::Skip, |counter, usage| {
+            counter.refund_anyones(usage.amounts(counter.terms.rule.counts_cached), now)
+        })
     }
 
     fn change_each_once(

@@ -16,6 +16,7 @@
 //! | `tenure`, `inherited`, `moving` | How an id passes to another process, and what its last holder does if it is still alive |
 //! | `row` | What a row holds |
 //! | `peers`, `slack` | What one counter knows of the peers, and what they do not know of it |
+//! | `refunds` | How one instance takes back what another has charged |
 //! | `skew`, `set_back` | How instances agree on the time |
 
 mod cluster;
@@ -25,6 +26,7 @@ mod lines;
 mod loading;
 mod moving;
 mod peers;
+mod refunds;
 mod replica;
 mod roster;
 mod row;

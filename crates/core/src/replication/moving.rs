@@ -112,6 +112,8 @@ impl CounterMut<'_> {
     fn part_with(&mut self, mut row: SavedRow, fence: Option<&Fence>) {
         row.data.follow_billing(self.terms);
         if row.data.is_of(&self.terms.epoch()) {
+            let moment = self.moment();
+            self.peers().disown_refunds(&row.data, moment);
             match fence {
                 Some(fence) => self.disown(&row.data.inherited_at(row.seq, fence)),
                 // The row no longer says what is from here. Of losing and doubling, a crash loses.

@@ -6,13 +6,14 @@
 
 use super::RowData;
 use super::inherited::Inherited;
+use super::refunds::Refunds;
 use super::row::GRACE;
 use super::slack::Publication;
 use crate::counters::{Carried, Epoch, Held, RunTotals, Terms, View};
 use crate::queue::LineNews;
 use crate::rules::Cap;
 use crate::windows::{Debt, Moment, Schedule, Tally, scale};
-use crate::{Amounts, Cluster, Length, Time};
+use crate::{Amounts, BillingDay, Cluster, Length, Time};
 
 #[derive(Debug, Default)]
 pub(crate) struct Peers {
@@ -35,6 +36,7 @@ pub(crate) struct Peers {
     pub run: Run,
     pub carried: Option<Box<Carried>>,
     pub debt: Option<Box<Debt>>,
+    pub refunds: Option<Box<Refunds>>,
     /// What this writer's own counts have from earlier holders of its id.
     pub(super) inherited: Box<[Inherited]>,
     /// What the peers are to hear of this instance's line.
@@ -48,6 +50,9 @@ pub(crate) struct Run {
     pub reported_at: Time,
     pub total: Amounts,
     pub unreported: Amounts,
+    /// What it has taken back of the use that the peers know of.
+    pub refunded: Amounts,
+    pub unreported_refunds: Amounts,
 }
 
 #[derive(Debug)]
@@ -136,6 +141,7 @@ impl Peers {
         self.run = Run::default();
         self.carried = None;
         self.debt = None;
+        self.refunds = None;
         self.inherited = Box::default();
     }
 
@@ -146,11 +152,16 @@ impl Peers {
         let run = std::mem::take(&mut self.run);
         self.epoch.era = next;
         self.debt = None;
-        RunTotals { total: run.total + run.unreported, known }
+        self.refunds = None;
+        let has_refunds = !(run.refunded + run.unreported_refunds).is_zero();
+        RunTotals { total: run.total + run.unreported, known, has_refunds }
     }
 
     /// Moves the rows' counts to the months of the counter's new billing day.
-    pub fn follow_billing(&mut self, terms: Terms<'_>) {
+    pub fn follow_billing(&mut self, old_day: Option<BillingDay>, terms: Terms<'_>) {
+        if let Some(refunds) = &mut self.refunds {
+            refunds.of_others = terms.in_own_months(refunds.of_others, old_day, terms.now);
+        }
         self.rows.iter_mut().for_each(|row| row.data.follow_billing(terms));
     }
 
@@ -160,7 +171,7 @@ impl Peers {
     }
 
     /// The valid rows that were saved in the present era.
-    fn current_rows(&self) -> impl Iterator<Item = &RowData> {
+    pub(super) fn current_rows(&self) -> impl Iterator<Item = &RowData> {
         self.valid_rows().filter(|data| data.era == self.epoch.era)
     }
 
@@ -178,11 +189,16 @@ impl Peers {
     pub fn add_to(&self, view: &mut View, moment: Moment<'_>, cluster: &Cluster) {
         // A bucket has taken in its peers' use as it learned of it.
         if !matches!(moment.schedule, Schedule::Bucket(_)) {
+            let mut has_refunds = self.refunds.is_some();
             for data in self.valid_rows() {
+                has_refunds |= data.refunded.is_some();
                 data.add_counts_to(&mut view.tally, self.epoch.era, moment);
             }
             if let Some(carried) = &self.carried {
                 view.tally.add_saved(&carried.total, moment);
+            }
+            if has_refunds {
+                view.tally = view.tally.without(self.refunded(moment));
             }
         }
         for row in self.live_rows(cluster) {
@@ -236,6 +252,7 @@ impl Peers {
                 && cluster.roster.vouches_for(*writer, *seq, *read_at);
             has_counts || has_live_holds
         });
-        !self.rows.is_empty() || now < self.run.reported_at + run_life
+        self.refunds.take_if(|refunds| refunds.empty_at(terms.moment(0)) <= now);
+        !self.rows.is_empty() || self.refunds.is_some() || now < self.run.reported_at + run_life
     }
 }

@@ -4,7 +4,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::inherited::Inherited;
-use super::peers::PeerRow;
+use super::peers::{PeerRow, Run};
 use crate::counters::{
     Billing, CounterMut, CountsAtCut, Credit, Epoch, EraTally, Flags, Held, RuleState, RunTotals,
     Terms,
@@ -52,6 +52,9 @@ pub struct RowData {
     pub(super) saved_at: Time,
     pub(super) counts_until: Time,
     pub(super) counts: Tally,
+    /// What the writer has taken off the others' counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) refunded: Option<Box<Tally>>,
     /// The era in whose windows `counts` are.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) era: u32,
@@ -98,6 +101,9 @@ pub(super) struct RunData {
     pub total: Amounts,
     /// The sum of all writers' totals that the row's `counts` include.
     pub known: Amounts,
+    /// What this writer has taken back since `began`, of anybody's total.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub refunded: Amounts,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -167,9 +173,14 @@ impl RowData {
 
     /// The writer's counts of the eras before this one.
     pub(crate) fn tallies_before(&self, era: u32) -> impl Iterator<Item = EraTally> + Clone {
-        let run = self.run.as_ref().map(|run| RunTotals { total: run.total, known: run.known });
+        let run = self.run.as_ref().map(|run| RunTotals {
+            total: run.total,
+            known: run.known,
+            has_refunds: !run.refunded.is_zero(),
+        });
         let latest = EraTally {
             run,
+            refunded: self.refunded.as_deref().copied(),
             ..EraTally::new(self.era, self.counts, self.counts_until, self.billing.day)
         };
         self.earlier.iter().copied().chain([latest]).filter(move |tally| tally.era < era)
@@ -184,6 +195,9 @@ impl RowData {
     pub(super) fn follow_billing(&mut self, terms: Terms<'_>) {
         if self.era == terms.era() {
             self.counts = terms.in_own_months(self.counts, self.billing.day, self.saved_at);
+            if let Some(refunded) = self.refunded.as_deref_mut() {
+                *refunded = terms.in_own_months(*refunded, self.billing.day, self.saved_at);
+            }
             self.billing = terms.billing;
         }
     }
@@ -194,11 +208,11 @@ impl RowData {
         (self.era == terms.era() && self.is_of(&terms.epoch())).then_some(*debt)
     }
 
-    /// What the writer has taken from a bucket since its row before.
-    fn growth_since(&self, before: Option<&Self>) -> Amounts {
+    /// By how much one of a bucket's running totals has grown since the writer's row before.
+    fn growth_since(&self, before: Option<&Self>, total: fn(&RunData) -> Amounts) -> Amounts {
         let Some(run) = &self.run else { return Amounts::ZERO };
         let same_run = before.and_then(|row| row.run.as_ref()).filter(|old| old.began == run.began);
-        run.total - same_run.map_or(Amounts::ZERO, |old| old.total)
+        total(run) - same_run.map_or(Amounts::ZERO, |old| total(old))
     }
 }
 
@@ -245,6 +259,7 @@ impl CounterMut<'_> {
             held: self.counter.held,
             ..RowData::default()
         };
+        self.add_refunds(&mut data);
         if self.terms.rule.is_budget() {
             self.keep_through_mishaps(&mut data);
         }
@@ -296,6 +311,14 @@ impl CounterMut<'_> {
         data.counts_until = data.not_before.map_or(data.counts_until, |time| rule.forgets(time));
     }
 
+    fn add_refunds(&self, data: &mut RowData) {
+        let own = self.counter.peers.as_ref().and_then(|peers| peers.own_refunds());
+        let Some(mut refunded) = own else { return };
+        refunded.advance(self.moment());
+        data.counts_until = data.counts_until.max(refunded.empty_at(self.moment()));
+        data.refunded = Some(Box::new(refunded));
+    }
+
     fn add_pending(&mut self, data: &mut RowData, seq: u64) {
         let peers = self.peers();
         peers.unsaved = Amounts::ZERO;
@@ -309,11 +332,10 @@ impl CounterMut<'_> {
         let moment = self.moment();
         let carried = self.peers().carried.as_ref();
         let Some(carried) = carried.filter(|carried| !carried.own.is_empty()) else { return };
-        let mut total = carried.total;
-        total.advance(moment);
-        if total.empty_at(moment) > moment.now {
+        let until = carried.empty_at(moment);
+        if until > moment.now {
             data.earlier.clone_from(&carried.own);
-            data.counts_until = data.counts_until.max(total.empty_at(moment));
+            data.counts_until = data.counts_until.max(until);
         }
     }
 
@@ -336,12 +358,14 @@ impl CounterMut<'_> {
         if now >= run.reported_at + run_life {
             run.began = now;
             run.total = Amounts::ZERO;
+            run.refunded = Amounts::ZERO;
         }
         run.reported_at = now;
         run.total += std::mem::take(&mut run.unreported);
+        run.refunded += std::mem::take(&mut run.unreported_refunds);
         let known = peers.known_total();
-        data.run =
-            Some(Box::new(RunData { began: peers.run.began, total: peers.run.total, known }));
+        let Run { began, total, refunded, .. } = peers.run;
+        data.run = Some(Box::new(RunData { began, total, known, refunded }));
         data.counts_until = data.counts_until.max(now + run_life * 2);
     }
 }
@@ -371,7 +395,7 @@ impl CounterMut<'_> {
 
     fn take_counts(&mut self, row: SavedRow) {
         if row.writer != self.cluster.writer() {
-            self.take_peers_row(row);
+            self.with_early_refunds(row.data.saved_at, |counter| counter.take_peers_row(row));
         } else if self.has(Flags::UNREAD) && !self.has(Flags::HAS_OWN_ROW) {
             if self.cluster.is_of_a_later_holder(row.writer, row.seq) {
                 return self.take_peers_row(row);
@@ -397,7 +421,9 @@ impl CounterMut<'_> {
         }
         let before = known.map(|known| peers.rows.swap_remove(known));
         let is_news = data.is_of(&peers.epoch) && before.as_ref().is_none_or(|row| row.seq < seq);
-        let growth = data.growth_since(before.as_ref().map(|row| &row.data));
+        let before = before.as_ref().map(|row| &row.data);
+        let growth = data.growth_since(before, |run| run.total);
+        let refunded = data.growth_since(before, |run| run.refunded);
         let plan = data.plan;
         let debt = data.debt_in(terms);
         let is_of_this_era = data.era == terms.era();
@@ -418,8 +444,12 @@ impl CounterMut<'_> {
             _ if !is_of_this_era => {}
             bucket @ Tally::Bucket { .. } if is_in_step => {
                 bucket.charge(growth, terms.now, terms.moment(plan));
+                self.hear_of_refund(refunded);
             }
-            _ => self.counter.estimate_bucket(terms),
+            _ => {
+                self.hear_of_refund(refunded);
+                self.counter.estimate_bucket(terms);
+            }
         }
         self.take_in_debt(debt);
     }
@@ -455,6 +485,9 @@ impl CounterMut<'_> {
                 self.backdate(noted.unwrap_or_else(|| used_now(counts, moment)));
             }
             self.counter.tally.add(counts, moment);
+            if let Some(refunded) = data.refunded.as_deref().filter(|_| data.era == terms.era()) {
+                self.peers().add_own_refunds(*refunded, moment);
+            }
             return self.take_in_debt(data.debt_in(terms));
         };
         // A shared bucket's running total goes on, and its old view is one among the peers'.
@@ -462,7 +495,10 @@ impl CounterMut<'_> {
         peers.run.began = old_run.began;
         peers.run.reported_at = data.saved_at;
         peers.run.total = std::mem::take(&mut old_run.total);
+        let refunded = old_run.refunded;
+        peers.run.refunded = refunded;
         peers.rows.push(PeerRow { writer, seq, read_at: terms.now, data });
+        self.hear_of_refund(refunded);
         self.counter.estimate_bucket(terms);
     }
 
@@ -478,7 +514,9 @@ impl CounterMut<'_> {
         let is_of_this_era = data.era == self.terms.era();
         let move_to = |data: &mut RowData, now: Time| {
             if is_of_this_era {
-                data.counts.restamp(Moment { now, span: &self.terms.span_at(now), ..present });
+                let moment = Moment { now, span: &self.terms.span_at(now), ..present };
+                data.counts.restamp(moment);
+                data.refunded.iter_mut().for_each(|refunded| refunded.restamp(moment));
             }
             data.saved_at = now;
         };

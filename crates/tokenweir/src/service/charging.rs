@@ -21,15 +21,9 @@ impl Service {
         Ok(())
     }
 
-    /// Takes back usage that this instance has charged in the present window.
+    /// Takes back usage that any instance has charged in the present window.
     pub fn refund(&self, subjects: Subjects<'_>, usage: Usage) -> Result<(), InputError> {
-        let usage = self.price(subjects, usage);
-        self.parts.engine.with_ledger(|ledger, now| ledger.refund(&subjects, &usage, now, now))?;
-        self.parts
-            .engine
-            .subscribers
-            .publish(|| Event::Refunded(self.unreserved(subjects, &usage.into())));
-        Ok(())
+        self.refund_all(&[(subjects, usage)])
     }
 
     /// The usage with the cost that [`record`](Self::record) would charge for it.

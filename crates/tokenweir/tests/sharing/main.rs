@@ -14,6 +14,7 @@ mod link;
 mod membership;
 mod operation;
 mod outages;
+mod refunds;
 mod resets;
 mod rollouts;
 mod seeds;

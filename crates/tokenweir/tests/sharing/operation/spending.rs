@@ -33,7 +33,7 @@ impl Run {
         }
     }
 
-    /// Takes back a request that every instance has seen. Peers' buckets hear of no refund.
+    /// Takes back a request that every instance has seen, through another if there is one.
     pub async fn refund(&mut self) {
         let (process, instance) = self.some_instance();
         let spender = self.some_spender();
@@ -42,10 +42,14 @@ impl Run {
         if self.versions.stands_alone(spender) || has_bucket {
             return;
         }
-        self.note(format!("process {process} charges {spender}, and refunds that later"));
+        self.note(format!("process {process} charges {spender}"));
         self.charge(&instance, spender, MODELS[0]).await;
         self.bring_into_step(UNTIL_IN_STEP).await;
         let usage = Usage { requests: 1, ..Usage::default() };
+        let other = self.cluster.nodes.iter().find(|node| node.process != process);
+        let (process, instance) =
+            other.map_or((process, instance), |it| (it.process, it.instance.clone()));
+        self.note(format!("process {process} refunds it"));
         instance.refund(subjects(spender, MODELS[0]), usage).unwrap();
         for budget in budgets_of(&self.versions, spender, MODELS[0]) {
             self.account.refund(budget, spender);
