@@ -125,6 +125,18 @@ def test_a_failed_call_costs_no_tokens(limits, wrap, stand_in):
     assert counts(limits) == (0, 0, 0)
 
 
+@pytest.mark.parametrize("caps", [{}, {"max_tokens": 100_000}])
+def test_a_call_that_no_provider_served_is_given_back(limits_with, stand_in, caps):
+    limits = limits_with({"period": "total", "max_requests": 1, **caps})
+    client = openai.OpenAI(api_key="key", base_url=stand_in.url + "/v1", max_retries=0)
+    chats = limits.wrap(client).chat.completions
+    for stand_in.status in (500, 429, 400):
+        with pytest.raises(openai.APIStatusError):
+            chats.create(**CHAT)
+    with pytest.raises(RateLimited):
+        chats.create(**CHAT)
+
+
 def test_an_abandoned_stream_is_charged_and_keeps_no_slot(
     limits, wrap, stand_in, without_collector
 ):

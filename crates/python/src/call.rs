@@ -83,12 +83,12 @@ impl Call {
         Ok(None)
     }
 
-    /// Ends a call that no provider has served. Budgets in this process get its request back.
+    /// Ends a call that no provider has served. Budgets get its request back.
     pub fn release_unserved(&mut self) -> Result<Option<Settling>, Answer> {
         if let Hold::Local { reservation, .. } = &mut self.hold {
             reservation.release_unserved();
         }
-        self.settle(&Used::default())
+        self.settle(&Used::unserved())
     }
 
     /// Meters a piece of the answer, and returns what the SDK is to get.
@@ -108,7 +108,7 @@ impl Call {
 
     fn metered(&mut self, is_cut_off: bool) -> Option<Used> {
         let (report, model) = self.direct.take()?.conclude(is_cut_off);
-        Some(Used { report, model, cost: None })
+        Some(Used { report, model, ..Used::default() })
     }
 }
 

@@ -99,7 +99,7 @@ impl Remote {
             let lease = Arc::new(Lease {
                 remote: self,
                 token,
-                if_dropped: Mutex::default(),
+                if_dropped: Used::unserved().into(),
                 is_settled: false.into(),
                 renewing: Mutex::default(),
             });
@@ -167,7 +167,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Says what it is charged if it is dropped unsettled, which at first is nothing.
+    /// Says what it is charged if it is dropped unsettled, which at first is not even its request.
     pub fn charge_if_dropped(&self, used: Used) {
         *lock(&self.if_dropped) = used;
     }

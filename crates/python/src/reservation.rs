@@ -117,7 +117,8 @@ impl Reservation {
                  closed; settle it before that",
             ));
         }
-        let mut used = Used { report, model: arguments::name("model", model)?.to_owned(), cost };
+        let model = arguments::name("model", model)?.to_owned();
+        let mut used = Used { report, model, cost, served: None };
         self.end_with(py, |call| {
             call.choose_model(&mut used);
             call.settle(&used)

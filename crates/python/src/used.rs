@@ -19,6 +19,9 @@ pub struct Used {
     /// In nano-dollars.
     #[serde(serialize_with = "as_dollars")]
     pub cost: Option<u64>,
+    /// False if no provider has served the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served: Option<bool>,
 }
 
 impl Used {
@@ -26,6 +29,10 @@ impl Used {
     pub fn input(tokens: u64) -> Self {
         let usage = tokenweir_usage::Usage::new(tokens, 0);
         Self { report: Report { estimated: true, ..usage.into() }, ..Self::default() }
+    }
+
+    pub fn unserved() -> Self {
+        Self { served: Some(false), ..Self::default() }
     }
 
     pub fn bill(&self) -> Bill<'_> {

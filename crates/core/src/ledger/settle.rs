@@ -5,8 +5,8 @@ use crate::counters::{CapCheck, CounterMut, CounterRefs, Flags, Held, Need, Room
 use crate::rules::Cap;
 use crate::rules::matching::{Purpose, Query};
 use crate::{
-    Cause, Dimension, Estimate, Hold, InputError, Period, Refusal, Request, Scope, Subjects, Time,
-    Usage, admission,
+    Cause, Dimension, Estimate, Hold, InputError, Period, Refusal, Request, Subjects, Time, Usage,
+    admission,
 };
 
 /// What a change does with a counter that its table has no room for.
@@ -87,12 +87,26 @@ impl Ledger {
         self.advance(now);
         let usage = Usage { requests, ..Usage::default() };
         self.change_held_counters(hold, |counter| {
-            let rule = counter.terms.rule;
-            let is_callers = matches!(rule.scope(), Scope::UserPath | Scope::Category);
-            if matches!(to, RefundTo::EveryRule) || (is_callers && rule.is_budget()) {
+            if matches!(to, RefundTo::EveryRule) || counter.terms.rule.is_callers_budget() {
                 counter.refund(&usage, hold.admitted_at);
             }
         });
+    }
+
+    /// Gives the [caller's budgets](RefundTo::CallersBudgets) back a request that any instance
+    /// admitted at `at`.
+    pub fn refund_unserved(
+        &mut self,
+        subjects: &Subjects<'_>,
+        at: Time,
+        now: Time,
+    ) -> Result<(), InputError> {
+        let request = Usage { requests: 1, ..Usage::default() }.amounts(true);
+        self.change_matching(subjects, now, IfFull::Skip, |counter| {
+            if counter.terms.rule.is_callers_budget() {
+                counter.refund_anyones(request, at);
+            }
+        })
     }
 
     /// Gives a request that another instance has admitted its slots and holds here, even past a

@@ -192,6 +192,11 @@ impl Rule {
         self.period_length() >= Length::HOUR
     }
 
+    /// Whether it gives back a request that no provider has served.
+    pub(crate) fn is_callers_budget(&self) -> bool {
+        matches!(self.scope, Scope::UserPath | Scope::Category) && self.is_budget()
+    }
+
     /// Whether it holds only a part of a large bound on the output.
     #[inline]
     pub(crate) fn holds_as_a_rate(&self) -> bool {

@@ -203,3 +203,17 @@ async fn a_waiter_gets_the_freed_slot_and_one_that_leaves_frees_its_place() {
     api.post("settle", json!({"reservation": reservation})).await.ok();
     assert!(stayer.await.unwrap().ok()["reservation"].is_string());
 }
+
+#[tokio::test]
+async fn a_call_that_was_not_served_has_no_usage_and_gives_its_request_back() {
+    let api = Timed::start("rules: [{ period: month, max_requests: 1 }]").await;
+    let call = json!({"input_tokens": 9});
+    let reservation = api.post("acquire", call.clone()).await.ok()["reservation"].take();
+    let mut settle = json!({"reservation": reservation, "served": false, "output_tokens": 1});
+    assert_eq!(api.post("settle", settle.clone()).await.error(400)["field"], "served");
+    api.post("acquire", call.clone()).await.error(429);
+    settle["output_tokens"].take();
+    api.post("settle", settle).await.ok();
+    let is_back = async || api.post("check", call.clone()).await.ok()["allowed"] == true;
+    eventually("the request is given back", is_back).await;
+}

@@ -186,3 +186,44 @@ async fn a_closed_instance_sends_a_settle_elsewhere() {
     pass(2.0).await;
     assert_all(&others, 150, 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unserved_call_is_given_back_to_budgets_once_through_any_instance() {
+    let requests = |period| RuleSpec::user_path("/a").per(period).max_requests(9);
+    // With a cap on tokens the lease is open on its instance, and without one it is open nowhere.
+    for budget in [requests(Period::Month), requests(Period::Month).max_tokens(9_000)] {
+        for (order, seconds) in [([0, 1], 600), ([1, 0], 600), ([1, 1], 600), ([1, 0], 1)] {
+            let rate = requests(Period::MINUTE);
+            let (world, instances) = World::with::<2>([budget.clone(), rate]).await;
+            world.next_window(60).await;
+            let (sender, events) = mpsc::channel();
+            let _subscriptions = instances.each_ref().map(|instance| {
+                let sender = sender.clone();
+                instance.subscribe(move |event| _ = sender.send(event.clone()))
+            });
+            let served = lease(&instances[0], 600).await;
+            let unserved = lease(&instances[0], seconds).await;
+            settle(&instances[0], &served, 0).await;
+            pass(if seconds == 1 { 5.0 } else { 0.0 }).await;
+            for (token, at) in [(&unserved, order[0]), (&unserved, order[1]), (&served, 1)] {
+                let lease = instances[at].find_lease(token).unwrap();
+                instances[at].release_lease_unserved(&lease).await.unwrap();
+                pass(2.0).await;
+            }
+            for instance in &instances {
+                let statuses = instance.statuses_for(Subjects::user_path("/a")).unwrap();
+                for status in statuses {
+                    let expected = if status.rule.period() == Some(Period::Month) { 1 } else { 2 };
+                    assert_eq!(status.used[Dimension::Requests], expected, "{order:?} {status:?}");
+                    assert_eq!(status.held[Dimension::Tokens], 0);
+                }
+            }
+            let told = events.try_iter().map(|event| match event {
+                Event::Charged(charge) => charge.usage.requests as i64,
+                Event::Refunded(charge) => -(charge.usage.requests as i64),
+                _ => 0,
+            });
+            assert_eq!(told.sum::<i64>(), 1, "{order:?} after {seconds} s");
+        }
+    }
+}

@@ -94,6 +94,8 @@ with_usage!(strict! {
         /// The model to price by, if `acquire` named none.
         #[serde(borrow)]
         model: Option<Text<'a>>,
+        /// False if no provider served the call. The caller's budgets then get its request back.
+        served: Option<bool>,
     }
 });
 
@@ -125,8 +127,15 @@ pub(super) struct Renewal<'a> {
 pub async fn settle(api: &ApiState, body: &[u8]) -> Answer {
     let settlement: Settlement = body::object(body)?;
     let report = settlement.report()?;
-    if let Some(lease) = find_lease(api, &settlement.reservation)? {
-        let mut bill = bill(&report, settlement.cost);
+    let mut bill = bill(&report, settlement.cost);
+    let is_unserved = settlement.served == Some(false);
+    if is_unserved && (bill.usage.total_tokens() > 0 || bill.usage.cost > 0) {
+        return Err(ApiError::invalid(Some("served"), "cannot be false for a call with usage"));
+    }
+    let Some(lease) = find_lease(api, &settlement.reservation)? else { return Ok(reply::done()) };
+    if is_unserved {
+        api.service.release_lease_unserved(&lease).await?;
+    } else {
         if lease.subjects().model.is_empty() {
             bill.model = text(&settlement.model);
         }

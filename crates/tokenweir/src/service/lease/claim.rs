@@ -27,6 +27,8 @@ pub(super) struct Claim {
     subjects: OwnedSubjects,
     usage: Usage,
     at: Time,
+    /// When the request was admitted, if it is to be given back.
+    unserved_since: Option<Time>,
     waiter: Option<ClaimWaiter>,
     /// What to tell the service's subscribers, if it has any.
     event: Option<Box<Charge>>,
@@ -91,6 +93,7 @@ impl Claim {
             subjects,
             usage,
             at: now,
+            unserved_since: None,
             waiter: None,
             event,
             is_announced: false,
@@ -107,6 +110,23 @@ impl Claim {
             event.ending = Ending::SettledLate;
         }
         self
+    }
+
+    /// For a call that no provider has served, whose event then counts no request.
+    pub fn unserved(mut self, admitted_at: Time) -> Self {
+        self.unserved_since = Some(admitted_at);
+        self.event.iter_mut().for_each(|event| event.usage.requests = 0);
+        self
+    }
+
+    /// Takes back the request that an earlier event has told of, at admission or at the lapse.
+    fn retract_request(&self, subscribers: &Subscribers) {
+        if let Some(event) = self.event.as_deref().filter(|_| self.kind == Kind::Once) {
+            let usage = Usage { requests: 1, ..Usage::default() };
+            let earlier_estimate = Usage::default();
+            subscribers
+                .queue(|| Event::Refunded(Charge { usage, earlier_estimate, ..event.clone() }));
+        }
     }
 
     /// Tells of the charge, unless that has been done.
@@ -143,8 +163,10 @@ impl State {
         let has_lapsed = claim.kind == Kind::Charged { has_lapsed: true };
         claim.mark.value = mark_value(self.leases.next_number(), has_lapsed);
         let can_ask_peers = self.ledger.cluster(now).can_sync_early();
-        self.leases.has_urgent_claims |=
-            !claim.is_charged() || self.leases.claims.len() >= BATCH || can_ask_peers;
+        self.leases.has_urgent_claims |= !claim.is_charged()
+            || claim.unserved_since.is_some()
+            || self.leases.claims.len() >= BATCH
+            || can_ask_peers;
         // Where the store will soon say whether a peer was first, the event waits for that.
         let is_leaving = self.ledger.cluster(now).health() == Health::Closed;
         if claim.is_charged() && !can_ask_peers && !is_leaving {
@@ -206,6 +228,10 @@ impl State {
             Kind::Settle if marks_a_lapse(winner) => return self.push_claim(claim.late(), now),
             _ => Ok(()),
         };
+        if let Some(admitted_at) = claim.unserved_since.filter(|_| has_won) {
+            let _ = self.ledger.refund_unserved(&subjects, admitted_at, now);
+            claim.retract_request(&self.leases.subscribers);
+        }
         // Also if it lost: the winner may have died before it could tell the holder.
         if claim.kind == Kind::Settle {
             let output_tokens = claim.usage.output_tokens;

@@ -10,6 +10,7 @@ mod once;
 mod open;
 mod token;
 mod unheld;
+mod unserved;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -145,9 +146,7 @@ impl Service {
         if lease.holder == NO_HOLDER {
             return self.settle_unheld(lease, &bill);
         }
-        if self.parts.engine.now() >= lease.first_end + LATE_SETTLE_WINDOW
-            && !self.parts.engine.lock_without_timers().leases.is_open(lease.number)
-        {
+        if self.is_too_old_to_claim(lease) {
             return self.parts.claims.settle_old_lease(lease, &bill, self.source).await;
         }
         let receiver = self.parts.engine.with_state(|state, now| {
@@ -162,6 +161,12 @@ impl Service {
             state.push_deferred(state.claim_of_settle(lease, &bill, self.source, now), now)
         })?;
         Ok(self.parts.claims.outcome(receiver).await)
+    }
+
+    /// Whether its mark may have come and expired.
+    fn is_too_old_to_claim(&self, lease: &Lease) -> bool {
+        self.parts.engine.now() >= lease.first_end + LATE_SETTLE_WINDOW
+            && !self.parts.engine.lock_without_timers().leases.is_open(lease.number)
     }
 
     /// Has a lease end this long from now. Returns false if it has ended already.

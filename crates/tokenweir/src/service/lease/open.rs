@@ -213,8 +213,20 @@ impl State {
     /// Ends a lease, and returns false if it is not open here. With no bill it has lapsed, and is
     /// charged its input.
     pub(super) fn end_lease(&mut self, number: u64, bill: Option<&Bill<'_>>, now: Time) -> bool {
-        let Some(open) = self.leases.close(number) else { return false };
-        let OpenLease { mut hold, lease, origin, .. } = *open;
+        let Some(claim) = self.close_lease(number, bill, now) else { return false };
+        self.push_claim(claim, now);
+        true
+    }
+
+    /// Charges a lease that is open here, and returns the claim that must follow.
+    #[inline]
+    pub(super) fn close_lease(
+        &mut self,
+        number: u64,
+        bill: Option<&Bill<'_>>,
+        now: Time,
+    ) -> Option<Claim> {
+        let OpenLease { mut hold, lease, origin, .. } = *self.leases.close(number)?;
         let has_lapsed = bill.is_none();
         let ending = if has_lapsed { Ending::Lapsed } else { Ending::Settled };
         let end = bill.map_or(LeaseEnd::Lapsed, |bill| LeaseEnd::Settled(bill.usage));
@@ -222,8 +234,7 @@ impl State {
         self.ledger.settle(&mut hold, &bill.usage, now);
         let event = self.leases.event(|| Charge::new(origin, lease.subjects(), &bill, ending, now));
         let kind = Kind::Charged { has_lapsed };
-        self.push_claim(Claim::of_lease(lease, kind, bill.usage, event, now), now);
-        true
+        Some(Claim::of_lease(lease, kind, bill.usage, event, now))
     }
 
     /// The claim of a settle whose lease is not open here.

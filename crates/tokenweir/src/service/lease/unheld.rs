@@ -30,6 +30,21 @@ impl State {
         };
         (lease, Arc::clone(&self.leases.signer))
     }
+
+    pub(super) fn claim_of_unheld(
+        &self,
+        lease: &Lease,
+        bill: &Bill<'_>,
+        source: &'static str,
+        now: Time,
+    ) -> Claim {
+        let origin = Origin::unreserved(source, lease.began_at);
+        let event = self.leases.event(|| Charge {
+            earlier_estimate: lease.abandoned,
+            ..Charge::new(origin, lease.subjects(), bill, Ending::SettledUnheld, now)
+        });
+        Claim::of_lease(lease.clone(), Kind::Once, bill.usage, event, now)
+    }
 }
 
 impl Service {
@@ -40,16 +55,7 @@ impl Service {
             if state.leases.claims.len() >= MAX_CLAIMS {
                 return Err(Refusal::StoreOutage);
             }
-            let origin = Origin::unreserved(self.source, lease.began_at);
-            let charge = || Charge {
-                earlier_estimate: lease.abandoned,
-                ..Charge::new(origin, lease.subjects(), bill, Ending::SettledUnheld, now)
-            };
-            let event = state.leases.event(charge);
-            state.push_claim(
-                Claim::of_lease(lease.clone(), Kind::Once, bill.usage, event, now),
-                now,
-            );
+            state.push_claim(state.claim_of_unheld(lease, bill, self.source, now), now);
             Ok(true)
         })
     }
