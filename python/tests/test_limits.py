@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import signal
 from decimal import Decimal
 
 import answers
@@ -251,6 +252,18 @@ def test_a_settle_outlasts_a_restart_of_the_server(serve):
     server.start()
     limits.close()
     assert counts(Limits.connect(server.url, TOKEN))[0] == 300
+
+
+def test_a_wait_outlasts_the_probes_and_ends_when_the_server_freezes(serve, cleanup):
+    server = serve(store="memory", rules=[SLOT])
+    limits = Limits.connect(server.url, TOKEN)
+    limits.request("POST", "acquire", {"user_path": "/app", "lease_seconds": 5})
+    with limits.reserve(user_path="/app", max_wait_seconds=3600) as call:
+        call.release()
+    server.process.send_signal(signal.SIGSTOP)
+    cleanup.callback(server.process.send_signal, signal.SIGCONT)
+    with pytest.raises(Unavailable, match="does not answer"):
+        limits.reserve(user_path="/app", max_wait_seconds=3600)
 
 
 def test_a_wrong_token_or_address_is_named(serve):

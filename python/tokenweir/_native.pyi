@@ -8,6 +8,7 @@ from typing_extensions import Self, Unpack
 from ._fields import Ask, Used
 
 __version__: str
+WAIT_FOR_HOLDS_SECONDS: float
 
 @final
 class ManualClock:
@@ -98,6 +99,9 @@ class Pending:
     def cancel(self) -> None: ...
 
 @final
+class Endpoint: ...
+
+@final
 class Estimate:
     model: str
     input_tokens: int
@@ -109,13 +113,13 @@ class Estimate:
         limits: Handle,
         user_path: str,
         provider: str,
-        path: str,
+        endpoint: Endpoint,
         content_type: str,
         body: bytes,
         asks_for_usage: bool,
     ) -> Self: ...
 
-def costs_tokens(method: str, path: str) -> bool: ...
+def paid_endpoint(method: str, path: str) -> Endpoint | None: ...
 def provider_at(url: str) -> str | None: ...
 def read_answer(answer: Any) -> str: ...
 def close_all() -> None: ...

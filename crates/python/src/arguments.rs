@@ -47,9 +47,12 @@ pub fn dollars(field: &str, value: &Bound<'_, PyAny>) -> PyResult<u64> {
 }
 
 /// A number of seconds, or a `timedelta`.
+pub fn seconds(field: &str, value: &Bound<'_, PyAny>) -> PyResult<f64> {
+    number(field, &value.call_method0("total_seconds").unwrap_or_else(|_| value.clone()))
+}
+
 pub fn duration(field: &str, value: &Bound<'_, PyAny>) -> PyResult<Duration> {
-    let seconds = value.call_method0("total_seconds").unwrap_or_else(|_| value.clone());
-    Duration::try_from_secs_f64(number(field, &seconds)?)
+    Duration::try_from_secs_f64(seconds(field, value)?)
         .map_err(|_| wrong_value(field, "must be a finite number of seconds, and not negative"))
 }
 

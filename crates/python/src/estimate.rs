@@ -8,7 +8,6 @@ use tokenweir_server::embedded::{DirectCall, DirectRequest};
 use tokenweir_usage::Prices;
 
 use crate::answer::Answer;
-use crate::arguments::wrong_value;
 use crate::limits::Handle;
 use crate::lock;
 
@@ -36,14 +35,13 @@ impl Estimate {
         limits: &Bound<'_, Handle>,
         user_path: &str,
         provider: &str,
-        path: &str,
+        endpoint: &Endpoint,
         content_type: &str,
         body: &[u8],
         asks_for_usage: bool,
     ) -> PyResult<Self> {
         let recent = limits.get().session()?.recent.clone();
-        let endpoint = DirectRequest::classify("POST", path).map_err(Answer::from)?;
-        let endpoint = endpoint.ok_or_else(|| wrong_value("path", "costs no tokens"))?;
+        let endpoint = endpoint.0.clone();
         let read = || {
             let body = Bytes::copy_from_slice(body);
             let request =
@@ -67,10 +65,15 @@ impl Estimate {
     }
 }
 
-/// Whether a request costs tokens. Raises ValueError if they could not be counted.
+/// What a request's path tells of it.
+#[pyclass(frozen, module = "tokenweir._native")]
+#[derive(Debug)]
+pub struct Endpoint(tokenweir_usage::Endpoint);
+
+/// None for a request that costs no tokens. Raises ValueError if they could not be counted.
 #[pyfunction]
-pub fn costs_tokens(method: &str, path: &str) -> PyResult<bool> {
-    Ok(DirectRequest::classify(method, path).map_err(Answer::from)?.is_some())
+pub fn paid_endpoint(method: &str, path: &str) -> PyResult<Option<Endpoint>> {
+    Ok(DirectRequest::classify(method, path).map_err(Answer::from)?.map(Endpoint))
 }
 
 /// The name of the provider at this address, if the price table knows it.

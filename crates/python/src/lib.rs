@@ -23,6 +23,7 @@ mod runtime;
 mod session;
 mod settings;
 mod used;
+mod watchdog;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -33,7 +34,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         clock::ManualClock,
-        estimate::{Estimate, costs_tokens, provider_at},
+        estimate::{Endpoint, Estimate, paid_endpoint, provider_at},
         limiter::Limiter,
         limits::Handle,
         pending::Pending,
@@ -47,6 +48,8 @@ mod _native {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::fork::watch();
         crate::logging::send_to_python();
+        let wait_for_holds = tokenweir_server::embedded::DEFAULT_WAIT_FOR_HOLDS;
+        module.add("WAIT_FOR_HOLDS_SECONDS", wait_for_holds.as_secs_f64())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -11,7 +11,8 @@ use bytes::Bytes;
 use http::Method;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use tokenweir::{BillingDay, MAX_LEASE, Priority, Subjects};
+use tokenweir::{BillingDay, Priority, Subjects};
+use tokenweir_server::embedded::{LEASES, Seconds, WAITS};
 
 use crate::answer::Answer;
 use crate::arguments::{self, Optional, name, optional_count, wrong_value};
@@ -102,9 +103,14 @@ impl Handle {
             subjects: subjects.into(),
             input_tokens: optional_count("input_tokens", input_tokens)?.unwrap_or(0),
             max_output_tokens: optional_count("max_output_tokens", max_output_tokens)?.unwrap_or(0),
-            max_wait: wait("max_wait_seconds", max_wait_seconds)?,
-            max_wait_for_holds: wait("max_wait_for_holds_seconds", max_wait_for_holds_seconds)?,
-            lease: lease_seconds.map_or(Ok(DEFAULT_LEASE), lease)?,
+            max_wait: time("max_wait_seconds", max_wait_seconds, WAITS)?.unwrap_or_default(),
+            max_wait_for_holds: time(
+                "max_wait_for_holds_seconds",
+                max_wait_for_holds_seconds,
+                WAITS,
+            )?
+            .unwrap_or_default(),
+            lease: time("lease_seconds", lease_seconds, LEASES)?.unwrap_or(DEFAULT_LEASE),
             priority: priority.map_or(Ok(Priority::Ordinary), priority_of)?,
         };
         self.admit(py, ask)
@@ -179,13 +185,8 @@ fn priority_of(word: &Bound<'_, PyAny>) -> PyResult<Priority> {
 }
 
 #[inline]
-fn wait(field: &str, seconds: Optional) -> PyResult<Duration> {
-    let Some(seconds) = seconds else { return Ok(Duration::ZERO) };
-    let time = Some(arguments::duration(field, seconds)?).filter(|time| *time <= MAX_LEASE);
-    time.ok_or_else(|| wrong_value(field, "must be a day or less"))
-}
-
-fn lease(seconds: &Bound<'_, PyAny>) -> PyResult<Duration> {
-    let time = Some(wait("lease_seconds", Some(seconds))?).filter(|time| !time.is_zero());
-    time.ok_or_else(|| wrong_value("lease_seconds", "must be more than zero"))
+fn time(field: &str, value: Optional, bounds: Seconds) -> PyResult<Option<Duration>> {
+    let Some(value) = value else { return Ok(None) };
+    let time = bounds.check(arguments::seconds(field, value)?);
+    time.map(Some).ok_or_else(|| wrong_value(field, format!("must be {}", bounds.expected)))
 }

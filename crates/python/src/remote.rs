@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use anyhow::anyhow;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{Shared, join_all};
@@ -22,6 +23,7 @@ use crate::answer::Answer;
 use crate::call::Ask;
 use crate::lock;
 use crate::used::Used;
+use crate::watchdog::Watchdog;
 
 /// How long the server may take over a decision, beyond any wait in its queue.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -38,6 +40,7 @@ pub type Settling = oneshot::Receiver<Result<(), Answer>>;
 #[derive(Debug)]
 pub struct Remote {
     client: ApiClient,
+    watchdog: Watchdog,
     runtime: Handle,
     /// The settles that the server has yet to take.
     settles: TaskTracker,
@@ -48,7 +51,13 @@ pub struct Remote {
 impl Remote {
     pub fn new(client: ApiClient) -> Self {
         let runtime = Handle::current();
-        Self { client, runtime, settles: TaskTracker::new(), unawaited: Mutex::default() }
+        Self {
+            client,
+            watchdog: Watchdog::default(),
+            runtime,
+            settles: TaskTracker::new(),
+            unawaited: Mutex::default(),
+        }
     }
 
     pub async fn call(&self, method: Method, call: &str, body: Bytes) -> Result<Bytes, Answer> {
@@ -148,7 +157,12 @@ impl Remote {
     ) -> Result<Bytes, Answer> {
         let request = self.client.request(method, call).body(body.into());
         let request = request.map_err(|error| Answer::invalid("path", error))?;
-        let response = self.client.send(request, patience).await.map_err(|error| {
+        let response = tokio::select! {
+            biased;
+            response = self.client.send(request, patience) => response,
+            () = self.watchdog.until_silent(&self.client) => Err(anyhow!("it does not answer")),
+        };
+        let response = response.map_err(|error| {
             let (url, cause) = (self.client.url(), error.root_cause());
             Answer::unavailable("unreachable", format!("cannot reach tokenweir at {url}: {cause}"))
         })?;

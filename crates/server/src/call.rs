@@ -6,13 +6,33 @@
 use std::time::Duration;
 
 use tokenweir::pricing::Bill;
-use tokenweir::{InputError, Request, Service, Subjects};
+use tokenweir::{InputError, MAX_LEASE, Request, Service, Subjects};
 use tokenweir_usage::Report;
 
 use crate::config::ProxyConfig;
 
 /// The lease of a call that asks for none, and so of a replayed row.
 pub const DEFAULT_LEASE: Duration = Duration::from_secs(600);
+
+pub const WAITS: Seconds = Seconds { least: Duration::ZERO, expected: "seconds, from 0 to a day" };
+pub const LEASES: Seconds =
+    Seconds { least: Duration::from_nanos(1), expected: "seconds, more than 0 and up to a day" };
+
+/// The lengths of time that a caller may ask for in one field.
+#[derive(Clone, Copy, Debug)]
+pub struct Seconds {
+    least: Duration,
+    /// For an error, after "must be".
+    pub expected: &'static str,
+}
+
+impl Seconds {
+    #[inline]
+    pub fn check(self, seconds: f64) -> Option<Duration> {
+        let time = Duration::try_from_secs_f64(seconds).ok()?;
+        (self.least..=MAX_LEASE).contains(&time).then_some(time)
+    }
+}
 
 /// Asks for room for a call that declares this much input, and this bound on its output.
 #[inline]

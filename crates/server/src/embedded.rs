@@ -15,8 +15,9 @@ use tokio::time::timeout;
 
 use crate::app::App;
 use crate::call;
-pub use crate::call::bill;
+pub use crate::call::{LEASES, Seconds, WAITS, bill};
 use crate::config::Config;
+pub use crate::config::proxy::DEFAULT_WAIT_FOR_HOLDS;
 use crate::fronts::api;
 pub use crate::fronts::api::used;
 pub use crate::fronts::json::ApiError;

@@ -6,7 +6,13 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from .._native import Estimate, Reservation, costs_tokens
+from .._native import (
+    WAIT_FOR_HOLDS_SECONDS,
+    Endpoint,
+    Estimate,
+    Reservation,
+    paid_endpoint,
+)
 from . import abandoned
 
 if TYPE_CHECKING:
@@ -15,8 +21,6 @@ if TYPE_CHECKING:
 _TEXT_FIELDS = ("user_path", "provider", "category", "caller", "plan", "priority")
 _WAITS = ("max_wait_seconds", "max_wait_for_holds_seconds", "lease_seconds")
 NO_SOCKETS = "the tokens of a WebSocket cannot be counted here; send it through tokenweir's proxy"
-# As in the proxy, since the bound that another call holds may be only a guess.
-_WAIT_FOR_HOLDS_SECONDS = 30
 
 
 class Gate:
@@ -40,39 +44,45 @@ class Gate:
         self._fields: dict[str, Any] = {
             "user_path": "/",
             "provider": provider,
-            "max_wait_for_holds_seconds": _WAIT_FOR_HOLDS_SECONDS,
+            "max_wait_for_holds_seconds": WAIT_FOR_HOLDS_SECONDS,
             **given,
         }
         self._asks_for_usage = asks_for_usage
         self._carry_errors = carry_errors
 
-    def costs_tokens(self, request: Any) -> bool:
+    def paid_endpoint(self, request: Any) -> Endpoint | None:
+        """None for a request that costs no tokens."""
+        path = str(request.url.raw_path.partition(b"?")[0], "ascii")
         with self._carry_errors():
-            return costs_tokens(request.method, _path(request))
+            return paid_endpoint(request.method, path)
 
-    def admit(self, request: Any) -> tuple[Reservation, Estimate]:
+    def admit(self, request: Any, endpoint: Endpoint) -> tuple[Reservation, Estimate]:
         with self._carry_errors():
-            estimate, ask = self._estimate(request)
+            estimate, ask = self._estimate(request, endpoint)
             if abandoned.may_be_in_the_way() and not self.limits.check(**ask):
                 abandoned.collect()
             # `with` would end it here, and a notebook's event loop is not ours to await.
             return self.limits.reserve(**ask).__enter__(), estimate
 
-    async def admit_async(self, request: Any) -> tuple[Reservation, Estimate]:
+    async def admit_async(
+        self, request: Any, endpoint: Endpoint
+    ) -> tuple[Reservation, Estimate]:
         with self._carry_errors():
-            estimate, ask = self._estimate(request)
+            estimate, ask = self._estimate(request, endpoint)
             if abandoned.may_be_in_the_way() and not await self.limits.check_async(
                 **ask
             ):
                 abandoned.collect()
             return await self.limits.reserve(**ask), estimate
 
-    def _estimate(self, request: Any) -> tuple[Estimate, dict[str, Any]]:
+    def _estimate(
+        self, request: Any, endpoint: Endpoint
+    ) -> tuple[Estimate, dict[str, Any]]:
         estimate = Estimate(
             self.limits,
             self._fields["user_path"],
             self._fields["provider"],
-            _path(request),
+            endpoint,
             request.headers.get("content-type", ""),
             request.content,
             self._asks_for_usage,
@@ -82,7 +92,3 @@ class Gate:
             "input_tokens": estimate.input_tokens,
             "max_output_tokens": estimate.max_output_tokens,
         }
-
-
-def _path(request: Any) -> str:
-    return str(request.url.raw_path.partition(b"?")[0], "ascii")

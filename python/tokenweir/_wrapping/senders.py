@@ -7,7 +7,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from .._native import Estimate
+from .._native import Endpoint, Estimate
 from .bodies import AsyncBody, Body, metered
 from .gate import Gate
 
@@ -66,9 +66,10 @@ class _Sender:
 
 class Sender(_Sender):
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        if not self.gate.costs_tokens(request):
+        endpoint = self.gate.paid_endpoint(request)
+        if endpoint is None:
             return self.client.send(request, stream=stream, **options)
-        response = self._send_counted(request, options)
+        response = self._send_counted(request, endpoint, options)
         if not stream:
             try:
                 response.read()
@@ -76,9 +77,11 @@ class Sender(_Sender):
                 response.close()
         return response
 
-    def _send_counted(self, request: Any, options: dict[str, Any]) -> Any:
+    def _send_counted(
+        self, request: Any, endpoint: Endpoint, options: dict[str, Any]
+    ) -> Any:
         request.read()
-        reservation, estimate = self.gate.admit(request)
+        reservation, estimate = self.gate.admit(request, endpoint)
         try:
             reservation._send(estimate)
             request = self._to_send(request, estimate)
@@ -97,9 +100,10 @@ class Sender(_Sender):
 
 class AsyncSender(_Sender):
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        if not self.gate.costs_tokens(request):
+        endpoint = self.gate.paid_endpoint(request)
+        if endpoint is None:
             return await self.client.send(request, stream=stream, **options)
-        response = await self._send_counted(request, options)
+        response = await self._send_counted(request, endpoint, options)
         if not stream:
             try:
                 await response.aread()
@@ -107,9 +111,11 @@ class AsyncSender(_Sender):
                 await response.aclose()
         return response
 
-    async def _send_counted(self, request: Any, options: dict[str, Any]) -> Any:
+    async def _send_counted(
+        self, request: Any, endpoint: Endpoint, options: dict[str, Any]
+    ) -> Any:
         await request.aread()
-        reservation, estimate = await self.gate.admit_async(request)
+        reservation, estimate = await self.gate.admit_async(request, endpoint)
         try:
             reservation._send(estimate)
             request = self._to_send(request, estimate)

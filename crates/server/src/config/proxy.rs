@@ -18,6 +18,9 @@ use tokenweir_usage::{Api, Endpoint};
 use super::values::{byte_size, duration, some_duration};
 use super::{CommandLine, Origin, UserSource};
 
+/// How long a call waits for the holds of others, whose bounds may be only guesses.
+pub const DEFAULT_WAIT_FOR_HOLDS: Duration = Duration::from_secs(30);
+
 /// The settings of the proxy.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -72,7 +75,7 @@ impl Default for ProxyConfig {
             timeouts: Timeouts::default(),
             max_output_hold: 131_072,
             max_wait: Duration::ZERO,
-            max_wait_for_holds: Duration::from_secs(30),
+            max_wait_for_holds: DEFAULT_WAIT_FOR_HOLDS,
             // Gemini CLI, like many a load balancer, gives up on an answer after a minute.
             max_wait_for_agents: Duration::from_secs(40),
             free_calls_per_minute: const { NonZeroU64::new(600).unwrap() },

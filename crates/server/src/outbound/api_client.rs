@@ -20,11 +20,15 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// Less than the server's default `read_timeout`, so that no call meets a connection as it closes.
 const IDLE_TIME: Duration = Duration::from_secs(20);
 
+type Pool = legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
+
 #[derive(Debug)]
 pub struct ApiClient {
     url: String,
     token: Secret,
-    pool: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pool: Pool,
+    /// A server whose connections are all taken by waiting calls still answers on this one.
+    pool_of_probes: Pool,
 }
 
 impl ApiClient {
@@ -36,13 +40,12 @@ impl ApiClient {
         let tls = HttpsConnectorBuilder::new()
             .with_tls_config(Trust::default().config_for(&url.0, None)?);
         let connector = tls.https_or_http().enable_http1().wrap_connector(tcp);
-        let pool = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIME)
-            .build(connector);
+        let mut pools = legacy::Client::builder(TokioExecutor::new());
+        pools.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIME);
+        let (pool, pool_of_probes) = (pools.build(connector.clone()), pools.build(connector));
         let url = url.0.to_string();
         let url = url.trim_end_matches('/').trim_end_matches("/api/v1").to_owned();
-        Ok(Self { url, token, pool })
+        Ok(Self { url, token, pool, pool_of_probes })
     }
 
     pub fn url(&self) -> &str {
@@ -56,6 +59,16 @@ impl ApiClient {
             .uri(format!("{}/api/v1/{call}", self.url))
             .header(AUTHORIZATION, format!("Bearer {}", self.token.expose()))
             .header(CONTENT_TYPE, "application/json")
+    }
+
+    /// Whether the server lets a health check go unanswered for this long. One that refuses it may
+    /// be finishing its calls before it stops.
+    pub async fn is_silent_for(&self, patience: Duration) -> bool {
+        let probe = async {
+            let response = self.pool_of_probes.get(format!("{}/healthz", self.url).parse().ok()?);
+            response.await.ok()?.into_body().collect().await.ok()
+        };
+        timeout(patience, probe).await.is_err()
     }
 
     pub async fn send(

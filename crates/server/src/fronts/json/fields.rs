@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error};
 use tokenweir::{MAX_COUNT, MAX_LEASE, nano_dollars};
 
-use crate::call::DEFAULT_LEASE;
+use crate::call::{DEFAULT_LEASE, LEASES, Seconds, WAITS};
 
 /// Text that is borrowed from the body unless it has escapes. Serde copies an `Option<Cow>`.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -93,13 +93,11 @@ pub fn dollars<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>
 }
 
 pub fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    number(deserializer, "seconds, from 0 to a day", seconds).map(Option::unwrap_or_default)
+    seconds(deserializer, WAITS).map(Option::unwrap_or_default)
 }
 
 pub fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let positive = |number| seconds(number).filter(|lease| !lease.is_zero());
-    let lease = number(deserializer, "seconds, more than 0 and up to a day", positive)?;
-    Ok(lease.unwrap_or(DEFAULT_LEASE))
+    Ok(seconds(deserializer, LEASES)?.unwrap_or(DEFAULT_LEASE))
 }
 
 pub fn default_lease() -> Duration {
@@ -120,7 +118,9 @@ fn describe_seconds(schema: &mut Schema, floor: &str, default: Duration) {
     }
 }
 
-fn seconds(number: serde_json::Number) -> Option<Duration> {
-    let seconds = number.as_f64().filter(|seconds| *seconds <= MAX_LEASE.as_secs_f64())?;
-    Duration::try_from_secs_f64(seconds).ok()
+fn seconds<'de, D: Deserializer<'de>>(
+    input: D,
+    bounds: Seconds,
+) -> Result<Option<Duration>, D::Error> {
+    number(input, bounds.expected, |number| bounds.check(number.as_f64()?))
 }
