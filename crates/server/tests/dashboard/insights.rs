@@ -113,6 +113,24 @@ rules:
 }
 
 #[tokio::test]
+async fn the_fullest_rule_is_found_among_more_children_than_one_listing_looks_at() {
+    let server = Server::start("store: memory");
+    let rule = |number: u64| {
+        let (name, cap) = (format!("{number:03}"), 1_000 - number);
+        json!({"user_path": "/team", "per_child": true, "period": "month", "name": name, "max_requests": cap})
+    };
+    server.admin.put_rules((0..=100).map(rule).collect()).await.ok();
+    for number in 0..200 {
+        let call = json!({"user_path": format!("/team/u{number}"), "requests": 1 + number});
+        server.admin.post("record", call).await.ok();
+    }
+    let fullest = async || server.admin.get("overview/rules?sort=fullest&limit=1").await.ok();
+    let is_first = async || fullest().await["rules"][0]["rule"]["name"] == "100";
+    eventually("the last rule is weighed too", is_first).await;
+    assert_eq!(fullest().await["rules"][0]["status"]["child"], "/team/u199");
+}
+
+#[tokio::test]
 async fn refusals_come_newest_first_with_those_of_shadow_rules() {
     let server = start_busy().await;
     let refusals = server.admin.get("refusals?search=ANN").await.ok()["refusals"].take();

@@ -1,6 +1,6 @@
-//! Tells whoever polls about the rules that have outgrown memory, without a scan for each poll.
+//! Tells whoever polls about the rules that have outgrown memory or a quick look, without a scan for each poll.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,9 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const LEAST_REST: Duration = Duration::from_secs(10);
 /// A usual page, so that a listing can use the ranking of a long scan too.
 const PAGE: usize = 50;
+/// How long a rule stays in the census after it was last asked for.
+const WISH_LIFE: Duration = Duration::from_secs(60);
+const WISHES_MAX: usize = 10_000;
 
 /// What the last scan of the store found of a rule's children or callers.
 #[derive(Clone, Debug)]
@@ -38,6 +41,8 @@ struct Finding {
 #[derive(Default)]
 pub(super) struct CensusTaker {
     findings: Mutex<HashMap<RuleId, Finding>>,
+    /// The rules in memory that are asked for too, and until when.
+    wishes: Mutex<HashMap<RuleId, Instant>>,
     /// Held during the scans, and the rest that follows them.
     busy: Arc<AsyncMutex<()>>,
 }
@@ -50,12 +55,24 @@ impl Service {
     pub async fn censuses(&self) -> HashMap<RuleId, Census> {
         self.parts.lister.censuses().await
     }
+
+    /// Has [`censuses`](Self::censuses) cover this rule too, for a minute. It is for one with more
+    /// children than each poll could look at.
+    pub fn include_in_censuses(&self, rule: RuleId) {
+        let mut wishes = self.parts.lister.census_taker.wishes.lock();
+        if wishes.len() < WISHES_MAX || wishes.contains_key(&rule) {
+            wishes.insert(rule, Instant::now() + WISH_LIFE);
+        }
+    }
 }
 
 impl Lister {
     async fn censuses(self: &Arc<Self>) -> HashMap<RuleId, Census> {
-        let CensusTaker { findings, busy } = &self.census_taker;
-        let rules = self.engine.with_replica(|replica| replica.partial_rules());
+        let CensusTaker { findings, wishes, busy } = &self.census_taker;
+        let partial = self.engine.with_replica(|replica| replica.partial_rules());
+        let mut rules = HashSet::<_>::from_iter(partial);
+        wishes.lock().retain(|_, until| Instant::now() < *until);
+        rules.extend(wishes.lock().keys());
         findings.lock().retain(|rule, _| rules.contains(rule));
         let has_store = self.engine.health() != Health::Degraded;
         if has_store
@@ -81,7 +98,7 @@ impl Lister {
 
     async fn scan_then_rest(
         self: Arc<Self>,
-        rules: Vec<RuleId>,
+        rules: HashSet<RuleId>,
         done: oneshot::Sender<()>,
         _turn: OwnedMutexGuard<()>,
     ) {

@@ -14,6 +14,7 @@ use crate::fronts::api::{Actor, Input, in_background};
 use crate::fronts::json::{Answer, ApiError, StatusObject, body, reply};
 
 /// How many children one listing of rules looks at, in all, to find each template's heaviest.
+/// It leaves the other templates to the service's censuses.
 const CHILDREN_A_LISTING: usize = 20_000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -60,7 +61,7 @@ pub struct ActivityList {
 struct RuleActivity {
     /// The rule that is listed. That of `status` differs if the heaviest child has an override.
     rule: Arc<Rule>,
-    /// The rule's counter. For a template it is the heaviest child's, unless there are very many.
+    /// The rule's counter. For a template it is the heaviest child's.
     status: StatusObject,
     /// How many children or callers it has. It is null if the rule has one counter, or if
     /// they were not counted.
@@ -212,11 +213,15 @@ fn look(
     if rule.is_keyed() && stats.tracked <= *allowance {
         *allowance -= stats.tracked;
         heaviest = service.heaviest_children(rule.id(), "", 1).pop();
+    } else if rule.is_keyed() {
+        service.include_in_censuses(rule.id());
     }
     let candidates = heaviest.into_iter().chain(census.and_then(|census| census.heaviest.clone()));
     let heaviest = candidates.max_by(|a, b| a.utilisation().total_cmp(&b.utilisation()));
     let status = heaviest.or_else(|| service.status(rule.id()))?;
-    let children = rule.is_keyed().then(|| census.map_or(stats.tracked, |census| census.total));
+    let children = rule
+        .is_keyed()
+        .then(|| census.filter(|_| !stats.is_whole).map_or(stats.tracked, |census| census.total));
     Some(Look { rule: rule.clone(), status, stats, children })
 }
 
