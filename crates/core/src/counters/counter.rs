@@ -149,6 +149,13 @@ impl Counter {
         }
     }
 
+    /// One that has missed an edit does this as it catches up.
+    pub(super) fn keep_within_lifted_caps(&mut self, terms: Terms<'_>) {
+        if self.generation == terms.generation {
+            self.tally.keep_within(&terms.rule.limits(self.plan).lifted, terms.moment(self.plan));
+        }
+    }
+
     /// A bucket refilled at the pace of each missed version in turn, and a plan's place among the
     /// others may have moved.
     #[cold]

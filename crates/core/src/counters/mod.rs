@@ -354,6 +354,15 @@ impl Counters {
         Some(CounterMut { id, counter, terms, stats, cluster, outbox })
     }
 
+    /// Has a bucket lack no more than the caps that an override has lifted, before that goes.
+    pub fn keep_within_lifted_caps(&mut self, rule: RuleHandle, key: &str) {
+        let hash = self.locate(rule, key).id.hash;
+        let RuleEntry { state, table, .. } = &mut self.entries[rule];
+        if let Some((_, counter)) = table.get(hash, key) {
+            counter.keep_within_lifted_caps(state.terms(key));
+        }
+    }
+
     /// Brings a bucket up to date, before an override changes the pace at which it refills.
     pub fn refill_at_old_pace(&mut self, rule: RuleHandle, key: &str) {
         let wanted = self.locate(rule, key);

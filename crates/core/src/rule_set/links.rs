@@ -24,6 +24,7 @@ impl RuleSet {
     pub(super) fn unlink(&self, own: RuleHandle, counters: &mut Counters) {
         for link in std::mem::take(&mut counters.entry_mut(own).links) {
             let key = counters.written(link.template).key_named_by(counters.written(own));
+            counters.keep_within_lifted_caps(link.template, &key);
             counters.refill_at_old_pace(link.template, &key);
             counters.entry_mut(link.template).state.overrides.remove(&key, own);
         }
@@ -115,6 +116,10 @@ fn lay_on(
     };
     entry.links.push(Link { template: template_handle, relation, lifts });
     let rule = match relation {
+        // The override's own counter is about to start from all that was used.
+        Relation::Shared if lifts && own.relation_to(&template) == Relation::Beside => {
+            own.under(&template, &template.schedule).keeping_excess(&template)
+        }
         Relation::Shared if lifts => own.under(&template, &template.schedule),
         // Until the scan has come to a child, only the template's counter has its count.
         Relation::Beside if lifts && entry.awaits_scan() => {

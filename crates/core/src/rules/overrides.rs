@@ -137,6 +137,16 @@ impl Rule {
         rule.ending_with(self, template, |own, template| own.under(template, schedule))
     }
 
+    /// This override [`under`](Self::under) its template, with a bucket that goes on lacking what was
+    /// used beyond a cap which the override lifts.
+    pub(crate) fn keeping_excess(mut self, template: &Self) -> Self {
+        for (plan, limits) in self.limits.iter_mut().enumerate() {
+            let usual = template.limits.get(plan).unwrap_or(template.limits(0));
+            limits.lifted.retain(|cap| !usual.has_cap_on(cap.dimension));
+        }
+        self
+    }
+
     /// The template as it applies to a child whose override has a counter of its own: it counts,
     /// and caps nothing.
     pub(crate) fn counting_beside(&self, own: &Self) -> Self {

@@ -23,6 +23,8 @@ use tokenweir_core::{
 };
 
 const STEPS: usize = 200;
+/// Runs in which a bucket is past a cap just as that is lifted, or applies again. Few are.
+const RARE_SEEDS: [u64; 4] = [6_579, 14_103, 17_569, 19_303];
 
 /// How often each kind of answer was compared.
 type Seen = BTreeMap<&'static str, usize>;
@@ -31,7 +33,7 @@ type Seen = BTreeMap<&'static str, usize>;
 fn the_engine_agrees_with_a_plain_model() {
     let runs = std::env::var("TOKENWEIR_MODEL_RUNS").map_or(400, |runs| runs.parse().unwrap());
     let mut seen = Seen::new();
-    for seed in 0..runs {
+    for seed in RARE_SEEDS.into_iter().chain(0..runs) {
         let mut run = Run::new(seed, &mut seen);
         (0..STEPS).for_each(|_| run.step());
     }
