@@ -23,6 +23,10 @@ pub fn compare() {
     rows("IPv4 address", |random| IpAddr::V4(random.u32(..).into()));
     rows("IPv6 address", |random| IpAddr::V6(Ipv6Addr::from_bits(random.u128(..))));
     rows("UUID", |random| random.u128(..).to_le_bytes());
+
+    table("Two million new keys, of which half evict another", &["Key", "`allow`", "governor"]);
+    flood("Integer", |random| random.u64(..));
+    flood("Text", |random| format!("user-{}", random.u64(..)));
 }
 
 fn rows<K: Hash + Eq + Clone + Send + Sync>(name: &str, make: fn(&mut Rng) -> K) {
@@ -33,6 +37,13 @@ fn rows<K: Hash + Eq + Clone + Send + Sync>(name: &str, make: fn(&mut Rng) -> K)
             .map(|[ours, peer]| format!("{ours:.1} | {peer:.1} | {:.2}×", peer / ours));
         println!("| {name} | {count} | {} |", cells.join(" | "));
     }
+}
+
+fn flood<K: Hash + Eq + Clone>(name: &str, make: fn(&mut Rng) -> K) {
+    let mut random = Rng::with_seed(1);
+    let keys: Vec<_> = (0..2_000_000).map(|_| make(&mut random)).collect();
+    let [ours, peer] = all_new(&keys);
+    println!("| {name} | {ours:.0} | {peer:.0} |");
 }
 
 fn limiters<K: Hash + Eq + Clone>() -> (Limiter<K>, DefaultKeyedRateLimiter<K>) {

@@ -126,17 +126,22 @@ impl<K: Hash, V: Default> Sharded<K, V> {
     ) -> R {
         let mut value = V::default();
         let outcome = change(&mut value);
-        if worth(&value) != Worth::Idle && self.make_room(table, worth) {
+        if worth(&value) != Worth::Idle && self.make_room(table, hash, worth) {
             table.insert(hash, key.to_key(), value);
         }
         outcome
     }
 
     /// Counts one more key or, at `max_keys`, evicts one. Returns false if none can go.
-    fn make_room(&self, table: &mut Table<K, V>, worth: impl Fn(&V) -> Worth) -> bool {
+    fn make_room(
+        &self,
+        table: &mut Table<K, V>,
+        hash: KeyHash,
+        worth: impl Fn(&V) -> Worth,
+    ) -> bool {
         let grow = |len: usize| (len < self.max_keys).then_some(len + 1);
         self.shared.0.len.try_update(Relaxed, Relaxed, grow).is_ok()
-            || table.evict(|_, value| worth(value)) != Worth::Kept
+            || table.evict_for(hash, |_, value| worth(value)) != Worth::Kept
     }
 
     #[cold]

@@ -6,6 +6,7 @@
 
 mod chunks;
 mod group;
+mod sample;
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
@@ -15,6 +16,7 @@ use smallvec::SmallVec;
 
 use chunks::Chunks;
 use group::Group;
+use sample::Sample;
 
 /// The hasher of a [`Table`]. It is seeded at random, so callers cannot aim keys at one group.
 pub type Hasher = foldhash::fast::SeedableRandomState;
@@ -29,7 +31,7 @@ pub const DEFAULT_MAX_KEYS: usize = 1 << 20;
 const SPLIT_ABOVE: usize = 16;
 const MERGE_BELOW: usize = 6;
 const MERGES_A_STEP: usize = 8;
-/// How many entries are compared, at the least, to find one to drop.
+/// How many entries are compared to find one to drop, unless fewer are enough.
 const SAMPLE: usize = 32;
 
 /// What dropping an entry would cost.
@@ -184,38 +186,39 @@ impl<K: Hash, V> Table<K, V> {
     }
 
     /// Drops the entry of least worth among a sample, and returns that worth.
-    pub fn evict(&mut self, mut worth: impl FnMut(&K, &mut V) -> Worth) -> Worth {
-        let mut least = Worth::Kept;
-        let mut victim = None;
-        let mut consider = |table: &mut Self, position| {
-            let (key, value) = table.at(position);
-            let worth = worth(key, value);
-            if worth < least {
-                least = worth;
-                victim = Some(position);
-            }
-            worth
-        };
-
+    pub fn evict(&mut self, worth: impl FnMut(&K, &mut V) -> Worth) -> Worth {
         let mut pass = self.sampling;
-        let mut seen = 0;
-        'sample: while seen < SAMPLE.min(self.len) {
-            for position in self.step(&mut pass) {
-                seen += 1;
-                if consider(self, position) == Worth::Idle {
-                    break 'sample;
-                }
+        let least = self.evict_from(&mut pass, worth);
+        self.sampling = pass;
+        least
+    }
+
+    /// Like [`evict`](Self::evict), to make room for a key with this hash. It first samples that
+    /// key's own group, which is in the cache by now and then need not grow.
+    pub fn evict_for(&mut self, hash: KeyHash, worth: impl Fn(&K, &mut V) -> Worth) -> Worth {
+        match self.evict_from(&mut Pass(hash), &worth) {
+            Worth::Kept => self.evict(worth),
+            least => least,
+        }
+    }
+
+    fn evict_from(&mut self, pass: &mut Pass, mut worth: impl FnMut(&K, &mut V) -> Worth) -> Worth {
+        let mut sample = Sample::new();
+        while sample.len() < SAMPLE.min(self.len) && !sample.is_enough() {
+            let group = self.next_group(pass);
+            for (index, (key, value)) in self.groups[group].entries_mut().iter_mut().enumerate() {
+                sample.add(Position { group, index }, worth(key, value));
             }
         }
-        self.sampling = pass;
         // In a flood the newest entry is one of the flood, however spent the sample is.
-        if self.holds(self.newest) {
-            consider(self, self.newest);
+        let newest = self.newest;
+        if self.holds(newest) {
+            let (key, value) = self.at(newest);
+            sample.add(newest, worth(key, value));
         }
-        if let Some(position) = victim {
-            self.remove(position);
-            self.groups[position.group].trim();
-        }
+        let Some((position, least)) = sample.least() else { return Worth::Kept };
+        self.remove(position);
+        self.groups[position.group].trim();
         least
     }
 

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 
 use super::*;
@@ -87,6 +88,33 @@ fn a_flood_evicts_its_own_keys() {
         }
         table.insert(hash(key), key, Worth::Spent(if key < 1_000 { 0.9 } else { 0.1 }));
     }
+}
+
+#[test]
+fn a_flood_compares_about_one_group_for_each_new_key() {
+    let mut table = new_table();
+    (0..4_096).for_each(|key| table.insert(hash(key), key, ()));
+    let compared = Cell::new(0);
+    let worth = |_: &u32, (): &mut ()| {
+        compared.update(|count| count + 1);
+        Worth::Spent(0.1)
+    };
+    for key in 4_096..5_096 {
+        assert_eq!(table.evict_for(hash(key), worth), Worth::Spent(0.1));
+        table.insert(hash(key), key, ());
+    }
+    assert_eq!(table.len(), 4_096);
+    assert!(compared.get() < 1_000 * 20, "{compared:?}");
+}
+
+#[test]
+fn a_key_whose_neighbours_must_stay_gets_room_elsewhere() {
+    let mut table = new_table();
+    (0..1_000).for_each(|key| table.insert(hash(key), key, ()));
+    let worth = |key: &u32, (): &mut ()| if *key == 7 { Worth::Spent(0.5) } else { Worth::Kept };
+    let evicted = (0..40).map(|_| table.evict_for(hash(5_000), worth));
+    assert_eq!(evicted.filter(|worth| *worth != Worth::Kept).count(), 1);
+    assert!(table.get(hash(7), &7).is_none());
 }
 
 #[test]
