@@ -40,14 +40,14 @@ pub fn check_config_rules(specs: impl IntoIterator<Item = RuleSpec>) -> Result<V
             "is only for rules set through the API; a config rule ends when it is removed";
         return Err(Error::Invalid { index, source: InputError::new("expires_at", problem) });
     }
-    check_overrides(&rules, |_| Vec::new(), |_| false)?;
+    check_overrides(&Vec::from_iter(&rules), |_| Vec::new(), |_| false)?;
     Ok(rules)
 }
 
 /// Checks that each override has a template: among these rules, or among the `stored` ones that
 /// they do not replace. One that has outlived its template, as `is_stored` tells, may stay without.
 pub(super) fn check_overrides(
-    rules: &[Rule],
+    rules: &[&Rule],
     stored: impl Fn(&Rule) -> Vec<Arc<Rule>>,
     is_stored: impl Fn(&Rule) -> bool,
 ) -> Result<(), Error> {
@@ -56,10 +56,10 @@ pub(super) fn check_overrides(
     if overrides.peek().is_none() {
         return Ok(());
     }
-    let replaced: BTreeSet<_> = rules.iter().map(Rule::id).collect();
+    let replaced: BTreeSet<_> = rules.iter().map(|rule| rule.id()).collect();
     let mut listed = Ledger::new(Policy::default());
     for template in rules.iter().filter(|rule| rule.is_template()) {
-        listed.set_rule(Arc::new(template.clone()), 0, Time::EPOCH);
+        listed.set_rule(Arc::new(Rule::clone(template)), 0, Time::EPOCH);
     }
     for (index, own) in overrides {
         let invalid = |source| Error::Invalid { index, source };

@@ -1,5 +1,6 @@
 //! Writing and deleting manual rules.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -148,11 +149,17 @@ impl Service {
     /// Checks that the rules which these versions put in force are whole, have their templates, and
     /// hold on every instance.
     fn check_in_force(&self, draft: &Draft<'_>, written: &[Rule]) -> Result<(), Error> {
-        let in_force = |(index, rule): (usize, &Rule)| {
-            let rule = draft.record(rule.id())?.in_force();
-            rule.map_err(|source| Error::Invalid { index, source })?.ok_or(Error::NotFound)
-        };
-        let rules: Vec<_> = written.iter().enumerate().map(in_force).collect::<Result<_, _>>()?;
+        // Without a raise, the rule that was written is the one in force, and needs no copy.
+        let mut raised = BTreeMap::new();
+        for (index, rule) in written.iter().enumerate() {
+            let record = draft.record(rule.id())?;
+            if record.temporary.is_some() {
+                let in_force = record.in_force().map_err(|source| Error::Invalid { index, source });
+                raised.insert(index, in_force?.ok_or(Error::NotFound)?);
+            }
+        }
+        let in_force = |(index, rule)| raised.get(&index).unwrap_or(rule);
+        let rules: Vec<_> = written.iter().enumerate().map(in_force).collect();
         let templates_of =
             |own: &Rule| self.parts.engine.with_ledger(|ledger, _| ledger.templates_of(own));
         let is_stored = |own: &Rule| self.rule(own.id()).is_some_and(|rule| rule.spec().overrides);
