@@ -32,7 +32,7 @@ mod subscribers;
 use std::sync::Arc;
 
 pub use tokenweir_core::Crossing;
-use tokenweir_core::{Estimate, Nanos, OwnedSubjects, Refusal, Rule, Subjects, Time, Usage};
+use tokenweir_core::{Estimate, Nanos, OwnedSubjects, Refusal, Rule, Time, Usage};
 
 use crate::pricing::Bill;
 pub(crate) use subscribers::Subscribers;
@@ -176,7 +176,7 @@ impl Charge {
     /// `bill` has been priced.
     pub(crate) fn new(
         origin: Origin,
-        subjects: Subjects<'_>,
+        subjects: impl Into<OwnedSubjects>,
         bill: &Bill<'_>,
         ending: Ending,
         now: Time,
@@ -185,7 +185,7 @@ impl Charge {
         let is_unreported = matches!(ending, Ending::Dropped | Ending::Lapsed | Ending::Unmetered);
         Self {
             source: origin.source,
-            subjects: bill.subjects(subjects).into(),
+            subjects: bill.subjects(subjects.into()),
             usage: Usage { requests, ..bill.usage },
             earlier_estimate: Usage::default(),
             cache_write_tokens: bill.report.map_or(0, |report| report.usage.cache_write_tokens),

@@ -78,7 +78,8 @@ fn is_plain(byte: u8) -> bool {
 
 /// Drops what follows the address too, since an IPv6 network's name holds a slash.
 fn without_address(path: Cow<'_, str>) -> Cow<'_, str> {
-    match path.split_once("/ip:") {
+    // Few paths have a colon, and that is the quicker search.
+    match path.contains(':').then(|| path.split_once("/ip:")).flatten() {
         Some((parent, _)) => format!("{parent}/{ANONYMOUS}").into(),
         None => path,
     }
@@ -164,7 +165,9 @@ impl Names {
         text.push_str(path);
         for (field, name) in Field::ALL[1..].iter().zip(others) {
             text.push(SEPARATOR);
-            text.push_str(&field.normalize(name).unwrap_or_default());
+            if !name.is_empty() {
+                text.push_str(&field.normalize(name).unwrap_or_default());
+            }
         }
     }
 }

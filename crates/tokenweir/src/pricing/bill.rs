@@ -1,6 +1,6 @@
 //! What a call used, as its caller tells it.
 
-use tokenweir_core::{Money, Subjects, Usage};
+use tokenweir_core::{Money, OwnedSubjects, Usage};
 use tokenweir_usage::Report;
 
 /// What a call used, with whatever else bears on its price.
@@ -74,8 +74,8 @@ impl<'a> Bill<'a> {
     }
 
     /// The call's subjects, with the model that it is priced by.
-    pub(crate) fn subjects(&self, asked: Subjects<'a>) -> Subjects<'a> {
-        if self.model.is_empty() { asked } else { asked.model(self.model) }
+    pub(crate) fn subjects(&self, asked: OwnedSubjects) -> OwnedSubjects {
+        if self.model.is_empty() { asked } else { asked.get().model(self.model).into() }
     }
 }
 

@@ -50,7 +50,7 @@ impl Service {
     ) -> Result<Bill<'a>, InputError> {
         let bill = used.into();
         let priced = self.parts.engine.price(subjects, &bill);
-        priced.ok_or_else(|| pricing::cost_is_needed(bill.subjects(subjects).model))
+        priced.ok_or_else(|| pricing::cost_is_needed(bill.subjects(subjects.into()).get().model))
     }
 
     /// The models that this instance has charged the price of a relative, and that still have no

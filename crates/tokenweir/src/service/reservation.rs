@@ -127,13 +127,8 @@ impl Reservation {
         self.release();
         if let Some(event_context) = event_context {
             let bill = self.hold.abandoned().into();
-            self.announce(
-                event_context.origin,
-                &event_context,
-                &bill,
-                Ending::Unmetered,
-                event_context.origin.began_at,
-            );
+            let began_at = event_context.origin.began_at;
+            self.announce(*event_context, &bill, Ending::Unmetered, began_at);
         }
     }
 
@@ -159,7 +154,8 @@ impl Reservation {
             && bill.usage != Usage::default()
         {
             let origin = Origin::unreserved(event_context.origin.source, now);
-            self.announce(origin, event_context, &bill, Ending::Partial, now);
+            let part = EventContext { origin, subjects: event_context.subjects.clone() };
+            self.announce(part, &bill, Ending::Partial, now);
         }
         verdict
     }
@@ -229,7 +225,7 @@ impl Reservation {
         let now = self.engine.now();
         self.with_priced(bill, now, Ledger::settle);
         if let Some(event_context) = self.event_context.take() {
-            self.announce(event_context.origin, &event_context, bill, ending, now);
+            self.announce(*event_context, bill, ending, now);
         }
     }
 
@@ -258,15 +254,8 @@ impl Reservation {
     }
 
     #[inline(never)]
-    fn announce(
-        &self,
-        origin: Origin,
-        event_context: &EventContext,
-        bill: &Bill<'_>,
-        ending: Ending,
-        now: Time,
-    ) {
-        let charge = || Charge::new(origin, event_context.subjects.get(), bill, ending, now);
+    fn announce(&self, context: EventContext, bill: &Bill<'_>, ending: Ending, now: Time) {
+        let charge = || Charge::new(context.origin, context.subjects, bill, ending, now);
         self.engine.subscribers.publish(|| Event::Charged(charge()));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::mem::take;
 use std::ops::Range;
 
 use foldhash::fast::RandomState;
@@ -27,6 +28,8 @@ pub(super) struct Recorder {
 #[derive(Default)]
 struct State {
     unsaved: Unsaved,
+    /// How many records the last save took. The next is likely to take as many.
+    last_saved: usize,
     /// The latest hour.
     hour: Range<u64>,
     /// A hash of each record that this instance has added to since that began.
@@ -70,7 +73,10 @@ impl Recorder {
         let hour = state.enter_hour(at / SECOND, &self.zone);
         // While the store is down, the records of all hours count against the limit together.
         let waiting: usize = state.unsaved.values().map(HashMap::len).sum();
-        let records = state.unsaved.entry(hour).or_default();
+        let with_room = || {
+            HashMap::with_capacity_and_hasher(take(&mut state.last_saved), RandomState::default())
+        };
+        let records = state.unsaved.entry(hour).or_insert_with(with_room);
         for (detail, limit) in self.limits {
             Names::write(&subjects, detail, &mut state.text);
             let text = state.text.as_str();
@@ -88,7 +94,9 @@ impl Recorder {
     }
 
     pub fn take_unsaved(&self) -> Unsaved {
-        std::mem::take(&mut self.state.lock().unsaved)
+        let state = &mut *self.state.lock();
+        state.last_saved = state.unsaved.last_key_value().map_or(0, |(_, records)| records.len());
+        take(&mut state.unsaved)
     }
 }
 
