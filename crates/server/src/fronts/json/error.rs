@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use http::StatusCode;
 use http::header::{ALLOW, HeaderName, HeaderValue, WWW_AUTHENTICATE};
-use http::{HeaderMap, StatusCode};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokenweir::history::ReportError;
@@ -27,7 +27,10 @@ pub struct ErrorBody {
     #[serde(skip)]
     status: StatusCode,
     #[serde(skip)]
-    headers: HeaderMap,
+    header: Option<(HeaderName, HeaderValue)>,
+    /// Gives the headers on limits and retrying.
+    #[serde(skip)]
+    refusal: Option<Refusal>,
     error: ErrorObject,
 }
 
@@ -73,7 +76,7 @@ impl ApiError {
         let r#type = limit_headers::error_type(status);
         let message = clipped(message.to_string());
         let error = ErrorObject { r#type, code, message, field: None, rule: None, limit: None };
-        Self(Box::new(ErrorBody { status, headers: HeaderMap::new(), error }))
+        Self(Box::new(ErrorBody { status, header: None, refusal: None, error }))
     }
 
     pub fn invalid(field: Option<&str>, problem: impl Display) -> Self {
@@ -136,7 +139,7 @@ impl ApiError {
     }
 
     fn with(mut self, name: HeaderName, value: &str) -> Self {
-        self.0.headers.extend(HeaderValue::from_str(value).ok().map(|value| (name, value)));
+        self.0.header = HeaderValue::from_str(value).ok().map(|value| (name, value));
         self
     }
 
@@ -151,7 +154,10 @@ impl ApiError {
     pub fn into_reply(self) -> Reply {
         let mut reply = reply::json(&self.0).unwrap_or_default();
         *reply.status_mut() = self.0.status;
-        reply.headers_mut().extend(self.0.headers);
+        if let Some(refusal) = &self.0.refusal {
+            limit_headers::set_refusal(reply.headers_mut(), refusal);
+        }
+        reply.headers_mut().extend(self.0.header);
         reply
     }
 }
@@ -178,7 +184,7 @@ impl From<Refusal> for ApiError {
         let mut error = Self::new(status, code, &refusal);
         error.0.error.rule = refusal.rule().cloned();
         error.0.error.limit = refusal.exceeded().map(LimitDetails::from);
-        limit_headers::set_refusal(&mut error.0.headers, &refusal);
+        error.0.refusal = Some(refusal);
         error
     }
 }

@@ -13,9 +13,13 @@ pub type Reply = Response<JsonBody>;
 
 /// The content type, six limit headers and three on retrying.
 const MOST_HEADERS: usize = 10;
+/// A refusal with its rule fits in this.
+const USUAL_BYTES: usize = 768;
 
 pub fn json(value: &impl Serialize) -> Answer {
-    serde_json::to_vec(value).map(json_text).map_err(ApiError::internal)
+    let mut text = Vec::with_capacity(USUAL_BYTES);
+    serde_json::to_writer(&mut text, value).map_err(ApiError::internal)?;
+    Ok(json_text(text))
 }
 
 /// For an answer that holds a key or a token.

@@ -6,9 +6,10 @@ use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
-use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Response};
+use http::Response;
 use http_body::{Frame, SizeHint};
+
+use crate::fronts::json::reply;
 
 /// Bytes that are at hand, and perhaps a stream of more.
 #[derive(Default)]
@@ -23,10 +24,8 @@ impl ProxyBody {
     }
 
     pub(super) fn json(value: &impl serde::Serialize) -> Response<Self> {
-        let text = serde_json::to_vec(value).unwrap_or_default();
-        let mut response = Response::new(Self::whole(text.into()));
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response
+        let reply = reply::json(value).unwrap_or_default();
+        reply.map(|text| Self::whole(text.into_inner().unwrap_or_default()))
     }
 
     /// `rest` is read only as fast as the client takes it, and is dropped with its connection.
