@@ -281,6 +281,7 @@ impl RuleSet {
         }
         let was_idle = self.handovers.opening.contains(&handle);
         let heard_at = self.handovers.beside_since.get(&handle).copied();
+        let in_force_since = entry.since;
         let plan = Plan::new(entry, counters.entry(*first), was_idle, heard_at, now);
         let pairs =
             pairs(handle, &rule, &templates, plan.opens || plan.awaits_news.is_some(), counters);
@@ -294,8 +295,10 @@ impl RuleSet {
             return false;
         }
 
-        // A counter that a peer has opened can wait for its late news.
-        let may_lag = plan.awaits_news.is_some()
+        // A counter that a peer has opened can wait for its late news. One that was opened before
+        // its override last left has missed all requests since.
+        let is_open = |opened_at: Time| !plan.opens || opened_at >= in_force_since;
+        let may_lag = plan.awaits_news.is_some_and(is_open)
             && counters.cluster.has_peers()
             && heard_at.is_some_and(|at| now < at + OLD_CALLS);
         let shared_buckets = self.handovers.shared_buckets.get(&handle).filter(|_| plan.opens);

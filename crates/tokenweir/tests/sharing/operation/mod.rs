@@ -17,5 +17,5 @@ use crate::seeds;
 
 #[test]
 fn a_count_falls_only_by_a_reset_a_deletion_a_switch_of_per_child_or_a_refund() {
-    seeds::try_each(0..20, |seed| seeds::on_a_paused_clock(run::run(seed)));
+    seeds::try_each(0..24, |seed| seeds::on_a_paused_clock(run::run(seed)));
 }
