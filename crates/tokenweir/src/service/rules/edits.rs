@@ -1,6 +1,6 @@
 //! Writing and deleting manual rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -64,18 +64,23 @@ impl Service {
         if self.rule_count() + added > MAX_RULES {
             return Err(too_many(0));
         }
+        // In the order of their documents, each rule finds its part of the journal in the cache.
+        let mut in_order = Vec::from_iter(&rules);
+        in_order.sort_by_cached_key(|rule| rule.id());
         self.write(|draft| {
             let now = draft.now;
-            for rule in &rules {
+            let mut raised = BTreeSet::new();
+            for rule in in_order.iter().copied() {
                 draft.revise(rule.id(), |record| {
                     if expected != Expected::Anything {
                         expected.check(record.revision())?;
                     }
                     record.set_manual(rule.clone(), now);
+                    raised.extend(record.temporary.is_some().then_some(rule.id()));
                     Ok(())
                 })?;
             }
-            self.check_in_force(draft, &rules)
+            self.check_in_force(draft, &rules, &raised)
         })
         .await?;
         Ok(rules.iter().filter_map(|rule| self.rule(rule.id())).collect())
@@ -96,7 +101,7 @@ impl Service {
                 written.push(rule.map_err(|source| Error::Invalid { index: 0, source })?);
                 self.check_writable(&written)
             })?;
-            self.check_in_force(draft, &written)
+            self.check_in_force(draft, &written, &BTreeSet::from([id]))
         })
         .await?;
         self.rule(id).ok_or(Error::NotFound)
@@ -147,18 +152,21 @@ impl Service {
     }
 
     /// Checks that the rules which these versions put in force are whole, have their templates, and
-    /// hold on every instance.
-    fn check_in_force(&self, draft: &Draft<'_>, written: &[Rule]) -> Result<(), Error> {
-        // Without a raise, the rule that was written is the one in force, and needs no copy.
-        let mut raised = BTreeMap::new();
-        for (index, rule) in written.iter().enumerate() {
-            let record = draft.record(rule.id())?;
-            if record.temporary.is_some() {
-                let in_force = record.in_force().map_err(|source| Error::Invalid { index, source });
-                raised.insert(index, in_force?.ok_or(Error::NotFound)?);
-            }
+    /// hold on every instance. Unless it may be `raised`, a written rule is the one in force.
+    fn check_in_force(
+        &self,
+        draft: &Draft<'_>,
+        written: &[Rule],
+        raised: &BTreeSet<RuleId>,
+    ) -> Result<(), Error> {
+        let mut raises = BTreeMap::new();
+        for (index, rule) in written.iter().enumerate().filter(|(_, it)| raised.contains(&it.id()))
+        {
+            let in_force = draft.record(rule.id())?.in_force();
+            let in_force = in_force.map_err(|source| Error::Invalid { index, source })?;
+            raises.insert(index, in_force.ok_or(Error::NotFound)?);
         }
-        let in_force = |(index, rule)| raised.get(&index).unwrap_or(rule);
+        let in_force = |(index, rule)| raises.get(&index).unwrap_or(rule);
         let rules: Vec<_> = written.iter().enumerate().map(in_force).collect();
         let templates_of =
             |own: &Rule| self.parts.engine.with_ledger(|ledger, _| ledger.templates_of(own));
