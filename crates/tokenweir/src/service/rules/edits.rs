@@ -70,7 +70,7 @@ impl Service {
         self.write(|draft| {
             let now = draft.now;
             let mut raised = BTreeSet::new();
-            for rule in in_order.iter().copied() {
+            for &rule in &in_order {
                 draft.revise(rule.id(), |record| {
                     if expected != Expected::Anything {
                         expected.check(record.revision())?;
