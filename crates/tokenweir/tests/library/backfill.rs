@@ -164,6 +164,23 @@ async fn under_steady_traffic_a_new_budget_ends_up_equal_to_history() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_new_budget_counts_nothing_twice_where_counts_are_saved_seldom() {
+    let store = Arc::new(MemoryStore::new());
+    let options = Options { flush_interval: seconds(8.0), ..with_history() };
+    let mut instances = Vec::new();
+    for _ in 0..3 {
+        let holds = "[{ user_path: /, period: hour, max_cost: 1 }]";
+        instances.push(service_on(store.clone(), options.clone(), holds).await);
+    }
+    let traffic = tokio::spawn(call_steadily(instances.clone(), ["/eng"; 4], 3_000));
+    pass(5.0).await;
+    let id = add(&instances[0], "user_path: /eng, period: month, max_cost: 1").await;
+    traffic.await.unwrap();
+    pass(200.0).await;
+    assert_eq!(cost_of(&instances[1], id, path("/eng")).await, 9_000);
+}
+
 /// Begins a call every 13 ms or so, and settles each through the next instance, twenty calls later.
 async fn call_steadily(instances: Vec<Service>, users: [&'static str; 4], calls: usize) {
     let mut in_flight = VecDeque::new();

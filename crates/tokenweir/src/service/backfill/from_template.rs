@@ -4,7 +4,7 @@ use tokenweir_core::{Ledger, RuleId};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use super::{Backfiller, PEERS_SYNC, STEP};
+use super::{Backfiller, STEP};
 use crate::service::connection::{BATCH, SLOW, patiently};
 use crate::service::rules::DueBackfill;
 use crate::store::StoreError;
@@ -17,8 +17,8 @@ impl Backfiller {
     ) -> Result<(), StoreError> {
         let templates = self.engine.with_ledger(|ledger, _| ledger.templates_to_start_from(id));
         // A peer that had begun must first stop, and save what it has charged.
-        if !templates.is_empty() && self.engine.with_cluster(|cluster, _| cluster.has_peers()) {
-            sleep(PEERS_SYNC).await;
+        if !templates.is_empty() {
+            self.await_peers_counts().await;
         }
         for template in templates {
             let rule = template.id().to_string();

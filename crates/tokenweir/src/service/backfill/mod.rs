@@ -31,7 +31,7 @@ use cuts::Watched;
 const EDIT_PATIENCE: Duration = Duration::from_secs(2);
 /// By then every instance has saved to history what it charged before it knew of the rule.
 const PEERS_SAVE: Duration = Duration::from_millis(1_500);
-/// By then this instance has loaded the counts of every call that it found in history.
+/// The least that is waited for the counts of every call that was found in history.
 const PEERS_SYNC: Duration = Duration::from_millis(2_500);
 /// How many counters or groups are gone through while admission waits.
 const STEP: usize = 100;
@@ -164,7 +164,9 @@ impl Backfiller {
 
     async fn await_peers_counts(&self) {
         if self.engine.with_cluster(|cluster, _| cluster.has_peers()) {
-            sleep(PEERS_SYNC).await;
+            // A peer's round saves them, and one of ours loads them.
+            sleep(PEERS_SYNC.max(self.engine.options.flush_interval.saturating_mul(2) + SLOW))
+                .await;
         }
     }
 
