@@ -50,6 +50,7 @@ async fn keys_people_leases_responses_prices_and_boards_of_release_0_2_open() {
     assert_eq!([&keys[0]["billing_day"], &keys[0]["max_wait"]], [&json!(20), &json!(30.0)]);
     assert_eq!(keys[0]["priority"], "background");
     assert!(keys[0]["last_used_at"].is_string(), "{keys}");
+    assert_eq!([&keys[2]["plan"], &keys[2]["manager_path"]], ["senior", "/team"]);
 
     let me = holder_of("token").get("me").await.ok();
     assert_eq!([&me["role"], &me["user_path"]], ["manager", "/team"]);

@@ -32,6 +32,8 @@ pub async fn finds_everything(store: Arc<dyn Store>) {
     has_credit_and_remembers_its_key(&service).await;
     has_a_billing_day_and_an_allow_list(&service);
     has_resets_that_were_filed(&service);
+    has_a_refund_of_anothers_charge(&service, &rows);
+    has_an_override_of_a_manager(&service);
     has_news_of_a_line(&service, &rows);
     has_counts_at_a_cut(&service, &rows);
     has_a_debt(&service, &clock);
@@ -107,6 +109,19 @@ fn has_a_billing_day_and_an_allow_list(service: &Service) {
 fn has_resets_that_were_filed(service: &Service) {
     let used = |path| counter(service, path).used[Dimension::Cost] / DOLLAR;
     assert_eq!(["/school/0", "/school/1", "/school/kept"].map(used), [0, 2, 5]);
+}
+
+/// One server counted nine requests, and another took four of them back.
+fn has_a_refund_of_anothers_charge(service: &Service, rows: &[Row]) {
+    assert!(rows.iter().any(|row| row.data.contains(r#""refunded""#)));
+    assert_eq!(counter(service, "/refunded").used[Dimension::Requests], 5);
+}
+
+fn has_an_override_of_a_manager(service: &Service) {
+    let statuses = service.statuses_matching(Subjects::user_path("/team/kim/bot")).unwrap();
+    let overridden = statuses.iter().find(|status| status.template.is_some()).unwrap();
+    assert_eq!(overridden.limit(Dimension::Requests), Some(7));
+    assert_eq!(overridden.rule.spec().manager_path.as_deref(), Some("/team"));
 }
 
 /// A ledger that has just read the row of a path's rule which has this field, and that row.
