@@ -256,6 +256,40 @@ async fn a_budget_that_returns_has_what_was_spent_meanwhile_unless_it_was_reset(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_template_that_returns_counts_once_what_its_override_counted_meanwhile() {
+    const TEMPLATE: &str = "user_path: /eng, per_child: true, period: month, max_cost: 1";
+    let file = specs(&format!("[{{ {TEMPLATE} }}]"));
+    for (is_in_file, count) in [(true, 1), (true, 2), (false, 1), (false, 2)] {
+        let store = Arc::new(MemoryStore::new());
+        let mut instances = Vec::new();
+        for _ in 0..count {
+            instances.push(instance(&store).await);
+        }
+        let (editor, spender) = (&instances[0], &instances[count - 1]);
+        let bring = async || match is_in_file {
+            true => _ = editor.replace_config_rules(file.clone()).await.unwrap(),
+            false => _ = add(editor, TEMPLATE).await,
+        };
+        bring().await;
+        let id = editor.rules()[0].id();
+        add(editor, "user_path: /eng/bo, override: true, period: month, max_cost: 2").await;
+        pass(1_000.0).await;
+        spend(spender, path("/eng/bo"), 60);
+        pass(5.0).await;
+        match is_in_file {
+            true => _ = editor.replace_config_rules([]).await.unwrap(),
+            false => editor.delete_rule(id).await.unwrap(),
+        }
+        pass(5.0).await;
+        spend(spender, path("/eng/bo"), 7);
+        pass(5.0).await;
+        bring().await;
+        pass(60.0).await;
+        assert_eq!(cost_of(spender, id, path("/eng/bo")).await, 67, "{is_in_file}, {count}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_budget_knows_each_childs_plan_and_the_calls_that_were_in_flight() {
     let service = instance(&Arc::new(MemoryStore::new())).await;
     add(&service, "user_path: /app, period: day, max_cost: 9, plans: { pro: {} }").await;

@@ -184,6 +184,10 @@ impl Backfiller {
     }
 
     async fn raise(&self, spending: Spending, compare: Compare) -> Result<(), Error> {
+        // History has what an override is about to add to its template, so that must come first.
+        if !spending.is_empty() {
+            self.rules.hand_over().await?;
+        }
         for (backfill, by_key) in spending {
             for some in by_key.chunks(STEP) {
                 while !self.raise_some(backfill, some, compare).await? {

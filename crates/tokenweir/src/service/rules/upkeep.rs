@@ -28,7 +28,7 @@ impl Rules {
     }
 
     /// Moves counts between overrides and their templates, where an edit calls for that.
-    pub(super) async fn hand_over(&self) -> Result<(), Error> {
+    pub(in crate::service) async fn hand_over(&self) -> Result<(), Error> {
         let is_due = self.engine.with_ledger(|ledger, _| ledger.has_handovers_due());
         // A reset that the store has yet to hear of would be stored twice.
         if !is_due
