@@ -100,7 +100,9 @@ impl Ledger {
             counter.follow_billing(billing);
             if counter.terms.span.start == backfill.window_start {
                 counter.guess_plan(plans);
-                let total = usage.amounts(counter.terms.rule.counts_cached);
+                // History may have been read before these refunds, which must not be charged again.
+                let refunded = counter.refunded_across_writers();
+                let total = usage.amounts(counter.terms.rule.counts_cached) - refunded;
                 match compare {
                     Compare::Now => counter.raise_to(total),
                     Compare::AtCut => counter.raise_to_cut(total),

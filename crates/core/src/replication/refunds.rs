@@ -89,6 +89,13 @@ impl CounterMut<'_> {
         }
     }
 
+    /// What writers have taken off each other's counts in this window.
+    pub fn refunded_across_writers(&self) -> Amounts {
+        let moment = self.moment();
+        let refunded = |peers: &Peers| peers.refunded(moment).all_used(moment);
+        self.counter.peers.as_deref().map_or(Amounts::ZERO, refunded)
+    }
+
     /// Refills a bucket by what a peer has taken back.
     pub(super) fn hear_of_refund(&mut self, amounts: Amounts) {
         if amounts.is_zero() {

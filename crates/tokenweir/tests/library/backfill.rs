@@ -290,6 +290,20 @@ async fn a_template_that_returns_counts_once_what_its_override_counted_meanwhile
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_refund_through_a_peer_stays_whenever_history_was_read() {
+    for half_seconds in 6..36 {
+        let store = Arc::new(MemoryStore::new());
+        let [first, second] = [instance(&store).await, instance(&store).await];
+        let id = add(&first, "user_path: /eng, period: month, max_cost: 1").await;
+        spend(&first, path("/eng"), 9);
+        pass(f64::from(half_seconds) / 2.0).await;
+        second.refund(path("/eng"), Usage::default().costing(4)).unwrap();
+        pass(20.0).await;
+        assert_eq!(cost_of(&first, id, path("/eng")).await, 5, "{half_seconds}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_budget_knows_each_childs_plan_and_the_calls_that_were_in_flight() {
     let service = instance(&Arc::new(MemoryStore::new())).await;
     add(&service, "user_path: /app, period: day, max_cost: 9, plans: { pro: {} }").await;
