@@ -39,9 +39,9 @@ async fn keys_people_leases_responses_prices_and_boards_of_release_0_2_open() {
     let file = folder.path().join("old.db");
     rusqlite::Connection::open(&file).unwrap().execute_batch(&sql).unwrap();
     let store = store::open(&format!("sqlite://{}", file.display())).await.unwrap();
-    let a_minute_later = (given["saved_at"].as_u64().unwrap() + 60) * SECOND;
-    let server =
-        Timed::start_on(store, a_minute_later, &CONFIG.replace("$URL", &provider.url)).await;
+    // By then the next attempt at the webhook is due.
+    let later = (given["saved_at"].as_u64().unwrap() + 360) * SECOND;
+    let server = Timed::start_on(store, later, &CONFIG.replace("$URL", &provider.url)).await;
     let holder_of = |secret: &str| Client::new(server.address, given[secret].as_str());
 
     let keys = server.get("keys").await.ok()["keys"].take();
