@@ -31,6 +31,8 @@ export async function lifeOfAKey() {
   const key = await dialog.getByLabel("Key", { exact: true }).inputValue();
   await confirm("Done");
   await see(`ends in ${key.slice(-4)}`);
+  // A closed dialog has no role any more, but leaves the page only with its `close` event.
+  await page.locator("dialog").waitFor({ state: "detached" });
   assert.ok(!(await page.content()).includes(key));
   assert.equal((await call("GET", "/v1/usage", undefined, key)).status, 200);
 
