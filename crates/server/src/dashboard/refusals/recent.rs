@@ -92,6 +92,8 @@ impl Recent {
             let oldest_shadow = caller.refusals.iter().rposition(|it| it.request.is_none());
             caller.refusals.remove(oldest_shadow.unwrap_or(KEPT_OF_EACH - 1));
         }
+        // Most callers are refused once, and a refusal is large.
+        caller.refusals.reserve_exact(1);
         caller.refusals.push_front(refused);
     }
 
