@@ -17,6 +17,7 @@ impl RuleSpec {
             ("weights", !self.weights.is_empty()),
             ("except_model", !self.except_model.is_empty()),
             ("strict", self.strict),
+            ("template_optional", self.template_optional),
             ("manager_path", self.manager_path.is_some()),
             ("alert_at", !self.alert_at.is_empty()),
         ];

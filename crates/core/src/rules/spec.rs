@@ -136,6 +136,9 @@ pub struct RuleSpec {
     /// Gives one child or caller other caps than its template of the same period and name does.
     #[serde(rename = "override", skip_serializing_if = "Not::not")]
     pub overrides: bool,
+    /// Lets an override be written although it has no template. An export sets it where that is so.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub template_optional: bool,
     /// Counts, and reports what it would have refused, but changes no answer.
     #[serde(skip_serializing_if = "Not::not")]
     pub shadow: bool,

@@ -81,6 +81,7 @@ impl Rule {
 
         // A temporary rule may turn on what the rule under it has turned off.
         spec.count_cached = spec.count_cached.filter(|counts| !counts || !is_whole);
+        spec.template_optional &= spec.overrides;
         spec.source = None;
         spec.created_at = None;
         spec.updated_at = None;

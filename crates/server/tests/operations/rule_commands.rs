@@ -297,3 +297,20 @@ fn an_export_has_each_raise_and_every_rule_under_it() {
     let from_config = Server::start(&export(&source, " --lasting"));
     assert_eq!(export(&from_config, ""), export(&copy, " --lasting"));
 }
+
+#[test]
+fn an_export_restores_an_override_that_has_lost_its_template() {
+    let source = Server::start("store: memory");
+    set(&source, &format!("{TEAM} --per-child --max-cost 60"));
+    set(&source, &format!("{OF_ANN} --override --max-cost unlimited --max-requests 5"));
+    set(&source, &format!("{OF_ANN} --override --max-requests 7 --for 1h"));
+    assert!(!operate(&source, "rules export").ok().contains("template_optional"));
+    operate(&source, &format!("rules delete {TEAM} --yes")).ok();
+
+    let whole = operate(&source, "rules export").ok();
+    let copy = Server::start("store: memory");
+    run(&mut command(&copy, "rules set --file -"), &whole).ok();
+    assert_eq!(operate(&copy, "rules export").ok(), whole);
+    let lasting = operate(&source, "rules export --lasting").ok();
+    assert_eq!(operate(&Server::start(&lasting), "rules export").ok(), lasting);
+}

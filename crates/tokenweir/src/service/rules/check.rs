@@ -68,7 +68,7 @@ pub(super) fn check_overrides(
         templates.extend(listed.templates_of(own));
         match templates.first() {
             Some(template) => own.check_as_override_of(template).map_err(invalid)?,
-            None if is_stored(own) => {}
+            None if own.spec().template_optional || is_stored(own) => {}
             None => return Err(invalid(no_template(own))),
         }
     }

@@ -21,7 +21,7 @@ const IDENTITY: [&str; 12] = [
     "deny",
 ];
 /// The other fields that a mistake in a patch can be blamed on.
-const SETTINGS: [&str; 24] = [
+const SETTINGS: [&str; 25] = [
     "per_child",
     "window",
     "time_zone",
@@ -40,6 +40,7 @@ const SETTINGS: [&str; 24] = [
     "except_model",
     "only_provider",
     "override",
+    "template_optional",
     "shadow",
     "strict",
     "tolerance",

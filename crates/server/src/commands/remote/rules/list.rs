@@ -1,7 +1,10 @@
 //! `tokenweir rules list` and `tokenweir rules export`.
 
+use std::sync::Arc;
+
 use serde_json::json;
-use tokenweir::{Rule, RuleSpec, Source};
+use tokenweir::{InputError, Policy, Rule, RuleSpec, Source};
+use tokenweir_core::{Ledger, Time};
 
 use super::versions;
 use crate::commands::remote::client::Client;
@@ -73,6 +76,7 @@ pub async fn export(client: &Client, args: &ExportArgs, json: bool) -> anyhow::R
         }
         exported.extend(temporary.filter(|_| !args.lasting).map(as_written));
     }
+    mark_overrides_without_template(&mut exported)?;
     if exported.iter().any(|rule| rule.expires_at.is_some()) {
         output::note("a config takes no rule with expires_at; --lasting leaves those out");
     }
@@ -84,6 +88,21 @@ pub async fn export(client: &Client, args: &ExportArgs, json: bool) -> anyhow::R
         // A config would read `${` as a variable.
         format!("rules:\n  - {}", lines.join("\n  - ").replace("${", "$${"))
     })
+}
+
+/// An override whose template is gone, or is not exported, would be refused as it is restored.
+fn mark_overrides_without_template(exported: &mut [RuleSpec]) -> Result<(), InputError> {
+    let mut templates = Ledger::new(Policy::default());
+    for lasting in exported.iter().filter(|spec| spec.expires_at.is_none()) {
+        let rule = Rule::new(lasting.clone())?;
+        if rule.is_template() {
+            templates.set_rule(Arc::new(rule), 0, Time::EPOCH);
+        }
+    }
+    for own in exported.iter_mut().filter(|spec| spec.overrides) {
+        own.template_optional = templates.templates_of(&Rule::new(own.clone())?).is_empty();
+    }
+    Ok(())
 }
 
 /// Without what the server fills in.
