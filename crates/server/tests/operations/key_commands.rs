@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::common::Server;
 use crate::shell::{command, operate, run};
 
@@ -63,4 +65,28 @@ fn the_commands_work_with_a_managers_token_until_it_is_revoked() {
     as_lead("tokens list").fails(5, "admin token");
     operate(&server, &format!("tokens revoke {id}")).ok();
     as_lead("status").fails(5, "does not know this token");
+}
+
+#[tokio::test]
+async fn a_key_whose_plan_a_manager_gave_is_explained_as_it_is_judged() {
+    let server = Server::start("store: memory");
+    let each = |path: &str, cap: u64| {
+        let plans = json!({"senior": {"max_requests": 10 * cap}});
+        json!({"user_path": path, "per_child": true, "period": "month", "max_requests": cap, "plans": plans})
+    };
+    server.admin.put_rule(each("/eng/ads", 5)).await;
+    let made = operate(&server, "tokens create /eng/ads --name Lea --role manager --json").json();
+    let token = made["token"].as_str().unwrap();
+    operate(&server, &format!("keys create /eng/ads/di --plan senior --token {token}")).ok();
+    server.admin.put_rule(each("/eng/*", 2)).await;
+    server.admin.post("record", json!({"user_path": "/eng/ads/di", "requests": 2})).await.ok();
+
+    let explain = "explain eng/ads/di --plan Senior";
+    operate(&server, explain).fails(3, "limit of 2 requests");
+    assert!(operate(&server, "keys list").ok().contains("PLAN FROM"));
+    operate(&server, "keys create /eng/ads/di --plan senior").ok();
+    let with_both_keys = operate(&server, explain);
+    assert!(with_both_keys.err.contains("--plan /eng/ads//senior"), "{}", with_both_keys.err);
+    with_both_keys.ok();
+    operate(&server, "explain /eng/ads/di --plan /eng/ads//senior").fails(3, "limit of 2 requests");
 }

@@ -274,6 +274,7 @@ fn list(keys: &[Value]) -> anyhow::Result<()> {
             minute(&key["expires_at"]),
             text(&key["user_path"]),
             text(&key["plan"]),
+            text(&key["manager_path"]),
             key["billing_day"].as_u64().map(|day| day.to_string()).unwrap_or_default(),
             match key["user_from"].as_str() {
                 Some(source) => format!("from {source}"),
@@ -293,6 +294,7 @@ fn list(keys: &[Value]) -> anyhow::Result<()> {
         "EXPIRES",
         "USER PATH",
         "PLAN",
+        "PLAN FROM",
         "BILLING DAY",
         "DELEGATE",
         "PRIORITY",

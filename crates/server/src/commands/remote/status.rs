@@ -1,12 +1,13 @@
 //! `tokenweir status` and `tokenweir explain`.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokenweir::{Priority, RuleId, normalize_user_path, user_key};
+use tokenweir::{Priority, RuleId, managers_plan, normalize_user_path, user_key};
 
 use super::client::{Client, Trouble};
 use super::output::{self, text};
@@ -48,7 +49,7 @@ struct SubjectFlags {
 }
 
 impl SubjectFlags {
-    fn resolved(&self) -> anyhow::Result<Self> {
+    async fn resolved(&self, client: &Client) -> anyhow::Result<Self> {
         let mut flags = self.clone();
         flags.user_path = flags.path.take().or(flags.user_path);
         if flags.proxy {
@@ -56,8 +57,37 @@ impl SubjectFlags {
             flags.category = Some("ai".into());
             flags.caller = Some(user_key(&path));
         }
+        if let (Some(path), Some(plan)) = (&flags.user_path, &mut flags.plan) {
+            *plan = plan_as_given(client, &normalize_user_path(path)?, plan).await?;
+        }
         Ok(flags)
     }
+}
+
+/// The plan as the path's keys have it. One that a manager gave counts only under their rules.
+async fn plan_as_given(client: &Client, path: &str, plan: &str) -> anyhow::Result<String> {
+    let query = serde_urlencoded::to_string([("search", path)])?;
+    // Not every token may list keys. Any other trouble shows in the call that follows.
+    let found = client.get(&format!("keys?{query}")).await.unwrap_or_default();
+    let is_meant = |key: &&Value| {
+        key["user_path"] == path && text(&key["plan"]).eq_ignore_ascii_case(plan.trim())
+    };
+    let keys = output::items(&found["keys"]).iter().filter(is_meant);
+    let givers: BTreeSet<_> = keys.map(|key| key["manager_path"].as_str()).collect();
+    let name = plan.trim().to_ascii_lowercase();
+    if let [Some(manager)] = Vec::from_iter(&givers)[..] {
+        output::note(format!(
+            "a manager of {manager} gave this plan, so it counts only under their rules"
+        ));
+        return Ok(managers_plan(manager, &name));
+    }
+    for manager in givers.into_iter().flatten() {
+        let theirs = managers_plan(manager, &name);
+        output::note(format!(
+            "a manager gave a key here this plan; ask for that with --plan {theirs}"
+        ));
+    }
+    Ok(plan.to_owned())
 }
 
 #[derive(Debug, clap::Args)]
@@ -94,7 +124,7 @@ pub struct ExplainArgs {
 }
 
 pub async fn show(client: &Client, args: &StatusArgs, json: bool) -> anyhow::Result<()> {
-    let query = serde_urlencoded::to_string(args.subjects.resolved()?)?;
+    let query = serde_urlencoded::to_string(args.subjects.resolved(client).await?)?;
     let list = if args.children.is_some() { "children" } else { "statuses" };
     loop {
         let answer = match args.children {
@@ -151,7 +181,7 @@ async fn children(client: &Client, id: RuleId, limit: usize) -> anyhow::Result<V
 
 /// Returns whether the request would pass.
 pub async fn explain(client: &Client, args: ExplainArgs, json: bool) -> anyhow::Result<bool> {
-    let mut ask = json!(args.subjects.resolved()?);
+    let mut ask = json!(args.subjects.resolved(client).await?);
     ask["input_tokens"] = args.input_tokens.into();
     ask["max_output_tokens"] = args.max_output_tokens.into();
     if let Some(priority) = args.priority {

@@ -1,6 +1,6 @@
 // The caps that a counter has, once its plan, its override and a raise are taken into account.
 
-/** @import {Cap, CapName, Caps, Dimension, Rule, Status} from "./types.js" */
+/** @import {Cap, CapName, Caps, Dimension, Key, Rule, Status} from "./types.js" */
 import { count, dollars, exactDollars, short } from "./format.js";
 
 export const UNLIMITED = "unlimited";
@@ -74,6 +74,10 @@ export const capsInEffect = ({ rule, templateRule }, plan) => ({
   ...capsUnder(templateRule, plan),
   ...capsUnder(rule, plan),
 });
+
+/** A key's plan as the rules see it, with the path of the manager who gave it. @param {Key} key */
+export const planOfCalls = ({ plan, manager_path }) =>
+  manager_path ? `${manager_path.replace(/\/$/, "")}//${plan}` : (plan ?? "");
 
 /** The plan whose caps a counter has, which is that of its last request. @param {Status} status */
 export function planOf(status) {

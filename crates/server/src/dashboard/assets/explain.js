@@ -3,7 +3,7 @@
 /** @import {Checked, Refusal, Status} from "./types.js" */
 /** @import {Query} from "./api.js" */
 import * as api from "./api.js";
-import { planOf } from "./caps.js";
+import { planOf, planOfCalls } from "./caps.js";
 import { counterRow } from "./counters.js";
 import { h } from "./dom.js";
 import { Answers, field, fieldRow, form, input } from "./fields.js";
@@ -107,14 +107,26 @@ async function stillRefused(refusals) {
   return again?.refusal ? latest : undefined;
 }
 
+/** The plan as the path's keys have it, if they agree. @param {string} path @param {string} plan */
+async function planAsGiven(path, plan) {
+  const { keys } = await api.keys({ search: path });
+  const meant = keys.filter(
+    (key) => key.user_path === path && key.plan?.toLowerCase() === plan.toLowerCase(),
+  );
+  const [only, ...others] = new Set(meant.map(planOfCalls));
+  return only && others.length === 0 ? only : plan;
+}
+
 /** @param {Query} subjects @param {Query} sizes @param {string | null} replayed when this very request was refused */
 async function view(subjects, sizes, replayed) {
   const [related, list] = await Promise.all([api.statuses(subjects), refusalsLike(subjects)]);
   const { refusals } = list;
   const lastPlan = subjects.plan || replayed ? undefined : related.map(planOf).find(Boolean);
-  const checked = await api.check({ ...subjects, ...sizes, plan: subjects.plan ?? lastPlan });
-
   const path = subjects.user_path && normalPath(subjects.user_path);
+  const asked = subjects.plan ?? lastPlan;
+  const plan = path && asked && !replayed ? await planAsGiven(path, String(asked)) : asked;
+  const checked = await api.check({ ...subjects, ...sizes, plan });
+
   const own = refusals.filter(
     ({ who }) => who === subjects.caller || (path && `${who}/`.startsWith(`${path}/`)),
   );

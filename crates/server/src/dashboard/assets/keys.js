@@ -2,6 +2,7 @@
 
 /** @import {Key} from "./types.js" */
 import * as api from "./api.js";
+import { planOfCalls } from "./caps.js";
 import { h } from "./dom.js";
 import { expiryBadge } from "./ending.js";
 import { ago, duration, moment, ordinal, secondsSince } from "./format.js";
@@ -109,7 +110,7 @@ function keyRow(key) {
       {},
       h("h3", {}, h("bdi", {}, nameOf(key)), marks),
       aside(
-        requestLink(user_path, { user_path, plan: plan ?? "" }),
+        requestLink(user_path, { user_path, plan: planOfCalls(key) }),
         ` · ends in ${key.hint} · created ${moment(key.created_at)} · `,
         lastUse(key),
         " · ",

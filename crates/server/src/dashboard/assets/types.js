@@ -162,6 +162,7 @@
  * @property {string | null} [name]
  * @property {string} user_path
  * @property {string | null} [plan]
+ * @property {string} [manager_path]
  * @property {number | null} [billing_day]
  * @property {boolean} delegate
  * @property {string | null} [user_from]

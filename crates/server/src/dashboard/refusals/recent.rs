@@ -168,7 +168,7 @@ fn request(
         model: subjects.model.to_owned(),
         category: subjects.category.to_owned(),
         caller: subjects.caller.to_owned(),
-        plan: subjects.plan_name().to_owned(),
+        plan: subjects.plan.to_owned(),
         input_tokens: *input_tokens,
         max_output_tokens: *max_output_tokens,
     }
