@@ -209,17 +209,22 @@ impl<'a> CounterMut<'a> {
         let moment = self.moment();
         let counted = self.view().tally.all_used(moment);
         let missing = total - counted;
-        if missing.is_zero() {
-            return;
+        if !missing.is_zero() {
+            self.add_earlier_use(missing, moment.now);
         }
+    }
+
+    /// Counts use that it missed at the time, in the window of `at`. No credit pays for that.
+    pub fn add_earlier_use(&mut self, amounts: Amounts, at: Time) {
+        let moment = self.moment();
         self.follow_credit();
-        self.backdate(missing);
-        self.counter.tally.charge(missing, moment.now, moment);
+        self.backdate(amounts, at);
+        self.counter.tally.charge(amounts, at, moment);
         self.pass_over_credit();
         self.mark_dirty();
         self.watch_thresholds();
         if self.cluster.has_peers() {
-            self.note_settled(Held::NOTHING, missing);
+            self.note_settled(Held::NOTHING, amounts);
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{CounterId, CounterMut};
+use crate::windows::Schedule;
 use crate::{Amounts, Dimension, RuleId, Time};
 
 /// This instance's own counts at a time when it gave history all the calls that had ended.
@@ -16,7 +17,8 @@ pub(crate) struct Cut {
     finished_rules: BTreeSet<RuleId>,
 }
 
-/// What a writer had counted at a cut. This is a stored format.
+/// What a writer had counted at a cut, with the refunds that it has kept apart since. This is a
+/// stored format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct CountsAtCut {
     pub at: Time,
@@ -83,12 +85,22 @@ impl CounterMut<'_> {
         self.raise_to(total + now - then);
     }
 
-    /// Has use from before the cut, which it is about to be charged, count as part of the cut.
-    pub fn backdate(&mut self, amounts: Amounts) {
+    /// Has an amount count as part of the cut, if `at` is in the present window. It is use from before
+    /// the cut that is about to be charged, or a later refund that leaves its own counts as they are.
+    pub fn backdate(&mut self, amounts: Amounts, at: Time) {
         let used = self.own_used_at_cut() + amounts;
-        if let Some(cut) = &mut self.outbox.cut {
+        if let Some(cut) = self.outbox.cut.as_mut().filter(|_| at >= self.terms.span.start) {
             cut.own.insert(self.id, used);
         }
+    }
+
+    /// Whether an instance may be about to raise it to a total that it has read from history.
+    pub fn is_being_backfilled(&self) -> bool {
+        let state = self.terms.state;
+        let is_cut = |cut: &Cut| cut.finished_rules.contains(&state.rule.id());
+        matches!(state.rule.schedule, Schedule::Calendar(..))
+            && (state.basis.carryover.awaits_backfill
+                || self.outbox.cut.as_deref().is_some_and(is_cut))
     }
 
     /// Where that is not known, the present counts stand in. They can only be larger.

@@ -100,11 +100,10 @@ impl Ledger {
             counter.follow_billing(billing);
             if counter.terms.span.start == backfill.window_start {
                 counter.guess_plan(plans);
-                // History may have been read before these refunds, which must not be charged again.
-                let refunded = counter.refunded_across_writers();
-                let total = usage.amounts(counter.terms.rule.counts_cached) - refunded;
+                let total = usage.amounts(counter.terms.rule.counts_cached);
                 match compare {
-                    Compare::Now => counter.raise_to(total),
+                    // History may have been read before these refunds, which must stay taken back.
+                    Compare::Now => counter.raise_to(total - counter.refunds_kept_apart()),
                     Compare::AtCut => counter.raise_to_cut(total),
                 }
             }

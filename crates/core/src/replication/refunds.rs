@@ -4,6 +4,9 @@
 //! own count as far as that goes, and saves the rest in its row, for everyone to subtract. For a
 //! bucket that is a second running total, by whose growth the peers refill theirs.
 //!
+//! During a backfill it keeps all of a refund apart in that way, since a lower count would seem to
+//! lack what history has.
+//!
 //! No count goes below zero. A refund may come before the row with its charge does, so what finds
 //! nothing to take back waits for the peers' next rows.
 
@@ -78,8 +81,9 @@ impl CounterMut<'_> {
     /// Takes back use that any instance charged at `at`, as far as it still counts.
     pub fn refund_anyones(&mut self, amounts: Amounts, at: Time) {
         let is_alone = self.counter.peers.is_none() && !self.cluster.has_peers();
+        let needs_no_record = is_alone && !self.is_being_backfilled();
         // An unread counter comes back here with the rest, once it has been read.
-        if is_alone || self.has(Flags::UNREAD) || self.counter.tally == Tally::Nothing {
+        if needs_no_record || self.has(Flags::UNREAD) || self.counter.tally == Tally::Nothing {
             return self.take_back(amounts, at);
         }
         let found = amounts.zip(charged(self.all_charges(), at, self.moment()), u64::min);
@@ -89,8 +93,8 @@ impl CounterMut<'_> {
         }
     }
 
-    /// What writers have taken off each other's counts in this window.
-    pub fn refunded_across_writers(&self) -> Amounts {
+    /// What writers have taken back in this window, other than off their own counts.
+    pub fn refunds_kept_apart(&self) -> Amounts {
         let moment = self.moment();
         let refunded = |peers: &Peers| peers.refunded(moment).all_used(moment);
         self.counter.peers.as_deref().map_or(Amounts::ZERO, refunded)
@@ -144,17 +148,30 @@ impl CounterMut<'_> {
         }
         let moment = self.moment();
         let own = self.counter.tally;
+        let is_all_apart = self.is_being_backfilled();
         if let Tally::Bucket { .. } = own {
             let run = &mut self.peers().run;
             run.unreported_refunds += amounts - run.unreported;
-        } else if let rest = amounts - charged(own, at, moment)
-            && !rest.is_zero()
-        {
-            let mut of_others = Tally::new(moment);
-            of_others.charge(rest, at, moment);
-            self.peers().add_own_refunds(of_others, moment);
+        } else if is_all_apart {
+            self.keep_apart(amounts, at);
+        } else {
+            self.keep_apart(amounts - charged(own, at, moment), at);
         }
         self.take_back(amounts, at);
+        if is_all_apart {
+            self.counter.tally = own;
+        }
+    }
+
+    fn keep_apart(&mut self, refund: Amounts, at: Time) {
+        if refund.is_zero() {
+            return;
+        }
+        let moment = self.moment();
+        let mut tally = Tally::new(moment);
+        tally.charge(refund, at, moment);
+        self.peers().add_own_refunds(tally, moment);
+        self.backdate(refund, at);
     }
 
     fn await_charge(&mut self, amounts: Amounts, charged_at: Time, is_heard: bool) {

@@ -290,17 +290,34 @@ async fn a_template_that_returns_counts_once_what_its_override_counted_meanwhile
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refund_through_a_peer_stays_whenever_history_was_read() {
-    for half_seconds in 6..36 {
-        let store = Arc::new(MemoryStore::new());
-        let [first, second] = [instance(&store).await, instance(&store).await];
-        let id = add(&first, "user_path: /eng, period: month, max_cost: 1").await;
-        spend(&first, path("/eng"), 9);
-        pass(f64::from(half_seconds) / 2.0).await;
-        second.refund(path("/eng"), Usage::default().costing(4)).unwrap();
-        pass(20.0).await;
-        assert_eq!(cost_of(&first, id, path("/eng")).await, 5, "{half_seconds}");
+async fn a_refund_through_any_instance_stays_whenever_history_was_read() {
+    for (charger, refunder) in [(0, 0), (0, 1), (1, 1)] {
+        for half_seconds in 3..36 {
+            let store = Arc::new(MemoryStore::new());
+            let both = [instance(&store).await, instance(&store).await];
+            let id = add(&both[0], "user_path: /eng, period: month, max_cost: 1").await;
+            spend(&both[charger], path("/eng"), 9);
+            pass(f64::from(half_seconds) / 2.0).await;
+            both[refunder].refund(path("/eng"), Usage::default().costing(4)).unwrap();
+            pass(20.0).await;
+            let cost = cost_of(&both[0], id, path("/eng")).await;
+            assert_eq!(cost, 5, "{charger} {refunder} {half_seconds}");
+        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_through_a_peer_hides_no_call_that_was_in_flight() {
+    let store = Arc::new(MemoryStore::new());
+    let [first, second] = [instance(&store).await, instance(&store).await];
+    let mut long_call = first.try_acquire(&path("/eng").model("gpt-4o").into()).unwrap();
+    let id = add(&first, "user_path: /eng, period: month, max_cost: 1").await;
+    spend(&first, path("/eng"), 9);
+    pass(20.0).await;
+    second.refund(path("/eng"), Usage::default().costing(4)).unwrap();
+    long_call.settle(Usage::tokens(1, 1).costing(7));
+    pass(100.0).await;
+    assert_eq!(cost_of(&first, id, path("/eng")).await, 12);
 }
 
 #[tokio::test(start_paused = true)]

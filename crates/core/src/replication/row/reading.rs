@@ -120,7 +120,7 @@ impl CounterMut<'_> {
             let moment = self.moment();
             if let Some(at) = self.cut_at() {
                 let noted = data.used_at_cut_and_now(at, moment).map(|(then, _)| then);
-                self.backdate(noted.unwrap_or_else(|| used_now(counts, moment)));
+                self.backdate(noted.unwrap_or_else(|| used_now(counts, moment)), moment.now);
             }
             self.counter.tally.add(counts, moment);
             if let Some(refunded) = data.refunded.as_deref().filter(|_| data.era == terms.era()) {
