@@ -55,9 +55,22 @@ pub struct Carryover {
     /// need be told of each reset only once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resets_filed_since: Option<Time>,
+    /// How far it is with an override's own counts that memory lacked as they were to be returned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub return_scan: Option<ReturnScan>,
     /// Whether an instance has yet to finish the rule's backfill. That is stored beside the basis.
     #[serde(skip)]
     pub awaits_backfill: bool,
+}
+
+/// A scan of the store that returns an override's counts to its template. This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReturnScan {
+    /// It is for the instance that has the rule's backfill to make.
+    Due,
+    /// Only what is charged late is left to return.
+    Done,
 }
 
 /// A time in which a rule kept one kind of window, zone and billing day. This is a stored format.

@@ -42,7 +42,7 @@ use crate::{
 };
 use backlog::Backlog;
 pub use backlog::Unsaved;
-pub use basis::{Basis, Carryover};
+pub use basis::{Basis, Carryover, ReturnScan};
 pub(crate) use basis::{EraTally, RunTotals};
 pub(crate) use billing::Billing;
 pub(crate) use cap_check::{Block, CapCheck};
@@ -131,6 +131,11 @@ impl RuleEntry {
     pub fn awaits_scan(&self) -> bool {
         let carryover = &self.state.basis.carryover;
         carryover.awaits_backfill && carryover.opened_at.is_none() && self.written.is_keyed()
+    }
+
+    /// Whether this is an override whose counts a scan has yet to return to its template.
+    pub fn awaits_return_scan(&self) -> bool {
+        self.state.basis.carryover.return_scan == Some(ReturnScan::Due)
     }
 }
 

@@ -31,6 +31,16 @@ impl Snapshot {
         let Self { tally, now, schedule, span, per_period } = self;
         tally.moved(Moment { now: *now, schedule, span, per_period }, other)
     }
+
+    /// What to charge in other windows, and at which times, for them to have the same counts.
+    pub fn charges_in(&self, other: Moment<'_>) -> impl Iterator<Item = (Amounts, Time)> + use<> {
+        let (current, previous) = match self.moved_to(other) {
+            Tally::Window(windows) => (windows.current, windows.previous),
+            bucket => (bucket.all_used(other), Amounts::ZERO),
+        };
+        let charges = [(current, other.now), (previous, other.span.previous_start)];
+        charges.into_iter().filter(|(amounts, _)| !amounts.is_zero())
+    }
 }
 
 impl CounterMut<'_> {

@@ -94,6 +94,11 @@ impl Ledger {
             if self.counters.terms(&wanted).child_reset_at(key).is_some() {
                 continue;
             }
+            // History has what the scan is about to add, so the child is left to a later pass.
+            let laid = self.counters.entry(rule).state.overrides.find(key);
+            if laid.is_some_and(|own| self.counters.entry(own.handle).awaits_return_scan()) {
+                continue;
+            }
             let billing = self.counters.billing_of_child(&wanted);
             let counter = self.counters.get_or_insert(&wanted);
             let Some(mut counter) = counter.filter(|it| !it.is_unknown()) else { return false };

@@ -14,7 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::RuleSet;
+use super::orphans::Orphans;
 use super::pairs::{Pair, pairs};
+use super::return_scan;
 use crate::counters::{CounterRef, Counters, RuleEntry, Snapshot};
 use crate::rules::Relation;
 use crate::rules::matching::RuleHandle;
@@ -49,6 +51,7 @@ pub(super) struct Handovers {
     /// By override and key, the template's buckets as they were before an edit. A bucket forgets
     /// what only the override capped as soon as that leaves it.
     shared_buckets: BTreeMap<RuleHandle, BTreeMap<String, Snapshot>>,
+    pub orphans: Orphans,
     /// Whether overrides count as release 0.1.0 has them. Once its last instance has gone, they do
     /// until their templates have been given their counts.
     pub counts_apart: bool,
@@ -66,6 +69,9 @@ impl Handovers {
         now: Time,
     ) {
         self.mark_due(own);
+        if relation.is_some() {
+            self.orphans.forget(own);
+        }
         if relation != Some(Relation::Beside) {
             self.beside.remove(&own);
             self.beside_since.remove(&own);
@@ -109,6 +115,7 @@ impl Handovers {
 
     pub fn forget(&mut self, own: RuleHandle) {
         self.shared_buckets.remove(&own);
+        self.orphans.forget(own);
         self.due.remove(&own);
         self.idle.remove(&own);
         self.opening.remove(&own);
@@ -128,11 +135,14 @@ impl Handovers {
 pub struct Proposal {
     /// By rule.
     pub bases: BTreeMap<RuleId, Basis>,
-    /// The overrides with a `*` that begin to count by themselves while memory lacks some of their
-    /// children. One instance must [start](crate::Ledger::start_children) those.
+    /// The overrides with a `*` that begin or cease to count by themselves while memory lacks some of
+    /// their children. One instance must [start](crate::Ledger::start_children) those, or
+    /// [return](crate::Ledger::return_children) their counts.
     pub with_stored_children: Vec<RuleId>,
     /// The overrides that were looked at, each with the news that this finishes, if it does.
     looked_at: Vec<(RuleHandle, Option<u64>)>,
+    /// Those of them that had no template.
+    orphans: Vec<RuleHandle>,
     has_older_peers: bool,
 }
 
@@ -202,6 +212,7 @@ impl RuleSet {
         }
         let rule = counters.written(own).as_override();
         let mut templates = self.index.templates_of(&rule);
+        templates.extend(self.handovers.orphans.former_templates(own, counters));
         templates.retain(|template| {
             let is_beside = rule.relation_to(counters.written(*template)) == Relation::Beside;
             !counters.is_whole(*template) || (has_peers && is_beside)
@@ -215,8 +226,9 @@ impl RuleSet {
         if !proposal.has_older_peers {
             self.set_counts_apart(false, counters);
         }
-        let Handovers { due, opening, unsaved, beside_since, shared_buckets, .. } =
+        let Handovers { due, opening, unsaved, beside_since, shared_buckets, orphans, .. } =
             &mut self.handovers;
+        proposal.orphans.into_iter().for_each(|own| orphans.forget(own));
         for (own, finished) in proposal.looked_at {
             opening.remove(&own);
             shared_buckets.remove(&own);
@@ -275,7 +287,12 @@ impl RuleSet {
             return self.propose_for_plain_rule(handle, counters, proposal);
         }
         let templates = self.index.templates_of(&rule);
-        let Some(first) = templates.first() else { return true };
+        let Some(first) = templates.first() else {
+            let buckets = self.handovers.shared_buckets.get(&handle);
+            self.handovers.orphans.propose_for(handle, buckets, counters, proposal);
+            proposal.orphans.push(handle);
+            return true;
+        };
         if proposal.has_older_peers {
             return false;
         }
@@ -295,6 +312,11 @@ impl RuleSet {
             return false;
         }
 
+        let adds_own_counts = plan.returns && !plan.was_plain;
+        if return_scan::propose(handle, adds_own_counts, &pairs, counters, proposal) {
+            return true;
+        }
+
         // A counter that a peer has opened can wait for its late news. One that was opened before
         // its override last left has missed all requests since.
         let is_open = |opened_at: Time| !plan.opens || opened_at >= in_force_since;
@@ -305,7 +327,12 @@ impl RuleSet {
         let is_past_memory = rule.is_keyed()
             && plan.beside_epoch.is_some()
             && !templates.iter().chain([&handle]).all(|rule| counters.is_whole(*rule));
+        let is_scanned = counters.entry(handle).state.basis.carryover.return_scan.is_some();
         for pair in &pairs {
+            // What was read before the scan may be counts that have been returned since.
+            if is_scanned && adds_own_counts && !pair.is_own_known(counters) {
+                continue;
+            }
             let shared = shared_buckets.and_then(|buckets| buckets.get(&pair.own_key));
             let returned = if !plan.returns {
                 None

@@ -59,7 +59,8 @@ impl RuleSet {
         };
         if written.spec().overrides {
             let relation = first.map(|template| written.relation_to(&template.state.rule));
-            let is_recalled = relation != Some(Relation::Pool) && basis.recall(&entry.state.basis);
+            let is_counted_by_template = relation.is_some_and(|it| it != Relation::Pool);
+            let is_recalled = is_counted_by_template && basis.recall(&entry.state.basis);
             let is_unsaved = is_recalled || basis.carryover.eras != stored_eras;
             let relation = relation.filter(|_| is_in_force);
             self.handovers.note_link(handle, relation, is_unsaved, counters.now);

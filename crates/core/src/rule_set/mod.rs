@@ -3,7 +3,9 @@
 mod census;
 mod handover;
 mod links;
+mod orphans;
 mod pairs;
+mod return_scan;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -135,6 +137,9 @@ impl RuleSet {
         }
 
         let mut overrides = self.overrides_of(handle, counters);
+        if !is_in_force {
+            overrides.iter().for_each(|own| self.handovers.orphans.note(*own, handle, counters));
+        }
         for &own in [handle].iter().chain(&overrides) {
             self.handovers.keep_shared_buckets(own, counters);
             self.unlink(own, counters);

@@ -46,10 +46,12 @@ impl Pair {
 
     /// Whether memory has the present counts of both.
     pub fn is_known(&self, counters: &mut Counters) -> bool {
-        self.locate(counters).iter().all(|wanted| {
-            let counter = counters.get_or_blank(wanted);
-            !(counter.is_unknown() || counter.is_stale())
-        })
+        self.locate(counters).iter().all(|wanted| is_known(wanted, counters))
+    }
+
+    pub fn is_own_known(&self, counters: &mut Counters) -> bool {
+        let [own, _] = self.locate(counters);
+        is_known(&own, counters)
     }
 
     /// When the child was last reset under the override, and under the template.
@@ -86,6 +88,27 @@ impl Pair {
         total.add(spent.moved_to(counter.moment()), counter.moment());
         proposal.raise(&template, had, total, counters);
         Some(total)
+    }
+
+    /// Moves what only the override has counted to the template's counter, in this instance's rows.
+    /// Only one instance may do this. Returns false if it found no room in memory.
+    pub fn move_counts(&self, counters: &mut Counters) -> bool {
+        let [own, template] = self.locate(counters);
+        let counter = counters.get_or_blank(&own);
+        let spent = counter.own_spend().filter(|_| !counter.has_rows_of_a_lost_reset());
+        let Some(spent) = spent else { return true };
+        let Some(mut counter) = counters.get_or_insert(&template) else { return false };
+        for (amounts, at) in spent.charges_in(counter.moment()) {
+            counter.add_earlier_use(amounts, at);
+        }
+        // Both rows go out in one early sync, so that a crash does not keep only one of them.
+        counter.request_sync();
+        let mut counter = counters.get_or_blank(&own);
+        for (amounts, at) in spent.charges_in(counter.moment()) {
+            counter.refund_anyones(amounts, at);
+        }
+        counter.request_sync();
+        true
     }
 
     /// Returns the counts so far, of a counter that peers may still be charging and that cannot
@@ -181,6 +204,11 @@ impl Pair {
         let counter = counters.get_or_blank(&template);
         counter.snapshot(counter.view().tally)
     }
+}
+
+fn is_known(wanted: &CounterRef<'_>, counters: &mut Counters) -> bool {
+    let counter = counters.get_or_blank(wanted);
+    !(counter.is_unknown() || counter.is_stale())
 }
 
 /// The children that an override names. Of one with a `*`, those are the ones that it has counters

@@ -190,6 +190,11 @@ impl Model {
                     self.start_from_the_template(own, template, &before, now);
                     self.on_a_template.remove(&own);
                 }
+                None if self.rules[own].is_some() => {
+                    if let Some((template, Kind::OnTheTemplate)) = before.standing(own) {
+                        self.start_from_the_template(own, template, &before, now);
+                    }
+                }
                 _ => {}
             }
         }

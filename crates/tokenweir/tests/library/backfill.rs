@@ -321,6 +321,26 @@ async fn a_refund_through_a_peer_hides_no_call_that_was_in_flight() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn history_does_not_double_what_an_override_returns_for_evicted_children() {
+    let each = "[{ user_path: /t, per_child: true, period: month, max_cost: 1 }]";
+    let options = Options { policy: Policy { max_keys: 3, ..Policy::default() }, ..with_history() };
+    let service = service_on(Arc::new(MemoryStore::new()), options, each).await;
+    let template = service.rules()[0].id();
+    add(&service, "user_path: /t/*, override: true, period: month, max_cost: 2").await;
+    service.replace_config_rules([]).await.unwrap();
+    let children: Vec<_> = (0..30).map(|number| format!("/t/{number}")).collect();
+    for child in &children {
+        spend(&service, path(child), 5);
+        pass(0.5).await;
+    }
+    service.replace_config_rules(specs(each)).await.unwrap();
+    pass(120.0).await;
+    for child in &children {
+        assert_eq!(cost_of(&service, template, path(child)).await, 5, "{child}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_new_budget_knows_each_childs_plan_and_the_calls_that_were_in_flight() {
     let service = instance(&Arc::new(MemoryStore::new())).await;
     add(&service, "user_path: /app, period: day, max_cost: 9, plans: { pro: {} }").await;

@@ -169,15 +169,31 @@ async fn a_pool_counts_apart_until_it_loses_its_filter() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_an_override_counted_without_its_template_joins_the_templates_count() {
-    let service = service(EACH).await;
-    passing(&service, path("/t/ann"), 4);
-    override_ann(&service, "max_requests: 10").await;
-    service.replace_config_rules([]).await.unwrap();
-    assert_eq!(passing(&service, path("/t/ann"), 2), 2);
-    service.replace_config_rules(specs(EACH)).await.unwrap();
-    pass(10.0).await;
-    assert_eq!(requests_of(&service, path("/t/ann")), (6, Some(10)));
+async fn an_override_counts_on_while_a_typo_keeps_its_template_out_of_the_config() {
+    let tokyo = "max_requests: 10, time_zone: Asia/Tokyo";
+    let edits = [&["max_requests: 10"][..], &[tokyo, "max_requests: 10"], &[tokyo]];
+    for window in ["calendar", "sliding", "bucket"] {
+        for (edits, has_history) in edits.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let case = format!("{window} {edits:?} {has_history}");
+            let each = EACH.replace("month", &format!("month, window: {window}"));
+            let options = if has_history { with_history() } else { options() };
+            let service = service_on(Arc::new(MemoryStore::new()), options, &each).await;
+            passing(&service, path("/t/ann"), 4);
+            for edit in edits {
+                override_ann(&service, edit).await;
+            }
+            for total in [6, 8] {
+                service.replace_config_rules(specs(&each.replace("/t", "/typo"))).await.unwrap();
+                assert_eq!(requests_of(&service, path("/t/ann")).0, total - 2, "{case}");
+                passing(&service, path("/t/ann"), 2);
+                pass(120.0).await;
+                assert_eq!(requests_of(&service, path("/t/ann")).0, total, "{case}");
+                service.replace_config_rules(specs(&each)).await.unwrap();
+                pass(40.0).await;
+                assert_eq!(requests_of(&service, path("/t/ann")), (total, Some(10)), "{case}");
+            }
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -328,3 +328,82 @@ async fn evicted_counts_last_as_long_as_the_window_that_an_edit_has_moved_them_t
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_override_keeps_its_childs_count_on_instances_that_start_without_its_template() {
+    for max_keys in [3, 100] {
+        let (world, [old]) = World::with_policy(room_for(max_keys), [each(5)]).await;
+        let raise = RuleSpec::user_path("/a/ann").per(Period::Month).overriding();
+        old.upsert_rules([raise.max_requests(10)]).await.unwrap();
+        old.ask("/a/ann", 4).await;
+        take_turns(std::slice::from_ref(&old), 30, 3).await;
+        old.close().await.unwrap();
+
+        let first = world.build(room_for(max_keys), 0).await;
+        first.replace_config_rules([]).await.unwrap();
+        first.start().await.unwrap();
+        let second = world.start_many(1, room_for(max_keys)).await.remove(0);
+        assert_eq!([used(&first, "/a/ann").await, used(&second, "/a/ann").await], [4, 4]);
+        assert_eq!(first.ask("/a/ann", 2).await + second.ask("/a/ann", 1).await, 3);
+        pass(60.0).await;
+        first.replace_config_rules([each(5)]).await.unwrap();
+        pass(20.0).await;
+        assert_eq!([used(&first, "/a/ann").await, used(&second, "/a/ann").await], [7, 7]);
+    }
+}
+
+/// Has 30 children spend one request under the template, and four in a pool.
+async fn spend_in_a_pool(instances: &[Instance]) -> RuleSpec {
+    let own = RuleSpec::user_path("/a/*").per(Period::Month).overriding().max_requests(20);
+    let pool = RuleSpec { only_model: vec!["big".into()], ..own.clone() };
+    instances[0].upsert_rules([pool]).await.unwrap();
+    pass(10.0).await;
+    take_turns(instances, 30, 1).await;
+    for (number, instance) in (0..30).flat_map(|it| instances.iter().map(move |on| (it, on))) {
+        let requests = Usage { requests: 4 / instances.len() as u64, ..Usage::default() };
+        instance.record(Subjects::user_path(&user(number)).model("big"), requests).unwrap();
+        pass(0.5).await;
+    }
+    pass(5.0).await;
+    own
+}
+
+async fn all_used(instance: &Instance) -> Vec<u64> {
+    let mut all = Vec::new();
+    for number in 0..30 {
+        all.push(used(instance, &user(number)).await);
+    }
+    all
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_ends_returns_what_each_evicted_child_has_spent() {
+    for window in [Window::Calendar, Window::Sliding, Window::Bucket] {
+        for zone in [None, Some("Asia/Tokyo".to_owned())] {
+            let (world, both) =
+                World::with_policy::<2>(room_for(3), [each(10).window(window)]).await;
+            let own = RuleSpec { time_zone: zone.clone(), ..spend_in_a_pool(&both).await };
+            let id = both[0].upsert_rules([own]).await.unwrap()[0].id();
+            pass(60.0).await;
+            assert_eq!(all_used(&both[1]).await, [5; 30], "{window:?} {zone:?}");
+            let later = world.start_many(1, room_for(100)).await.remove(0);
+            pass(20.0).await;
+            later.delete_rule(id).await.unwrap();
+            assert_eq!(all_used(&later).await, [5; 30], "{window:?} {zone:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pools_spend_is_returned_once_whenever_the_instance_that_does_it_crashes() {
+    for seconds in 0..14 {
+        let (_world, both) = World::with_policy::<2>(room_for(3), [each(10)]).await;
+        let own = spend_in_a_pool(&both).await;
+        let [editor, peer] = both;
+        editor.upsert_rules([own]).await.unwrap();
+        pass(seconds.into()).await;
+        editor.crash();
+        pass(90.0).await;
+        assert_eq!(all_used(&peer).await, [5; 30], "after {seconds} s");
+    }
+}

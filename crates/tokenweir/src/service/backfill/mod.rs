@@ -5,8 +5,8 @@
 //! flight, which the rule had not admitted, and those that steady traffic hid from the first two.
 
 mod cuts;
-mod from_template;
 mod reading;
+mod scans;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -143,6 +143,7 @@ impl Backfiller {
         }
         sleep(PEERS_SAVE).await;
         for (id, due) in &due {
+            self.return_to_templates(*id, due).await?;
             self.start_from_templates(*id, due).await?;
         }
         if self.history.is_some() {

@@ -2,7 +2,7 @@
 //!
 //! The instance that makes a rule takes that on, in the same edit. If it never finishes, another does.
 
-use tokenweir_core::{Length, RuleId};
+use tokenweir_core::{Length, ReturnScan, RuleId};
 
 use super::Rules;
 use super::record::DueBackfill;
@@ -49,7 +49,22 @@ impl Rules {
 
     fn can_backfill(&self, id: RuleId) -> bool {
         self.engine.options.history.is_some()
+            || self.engine.with_ledger(|ledger, _| ledger.rule_to_return(id).is_some())
             || self.engine.with_ledger(|ledger, _| !ledger.templates_to_start_from(id).is_empty())
+    }
+
+    /// Notes that a scan has returned all of an override's stored counts.
+    pub async fn finish_return_scan(&self, id: RuleId, due: &DueBackfill) -> Result<(), Error> {
+        self.write_draft(|draft| {
+            draft.revise(id, |record| {
+                if record.backfill.is_some_and(|stored| stored.is_same_as(due)) {
+                    let scan = &mut record.basis.carryover.return_scan;
+                    *scan = scan.and(Some(ReturnScan::Done));
+                }
+                Ok(())
+            })
+        })
+        .await
     }
 
     pub async fn finish_backfills(&self, done: &[(RuleId, DueBackfill)]) -> Result<(), Error> {
