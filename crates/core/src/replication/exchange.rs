@@ -75,8 +75,7 @@ impl Exchange {
         counter.counter.calls += 1;
         self.saved.push((id, counter.sent_row(row.seq)));
         self.rows.push(row);
-        // No round will load this counter's rows.
-        if !counter.terms.is_whole() && counter.cluster.has_peers() {
+        if counter.must_be_read_back() {
             self.add_read(id, counters);
         }
     }
@@ -153,6 +152,18 @@ impl Exchange {
                 counter.request_fetch();
             }
         }
+    }
+}
+
+impl CounterMut<'_> {
+    /// Whether saving it must be followed by a read, since no round is sure to load its rows.
+    fn must_be_read_back(&self) -> bool {
+        if self.terms.rule.alert_at.is_empty() {
+            return !self.terms.is_whole() && self.cluster.has_peers();
+        }
+        // Only the last to save is sure to see that the sum has reached a threshold. Its rule may
+        // outgrow memory before the next round, and a writer that seemed dead may have saved too.
+        self.cluster.roster.knows_other_writers()
     }
 }
 

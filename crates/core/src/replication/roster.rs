@@ -170,6 +170,11 @@ impl Roster {
         self.rank = with_share().filter(|(writer, _)| **writer < me).count() as u64;
     }
 
+    /// Whether any other writer, alive or not, may have rows in the store.
+    pub(super) fn knows_other_writers(&self) -> bool {
+        !self.peers.is_empty()
+    }
+
     pub(super) fn forget(&mut self, writer: u64) {
         self.peers.remove(&writer);
     }

@@ -1,5 +1,6 @@
 //! Several services on one store, on Tokio's paused clock and over links that can be made to fail.
 
+mod alerts;
 mod backups;
 mod bounds;
 mod cache;
