@@ -234,6 +234,16 @@ async fn messages_are_bounded_in_size_and_never_logged() {
 }
 
 #[tokio::test]
+async fn a_large_message_of_responses_is_counted_only_once() {
+    let gateway = Gateway::start("max_body: 2MB\nmax_body_memory: 2MB");
+    let large = json!({"model": "gpt-5", "input": "x".repeat(1_200_000)});
+    let mut socket = connect(&gateway, RESPONSES).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(socket.respond(large.clone()).await["type"], "response.completed");
+    }
+}
+
+#[tokio::test]
 async fn a_large_message_counts_as_body_memory_until_its_session_ends() {
     let gateway = Gateway::start("max_body: 2MB\nmax_body_memory: 2MB");
     let large = json!({"instructions": "x".repeat(1_200_000)});

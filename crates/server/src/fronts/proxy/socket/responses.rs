@@ -76,7 +76,7 @@ pub(super) async fn run(
 impl ResponsesSession {
     async fn step(&mut self, link: &mut SocketPair) -> Result<(), Closing> {
         if !self.waiting.is_empty()
-            && self.turn.as_ref().is_none_or(Turn::is_over)
+            && self.is_between_turns()
             && let Some(create) = self.waiting.pop_front()
         {
             let message = create.message.clone();
@@ -103,6 +103,10 @@ impl ResponsesSession {
         }
     }
 
+    fn is_between_turns(&self) -> bool {
+        self.turn.as_ref().is_none_or(Turn::is_over)
+    }
+
     /// Queues a `response.create`, and returns any other message for the provider.
     fn take(&mut self, original: Message) -> Result<Option<Message>, Failure> {
         let message = bytes_of(&original);
@@ -118,7 +122,10 @@ impl ResponsesSession {
             return Err(Failure::overloaded("too many responses are waiting on this socket"));
         }
         let mut memory = MemoryShare::new(&self.context);
-        memory.grow(message.len())?;
+        // The socket's own share covers a message that goes on before the next is read.
+        if !self.waiting.is_empty() || !self.is_between_turns() {
+            memory.grow(message.len())?;
+        }
         self.waiting.push_back(Create { message, request, meter, _memory: memory });
         Ok(None)
     }
