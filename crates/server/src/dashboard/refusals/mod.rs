@@ -37,7 +37,7 @@ pub struct RefusalObject {
     who: String,
     /// The rule as it was then. If it is a shadow rule, the request went through.
     #[schemars(with = "Rule")]
-    rule: Box<RawValue>,
+    rule: Arc<RawValue>,
     /// What ran out. It is null for a `deny` rule and for a model with no price.
     dimension: Option<Dimension>,
     /// The name of the instance that refused.

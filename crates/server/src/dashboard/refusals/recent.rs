@@ -1,14 +1,15 @@
 //! This instance's latest refusals of each caller, and which of them the store has yet to hear of.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde_json::value::to_raw_value;
+use foldhash::{HashMap, HashMapExt};
+use serde_json::value::{RawValue, to_raw_value};
 use tokenweir::events::RefusedCall;
 use tokenweir::{
-    Dimension, Nanos, OwnedSubjects, RecentRefusal, Rule, SECOND, Scope, normalize_user_path,
-    to_timestamp,
+    Dimension, Nanos, OwnedSubjects, RecentRefusal, Rule, RuleId, SECOND, Scope,
+    normalize_user_path, to_timestamp,
 };
 use tokenweir_core::normalize_caller;
 
@@ -29,6 +30,26 @@ pub(super) struct Recent {
     unposted: VecDeque<Arc<str>>,
     /// When to drop the callers whose refusals have expired, in Unix seconds.
     sweep_at: u64,
+    rule_texts: RuleTexts,
+}
+
+/// The JSON of the rules that have refused lately.
+///
+/// A refusal outlasts the edits of its rule, and a whole rule takes several times as much memory.
+#[derive(Debug, Default)]
+struct RuleTexts(HashMap<RuleId, (Arc<Rule>, Arc<RawValue>)>);
+
+impl RuleTexts {
+    fn of(&mut self, rule: &Arc<Rule>) -> Option<Arc<RawValue>> {
+        if let Some((version, text)) = self.0.get(&rule.id())
+            && Arc::ptr_eq(version, rule)
+        {
+            return Some(text.clone());
+        }
+        let text = Arc::<RawValue>::from(to_raw_value(rule).ok()?);
+        self.0.insert(rule.id(), (rule.clone(), text.clone()));
+        Some(text)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,12 +60,14 @@ pub(super) struct Caller {
     count: u64,
     posted_count: u64,
     is_brief: bool,
+    /// Whether it has ever had a refusal in shadow. Looking for one misses the cache ten times.
+    has_shadows: bool,
 }
 
 #[derive(Clone, Debug)]
 struct Refused {
     at: Nanos,
-    rule: Arc<Rule>,
+    rule: Arc<RawValue>,
     dimension: Option<Dimension>,
     /// The subjects, the input and the bound on the output.
     request: Option<(OwnedSubjects, u64, u64)>,
@@ -60,16 +83,15 @@ impl Recent {
             _ => normalize_user_path(subjects.user_path),
         };
         let Ok(who) = who else { return };
+        let Some(rule) = self.rule_texts.of(rule) else { return };
         let dimension = call.refusal.exceeded().map(|exceeded| exceeded.dimension);
         let request =
             (call.subjects.clone(), call.estimate.input_tokens, call.estimate.max_output_tokens);
-        self.add(
-            &who,
-            Refused { at: call.at, rule: rule.clone(), dimension, request: Some(request) },
-        );
+        self.add(&who, Refused { at: call.at, rule, dimension, request: Some(request) });
     }
 
     pub fn add_shadow(&mut self, RecentRefusal { at, rule, who, dimension, .. }: RecentRefusal) {
+        let Some(rule) = self.rule_texts.of(&rule) else { return };
         self.add(&who, Refused { at, rule, dimension, request: None });
     }
 
@@ -86,21 +108,14 @@ impl Recent {
         if caller.count == caller.posted_count {
             self.unposted.push_back(who.into());
         }
-        caller.count += 1;
-        if caller.refusals.len() == KEPT_OF_EACH {
-            // What a shadow rule would have done must not hide a real refusal.
-            let oldest_shadow = caller.refusals.iter().rposition(|it| it.request.is_none());
-            caller.refusals.remove(oldest_shadow.unwrap_or(KEPT_OF_EACH - 1));
-        }
-        // Most callers are refused once, and a refusal is large.
-        caller.refusals.reserve_exact(1);
-        caller.refusals.push_front(refused);
+        caller.add(refused);
     }
 
     pub fn unposted(&mut self, limit: usize, now: u64) -> Vec<(Arc<str>, Caller)> {
         if now >= self.sweep_at {
             self.sweep_at = now + BRIEF_LIFE_SECONDS;
             self.callers.retain(|_, it| it.expires_at() > now || it.count > it.posted_count);
+            self.rule_texts = RuleTexts::default();
         }
         let first = self.unposted.iter().take(limit);
         first.filter_map(|who| Some((who.clone(), self.callers.get(who)?.clone()))).collect()
@@ -134,6 +149,25 @@ impl Recent {
 }
 
 impl Caller {
+    fn add(&mut self, refused: Refused) {
+        self.count += 1;
+        if self.refusals.len() == KEPT_OF_EACH {
+            // What a shadow rule would have done must not hide a real refusal.
+            self.refusals.remove(self.oldest_shadow().unwrap_or(KEPT_OF_EACH - 1));
+        }
+        self.has_shadows |= refused.request.is_none();
+        // Most callers are refused once, and a refusal is large.
+        self.refusals.reserve_exact(1);
+        self.refusals.push_front(refused);
+    }
+
+    fn oldest_shadow(&self) -> Option<usize> {
+        if !self.has_shadows {
+            return None;
+        }
+        self.refusals.iter().rposition(|it| it.request.is_none())
+    }
+
     fn last_at(&self) -> Nanos {
         self.refusals.front().map_or(0, |refused| refused.at)
     }
@@ -144,17 +178,15 @@ impl Caller {
     }
 
     pub fn objects(&self, who: &str, instance: &str) -> Vec<RefusalObject> {
-        let object = |refused: &Refused| {
-            Some(RefusalObject {
-                at: to_timestamp(refused.at),
-                who: who.to_owned(),
-                rule: to_raw_value(&refused.rule).ok()?,
-                dimension: refused.dimension,
-                instance: instance.to_owned(),
-                request: refused.request.as_ref().map(request),
-            })
+        let object = |refused: &Refused| RefusalObject {
+            at: to_timestamp(refused.at),
+            who: who.to_owned(),
+            rule: refused.rule.clone(),
+            dimension: refused.dimension,
+            instance: instance.to_owned(),
+            request: refused.request.as_ref().map(request),
         };
-        self.refusals.iter().filter_map(object).collect()
+        self.refusals.iter().map(object).collect()
     }
 }
 
