@@ -117,6 +117,9 @@ impl RuleState {
         if self.replaced.len() == KEPT_EDITS {
             self.replaced.pop_front();
         }
+        // Where the last one does as well, a rule that is often edited does not keep every version.
+        let last = self.replaced.back().map(|last| &last.rule);
+        let old = last.filter(|last| last.stands_in_for(&old)).cloned().unwrap_or(old);
         self.replaced.push_back(Replaced { rule: old, era: old_era, ended_at: now });
         self.edits_in_epoch = self.edits_in_epoch.saturating_add(1);
         match edit {

@@ -283,6 +283,13 @@ impl Rule {
         self.limits == other.limits && self.plan_names == other.plan_names
     }
 
+    /// Whether a counter that has missed the other version can catch up by this one. Only a bucket
+    /// needs to know the caps that it has missed.
+    pub(crate) fn stands_in_for(&self, other: &Self) -> bool {
+        let is_bucket = matches!(self.schedule, Schedule::Bucket(_));
+        !is_bucket && self.schedule == other.schedule && self.plan_names == other.plan_names
+    }
+
     #[inline]
     pub(crate) fn limits(&self, plan_index: u8) -> &Limits {
         self.limits.get(usize::from(plan_index)).unwrap_or(&self.limits[0])
