@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{CounterMut, Counters, Cursor, Flags};
+use super::{CounterId, CounterMut, Counters, Cursor, Flags};
 use crate::rules::Cap;
 use crate::rules::matching::RuleHandle;
 use crate::windows::{Schedule, Span};
@@ -101,5 +101,21 @@ impl Counters {
     /// Has all of a rule's counters looked at, since its caps or thresholds have changed.
     pub(super) fn recheck(&mut self, rule: RuleHandle) {
         self.rechecks.insert(rule, Cursor::default());
+    }
+
+    /// Has the template's counters looked at that an override with this key has come to or left.
+    pub fn recheck_overridden(&mut self, template: RuleHandle, own: RuleHandle, key: &str) {
+        let has_thresholds = |rule| !self.entries[rule].state.rule.alert_at.is_empty();
+        if !self.outbox.is_open || !(has_thresholds(template) || has_thresholds(own)) {
+            return;
+        }
+        if key.contains('*') {
+            return self.recheck(template);
+        }
+        // The counter is not touched, since its caps are in the middle of changing.
+        let id = self.locate(template, key).id;
+        if let Some((_, counter)) = self.entries[template].table.get(id.hash, key) {
+            self.outbox.unchecked.push_back(CounterId { serial: counter.serial, ..id });
+        }
     }
 }

@@ -274,6 +274,7 @@ impl Counters {
         for key in transfer_keys {
             if let Some(mut counter) = self.get_or_insert(&self.locate(handle, &key)) {
                 counter.carry();
+                counter.watch_thresholds();
             }
             self.pass_on_billing_day(&self.locate(handle, &key));
         }

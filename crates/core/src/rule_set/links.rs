@@ -26,6 +26,7 @@ impl RuleSet {
             let key = counters.written(link.template).key_named_by(counters.written(own));
             counters.keep_within_lifted_caps(link.template, &key);
             counters.refill_at_old_pace(link.template, &key);
+            counters.recheck_overridden(link.template, own, &key);
             counters.entry_mut(link.template).state.overrides.remove(&key, own);
         }
     }
@@ -139,5 +140,6 @@ fn lay_on(
         rank: (own.subject().matches('*').count(), own.id()),
     };
     counters.refill_at_old_pace(template_handle, &key);
+    counters.recheck_overridden(template_handle, handle, &key);
     counters.entry_mut(template_handle).state.overrides.insert(key, is_pattern, laid);
 }

@@ -106,6 +106,46 @@ async fn an_edit_finds_those_who_are_past_it_and_a_raise_alerts_at_its_own_cap()
     assert_eq!(listener.news().await, ["/a/x 80% requests 16/20"]);
 }
 
+const EACH_CHILD: &str =
+    "[{ user_path: /a, per_child: true, period: month, max_requests: 100, alert_at: [0.8] }]";
+
+fn override_of(subject: &str, cap: u64) -> Vec<RuleSpec> {
+    specs(&format!(
+        "[{{ user_path: {subject}, override: true, period: month, max_requests: {cap} }}]"
+    ))
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_comes_or_goes_finds_a_child_who_is_then_past_it() {
+    for subject in ["/a/x", "/a/*"] {
+        let service = service(EACH_CHILD).await;
+        let listener = Listener::to(&service);
+        passing(&service, path("/a/x"), 9);
+        assert_eq!(listener.news().await, [""; 0]);
+        service.upsert_rules(override_of(subject, 10)).await.unwrap();
+        assert_eq!(listener.news().await, ["/a/x 80% requests 9/10"], "{subject}");
+
+        let id = service.upsert_rules(override_of(subject, 200)).await.unwrap()[0].id();
+        passing(&service, path("/a/x"), 81);
+        assert_eq!(listener.news().await, [""; 0]);
+        service.delete_rule(id).await.unwrap();
+        assert_eq!(listener.news().await, ["/a/x 80% requests 90/100"], "{subject}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_template_that_returns_tells_of_what_its_override_has_spent_meanwhile() {
+    let service = service(EACH_CHILD).await;
+    let listener = Listener::to(&service);
+    service.upsert_rules(override_of("/a/x", 60)).await.unwrap();
+    passing(&service, path("/a/x"), 30);
+    service.replace_config_rules(specs(&EACH_CHILD.replace("/a", "/typo"))).await.unwrap();
+    passing(&service, path("/a/x"), 25);
+    assert_eq!(listener.news().await, [""; 0]);
+    service.replace_config_rules(specs(EACH_CHILD)).await.unwrap();
+    assert_eq!(listener.news().await, ["/a/x 80% requests 55/60"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_threshold_that_only_the_sum_of_instances_reaches_has_one_id_on_all() {
     let store = Arc::new(MemoryStore::new());
