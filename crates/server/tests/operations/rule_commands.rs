@@ -299,6 +299,20 @@ fn an_export_has_each_raise_and_every_rule_under_it() {
 }
 
 #[test]
+fn an_export_is_restored_without_the_temporary_rules_that_have_ended() {
+    let source = Server::start("store: memory");
+    set(&source, &format!("{TEAM} --max-cost 60"));
+    set(&source, &format!("{TEAM} --max-cost 70 --until 2090-01-01T00:00Z"));
+    set(&source, &format!("{OF_ANN} --max-cost 5 --until 2090-01-01T00:00Z"));
+    let old = operate(&source, "rules export").ok().replace("2090-", "2020-");
+
+    let copy = Server::start("store: memory");
+    run(&mut command(&copy, "rules set --file -"), &old).ok();
+    let lasting = operate(&source, "rules export --lasting").ok();
+    assert_eq!(operate(&copy, "rules export").ok(), lasting);
+}
+
+#[test]
 fn an_export_restores_an_override_that_has_lost_its_template() {
     let source = Server::start("store: memory");
     set(&source, &format!("{TEAM} --per-child --max-cost 60"));

@@ -28,7 +28,8 @@ pub async fn run(
     let present = super::all(client).await?;
     let stored =
         present.iter().filter_map(|it| Some((it.id.as_ref()?.parse().ok()?, lasting(it)?)));
-    let (rules, raises) = split_off_raises(config::load_rules(file, end, &stored.collect())?)?;
+    let loaded = config::load_rules(file, end, &stored.collect())?;
+    let (rules, raises) = split_off_raises(without_ended(loaded)?)?;
     let losses = losses_of_switches(client, &present, &rules).await?;
     consent.require(SWITCHING, &losses)?;
 
@@ -58,6 +59,18 @@ pub async fn starts_from_history(client: &Client, rule: &RuleSpec) -> anyhow::Re
         && client.get("me").await?["usage_history"].is_object())
 }
 
+/// A backup is often older than its temporary rules.
+fn without_ended(all: Vec<Rule>) -> anyhow::Result<Vec<Rule>> {
+    let now = Timestamp::now();
+    let has_ended = |rule: &Rule| rule.spec().expires_at.is_some_and(|end| end <= now);
+    let (ended, rules): (Vec<_>, Vec<_>) = all.into_iter().partition(has_ended);
+    ensure!(ended.is_empty() || !rules.is_empty(), "every rule's expires_at is in the past");
+    for rule in ended {
+        output::note(format!("left out the temporary rule for {rule}, which has ended"));
+    }
+    Ok(rules)
+}
+
 /// An export has a line for a lasting rule and one for its raise, but a list in the API has one
 /// rule for each id. The raises follow in a call of their own, so they are checked beforehand.
 fn split_off_raises(all: Vec<Rule>) -> anyhow::Result<(Vec<Rule>, Vec<Rule>)> {
@@ -66,11 +79,10 @@ fn split_off_raises(all: Vec<Rule>) -> anyhow::Result<(Vec<Rule>, Vec<Rule>)> {
     let mut rules = Vec::new();
     let mut raises = Vec::new();
     for rule in &all {
-        let (Some(end), Some(under)) = (rule.spec().expires_at, lasting.get(&rule.id())) else {
+        let (Some(_), Some(under)) = (rule.spec().expires_at, lasting.get(&rule.id())) else {
             rules.push(rule.clone());
             continue;
         };
-        ensure!(end > Timestamp::now(), "the temporary rule for {rule} has ended; remove it");
         rule.over(under).with_context(|| format!("the temporary rule for {rule}"))?;
         raises.push(rule.clone());
     }
