@@ -23,6 +23,27 @@ async fn listed(client: &Client, call: &str, list: &str) -> Vec<Value> {
     client.get(call).await.json[list].as_array().cloned().unwrap_or_default()
 }
 
+#[tokio::test]
+async fn a_callers_refusals_on_each_instance_outlast_restarts() {
+    let store = Store::start(None).unwrap();
+    let rules = json!([{"user_path": "/", "period": "day", "max_tokens": 10}]);
+    // With one name, a restarted instance finds a note under its own key.
+    for (caller, name) in [("/ann", ""), ("/bob", "one")] {
+        let config = json!({"store": store.url(), "rules": rules, "instance_name": name});
+        let mut fleet = Fleet::with_config(2, config);
+        for server in [0, 1, 0] {
+            let too_large = json!({"user_path": caller, "input_tokens": 50});
+            assert_eq!(acquire(fleet.client(server), too_large).await, None);
+            fleet.servers[server].stop();
+            fleet.servers[server].start_again();
+        }
+        for client in fleet.clients() {
+            let found = listed(client, &format!("refusals?search={caller}"), "refusals").await;
+            assert_eq!(found.len(), 3, "{caller}");
+        }
+    }
+}
+
 on_every_store!(every_instance_tells_what_all_have_spent_and_refused);
 async fn every_instance_tells_what_all_have_spent_and_refused(store: Store) {
     let receiver = StandIn::start();

@@ -1,11 +1,11 @@
 //! The latest refusals of each caller in the whole cluster.
 //!
-//! Each caller has a note of its own, so one who is refused all day hides nobody else.
+//! Each instance keeps a note for each caller, so one who is refused all day hides nobody else.
 
 mod recent;
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 use tokenweir::events::RefusedCall;
 use tokenweir::store::StoreError;
 use tokenweir::{Dimension, Nanos, Rule, Service};
@@ -112,8 +113,19 @@ impl Refusals {
             return Ok(false);
         }
         let name = self.instance.name();
+        // The note may have refusals that memory lacks, such as those from before a restart.
+        let with_room = callers.iter().filter(|(_, caller)| !caller.is_full());
+        let posted = self.board.find(with_room.map(|(who, _)| key_of(who, &name))).await?;
+        let posted: HashMap<_, _> = posted.iter().map(|note| (caller_in(note), note)).collect();
         let notes = callers.iter().map(|(who, caller)| {
-            Note::new(&**who, now, caller.expires_at(), &caller.objects(who, &name))
+            let mut refusals = caller.objects(who, &name);
+            let (mut rank, mut expires_at) = (now, caller.expires_at());
+            if let Some(&earlier) = posted.get(&**who) {
+                add_latest(&mut refusals, [earlier]);
+                rank = rank.max(earlier.rank + 1);
+                expires_at = expires_at.max(earlier.expires_at);
+            }
+            Note::new(key_of(who, &name), rank, expires_at, &refusals)
         });
         self.board.post(notes.collect::<Vec<_>>()).await?;
         self.recent.lock().mark_posted(&callers);
@@ -144,15 +156,7 @@ impl Refusals {
         let mut found: Vec<_> = own.iter().flat_map(|(who, it)| it.objects(who, &name)).collect();
         let posted = self.newest_notes(&is_wanted, limit).await;
         let is_cluster_wide = posted.is_ok();
-
-        // This instance's own notes are older copies of what memory has, but for those of its last run.
-        let identity = |it: &RefusalObject| (it.who.clone(), it.at, it.instance.clone());
-        let known: HashSet<_> = found.iter().map(identity).collect();
-        let posted = posted.unwrap_or_default().into_iter();
-        let posted = posted.filter_map(|note| note.content::<Vec<RefusalObject>>()).flatten();
-        found.extend(posted.filter(|refusal| !known.contains(&identity(refusal))));
-        found.sort_by_key(|refusal| Reverse(refusal.at));
-        recent::keep_latest_of_each(&mut found);
+        add_latest(&mut found, &posted.unwrap_or_default());
         found.truncate(limit);
         (found, is_cluster_wide)
     }
@@ -173,16 +177,43 @@ impl Refusals {
                 let (notes, next) = self.board.read(from, BATCH).await?;
                 cursor = next.filter(|_| notes.last().is_none_or(|note| note.rank < until));
                 newest.extend(
-                    notes.into_iter().filter(|note| note.rank < until && is_wanted(&note.key)),
+                    notes
+                        .into_iter()
+                        .filter(|note| note.rank < until && is_wanted(caller_in(note))),
                 );
             }
             until = since;
-            if newest.len() >= limit {
+            if newest.iter().map(caller_in).collect::<HashSet<_>>().len() >= limit {
                 break;
             }
         }
         newest.sort_by_key(|note| Reverse(note.rank));
-        newest.truncate(limit);
-        Ok(newest)
+        let mut callers = HashSet::new();
+        let is_among_the_newest = |note: &Note| {
+            callers.insert(caller_in(note).to_owned());
+            callers.len() <= limit
+        };
+        Ok(newest.into_iter().take_while(is_among_the_newest).collect())
     }
+}
+
+/// This is a stored format.
+fn key_of(who: &str, instance: &str) -> String {
+    format!("{who} {}", hex::encode(&Sha256::digest(instance)[..4]))
+}
+
+fn caller_in(note: &Note) -> &str {
+    note.key.rsplit_once(' ').map_or(&note.key, |(who, _)| who)
+}
+
+/// Adds the refusals that only the notes have, and keeps each caller's latest, from the newest on.
+fn add_latest<'a>(refusals: &mut Vec<RefusalObject>, notes: impl IntoIterator<Item = &'a Note>) {
+    let identity = |it: &RefusalObject| (it.who.clone(), it.at, it.instance.clone());
+    let known: HashSet<_> = refusals.iter().map(identity).collect();
+    let posted = notes.into_iter().filter_map(Note::content::<Vec<RefusalObject>>).flatten();
+    refusals.extend(posted.filter(|refusal| !known.contains(&identity(refusal))));
+    // What a shadow rule would have done must not hide a real refusal.
+    refusals.sort_by_key(|refusal| (refusal.request.is_none(), Reverse(refusal.at)));
+    recent::keep_first_of_each(refusals);
+    refusals.sort_by_key(|refusal| Reverse(refusal.at));
 }

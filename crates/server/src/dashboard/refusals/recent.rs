@@ -168,6 +168,11 @@ impl Caller {
         self.refusals.iter().rposition(|it| it.request.is_none())
     }
 
+    /// Whether its refusals would take the place of all earlier ones.
+    pub fn is_full(&self) -> bool {
+        self.refusals.len() == KEPT_OF_EACH && self.oldest_shadow().is_none()
+    }
+
     fn last_at(&self) -> Nanos {
         self.refusals.front().map_or(0, |refused| refused.at)
     }
@@ -206,8 +211,7 @@ fn request(
     }
 }
 
-/// The list is from the newest on.
-pub(super) fn keep_latest_of_each(refusals: &mut Vec<RefusalObject>) {
+pub(super) fn keep_first_of_each(refusals: &mut Vec<RefusalObject>) {
     let mut counts = HashMap::<String, usize>::new();
     refusals.retain(|refusal| {
         let count = counts.entry(refusal.who.clone()).or_default();
