@@ -38,7 +38,9 @@ pub use amounts::{Amounts, Dimension, Usage};
 pub use answer::{Cause, Exceeded, Headers, Headroom, Refusal, Unpriced};
 pub use counters::{Basis, Carryover, Crossing, Cursor, Grant, RATE_HOLD, ReturnScan, Unsaved};
 pub use lease::LeaseEnd;
-pub use ledger::{Backfill, BatchCharges, Compare, CreditTarget, Ledger, Manner, RefundTo, Spent};
+pub use ledger::{
+    Backfill, BatchCharges, Compare, CreditTarget, Ledger, Manner, Overlap, RefundTo, Spent,
+};
 pub use money::{Money, NANOS_PER_DOLLAR, dollars, nano_dollars};
 pub use policy::{OnStoreOutage, Policy, Unmatched};
 pub use queue::{Comeback, Gate, Ticket, Way};

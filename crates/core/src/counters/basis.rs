@@ -32,7 +32,7 @@ pub struct Carryover {
     /// What was spent on another rule's counter and counts here too, by key.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) transfers: BTreeMap<String, Vec<EraTally>>,
-    /// What an override's own counters have already handed to the template's, by key.
+    /// What the template's counters already have of an override's own, by key.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) returned: BTreeMap<String, EraTally>,
     /// When an override's own counter last took its start from the template.

@@ -68,9 +68,14 @@ impl CounterMut<'_> {
 
     /// What it has returned in all, once it has returned its [spend](Self::own_spend).
     pub fn all_returned(&self) -> EraTally {
+        self.returned_with(self.unreturned())
+    }
+
+    /// What it has returned in all, once the template has this much more of its counts.
+    pub fn returned_with(&self, more: Tally) -> EraTally {
         let moment = self.moment();
         let mut counts = self.transfers_with(self.returned());
-        counts.add(self.unreturned(), moment);
+        counts.add(more, moment);
         let counts = counts.without(self.transfers_with(None));
         EraTally::new(self.terms.era(), counts, counts.empty_at(moment), self.terms.billing.day)
     }

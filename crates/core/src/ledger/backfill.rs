@@ -1,13 +1,13 @@
 //! Gives a new calendar rule what was spent in its window before it was made.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Ledger;
-use crate::counters::{CounterRefs, Cut};
+use crate::counters::{CounterRefs, Cut, EraTally};
 use crate::rules::Relation;
-use crate::rules::matching::{Purpose, Query};
+use crate::rules::matching::{Link, Purpose, Query, RuleHandle};
 use crate::windows::Schedule;
-use crate::{BillingDay, Cursor, Hold, Period, RuleId, Subjects, Time, Usage};
+use crate::{Basis, BillingDay, Cursor, Hold, Period, RuleId, Subjects, Time, Usage};
 
 /// The counts that a backfill is for. It ends with them, at a reset or with the window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,28 @@ pub struct Spent {
     pub usage: Usage,
     /// The plans that they were on.
     pub plans: Vec<String>,
+}
+
+/// What a backfill has given a pool of spend that its template had counted, by key.
+///
+/// It is stored as returned, or the template would count it twice once the pool gives its counts back.
+#[derive(Debug, Default)]
+pub struct Overlap(BTreeMap<String, EraTally>);
+
+impl Overlap {
+    /// Whether there is nothing to store.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Notes it in the pool's basis, but for what has been reset since.
+    pub fn add_to(&self, basis: &mut Basis, backfill: Backfill) {
+        for (key, returned) in &self.0 {
+            if basis.epoch == backfill.epoch && !basis.child_resets.contains_key(key) {
+                basis.carryover.returned.insert(key.clone(), *returned);
+            }
+        }
+    }
 }
 
 /// Which counts history's totals are compared with.
@@ -62,6 +84,17 @@ impl Ledger {
         starts.into_iter().map(|window_start| Backfill { rule: id, window_start, epoch }).collect()
     }
 
+    /// What to fill in for the templates that count an override's children.
+    pub fn backfills_of_templates(&mut self, id: RuleId, now: Time) -> Vec<Backfill> {
+        let Some(own) = self.counters.handle_in_force(id) else { return Vec::new() };
+        let links = self.counters.entry(own).links.iter();
+        let templates: Vec<_> = links
+            .filter(|link| link.relation != Relation::Pool)
+            .map(|link| self.counters.written(link.template).id())
+            .collect();
+        templates.into_iter().flat_map(|template| self.backfills_of(template, now)).collect()
+    }
+
     /// Tells `visit` the rule and key of each counter that these subjects are charged to.
     pub fn visit_counters_of(
         &mut self,
@@ -83,12 +116,14 @@ impl Ledger {
         backfill: Backfill,
         totals: &[Spent],
         compare: Compare,
+        overlap: &mut Overlap,
         now: Time,
     ) -> bool {
         let is_current = self.backfills_of(backfill.rule, now).contains(&backfill);
         let Some(rule) = self.counters.handle_of(backfill.rule).filter(|_| is_current) else {
             return true;
         };
+        let overlaps = self.is_pool_of_an_older_template(rule);
         for Spent { key, usage, plans } in totals {
             let wanted = self.counters.locate(rule, key);
             if self.counters.terms(&wanted).child_reset_at(key).is_some() {
@@ -106,14 +141,28 @@ impl Ledger {
             if counter.terms.span.start == backfill.window_start {
                 counter.guess_plan(plans);
                 let total = usage.amounts(counter.terms.rule.counts_cached);
+                let before = counter.view().tally;
                 match compare {
                     // History may have been read before these refunds, which must stay taken back.
                     Compare::Now => counter.raise_to(total - counter.refunds_kept_apart()),
                     Compare::AtCut => counter.raise_to_cut(total),
                 }
+                let added = counter.view().tally.without(before);
+                if overlaps && !added.all_used(counter.moment()).is_zero() {
+                    overlap.0.insert(key.clone(), counter.returned_with(added));
+                }
             }
         }
         true
+    }
+
+    /// A template that came with its pool has had none of the pool's calls from history.
+    fn is_pool_of_an_older_template(&self, rule: RuleHandle) -> bool {
+        let entry = self.counters.entry(rule);
+        let is_older =
+            |link: &Link| self.counters.written(link.template).created_at() < entry.since;
+        // Switching `per_child` off clears the counts, so such a pool never returns any.
+        !entry.written.spec().per_child && entry.links.iter().any(is_older)
     }
 }
 

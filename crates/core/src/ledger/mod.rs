@@ -19,7 +19,7 @@ use crate::queue::Queue;
 use crate::rule_set::RuleSet;
 use crate::{Cluster, Hasher, Lane, Policy, Replica, Time};
 pub use admit::Manner;
-pub use backfill::{Backfill, Compare, Spent};
+pub use backfill::{Backfill, Compare, Overlap, Spent};
 pub use batch::BatchCharges;
 pub use credits::CreditTarget;
 pub use settle::RefundTo;

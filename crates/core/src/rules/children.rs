@@ -87,7 +87,8 @@ impl Rule {
     }
 
     /// Like [`key_of`](Self::key_of), for a path or caller in normal form.
-    pub(crate) fn key_if_child<'a>(&self, child: &'a str) -> Option<&'a str> {
+    #[doc(hidden)]
+    pub fn key_if_child<'a>(&self, child: &'a str) -> Option<&'a str> {
         if !self.is_keyed() {
             return (self.only_child() == Some(child)).then_some("");
         }

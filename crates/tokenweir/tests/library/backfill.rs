@@ -97,6 +97,76 @@ async fn a_switch_of_per_child_and_an_override_keep_the_month() {
     assert_eq!(cost_of(&service, id, path("/eng/bo")).await, 7);
 }
 
+const TEMPLATE: &str = "user_path: /eng, period: month, max_cost: 1, per_child: true";
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_does_not_return_what_its_template_had_counted() {
+    for (subject, max_keys) in [("/eng/cy", 100), ("/eng/*", 100), ("/eng/*", 2)] {
+        let options =
+            Options { policy: Policy { max_keys, ..Policy::default() }, ..with_history() };
+        let service = service_on(Arc::new(MemoryStore::new()), options, "[]").await;
+        let id = add(&service, TEMPLATE).await;
+        let users = ["/eng/cy", "/eng/di", "/eng/ed", "/eng/flo"];
+        let spend_each = async |model, cost| {
+            users.iter().for_each(|user| spend(&service, path(user).model(model), cost));
+            pass(20.0).await;
+        };
+        spend_each("big", 1).await;
+        let own = format!("user_path: '{subject}', override: true, period: month, max_cost: 2");
+        add(&service, &format!("{own}, only_model: big")).await;
+        spend_each("big", 2).await;
+        spend_each("small", 4).await;
+        assert_eq!(cost_of(&service, id, path("/eng/cy").model("big")).await, 3);
+
+        add(&service, &own).await;
+        spend_each("big", 8).await;
+        for user in users {
+            assert_eq!(cost_of(&service, id, path(user)).await, 15, "{subject} {max_keys} {user}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_came_with_its_template_returns_what_it_had_from_history() {
+    let service = instance(&Arc::new(MemoryStore::new())).await;
+    spend(&service, path("/eng/cy").model("big"), 1);
+    spend(&service, path("/eng/cy").model("small"), 2);
+    let own = "user_path: /eng/cy, override: true, period: month, max_cost: 2";
+    let both = specs(&format!("[{{ {TEMPLATE} }}, {{ {own}, only_model: big }}]"));
+    let id = service.upsert_rules(both).await.unwrap()[0].id();
+    pass(20.0).await;
+    add(&service, own).await;
+    assert_eq!(cost_of(&service, id, path("/eng/cy")).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_that_loses_per_child_brings_back_what_its_children_have_spent() {
+    for zone in ["", ", time_zone: Asia/Tokyo"] {
+        let service = instance(&Arc::new(MemoryStore::new())).await;
+        let id = add(&service, TEMPLATE).await;
+        // The template's own passes must be over.
+        pass(1_000.0).await;
+        let allowance = "user_path: /eng/bo, override: true, period: month, max_cost: 2";
+        let allowance = add(&service, &format!("{allowance}, only_model: big")).await;
+        spend(&service, path("/eng/bo").model("big"), 4);
+        service.delete_rule(allowance).await.unwrap();
+
+        let own = format!("user_path: /eng/cy, override: true, period: month, max_cost: 2{zone}");
+        add(&service, &own).await;
+        spend(&service, path("/eng/cy/x"), 1);
+        add(&service, &format!("{own}, per_child: true")).await;
+        spend(&service, path("/eng/cy/x"), 2);
+        pass(20.0).await;
+        add(&service, &own).await;
+        for _ in 0..2 {
+            pass(5.0).await;
+            assert_eq!(cost_of(&service, id, path("/eng/cy")).await, 3, "{zone}");
+            assert_eq!(cost_of(&service, id, path("/eng/bo")).await, 0);
+            pass(1_000.0).await;
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_reset_means_zero_even_just_after_the_rule_was_made() {
     let service = instance(&Arc::new(MemoryStore::new())).await;

@@ -29,6 +29,8 @@ mod repayment;
 mod reports;
 mod rules;
 mod scale;
+#[path = "../common/seeds.rs"]
+mod seeds;
 mod shares;
 mod support;
 #[path = "../common/traffic.rs"]
@@ -36,3 +38,4 @@ mod traffic;
 mod validation;
 mod waiting;
 mod windows;
+mod wrong_edits;

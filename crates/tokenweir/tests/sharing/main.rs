@@ -18,6 +18,7 @@ mod outages;
 mod refunds;
 mod resets;
 mod rollouts;
+#[path = "../common/seeds.rs"]
 mod seeds;
 mod shares;
 mod simulation;

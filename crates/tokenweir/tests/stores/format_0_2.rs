@@ -8,9 +8,9 @@ use std::time::Duration;
 use serde_json::Value;
 use tokenweir::history::{Field, HistoryOptions, Query};
 use tokenweir::store::{Row, Store};
-use tokenweir::{Cause, Policy, Request, Usage, to_timestamp};
+use tokenweir::{Cause, Policy, Request, RuleSpec, Usage, to_timestamp};
 use tokenweir::{Credit, Dimension, ManualClock, Options, SECOND, Service, Status, Subjects};
-use tokenweir_core::{Compare, Hold, Ledger, Manner, RowData, SavedRow, Spent, Time};
+use tokenweir_core::{Compare, Hold, Ledger, Manner, Overlap, RowData, SavedRow, Spent, Time};
 
 use crate::format::fixture;
 
@@ -36,6 +36,8 @@ pub async fn finds_everything(store: Arc<dyn Store>) {
     has_an_override_of_a_manager(&service);
     has_news_of_a_line(&service, &rows);
     has_counts_at_a_cut(&service, &rows);
+    has_what_pools_have_returned(&service).await;
+    has_an_override_with_no_template(&service);
     has_a_debt(&service, &clock);
     service.close().await.unwrap();
 }
@@ -124,6 +126,23 @@ fn has_an_override_of_a_manager(service: &Service) {
     assert_eq!(overridden.rule.spec().manager_path.as_deref(), Some("/team"));
 }
 
+/// A scan returned $1 for each child of one pool. Another has $5, of which its template has $3.
+async fn has_what_pools_have_returned(service: &Service) {
+    let used = |path| counter(service, path).used[Dimension::Cost] / DOLLAR;
+    assert_eq!(["/wide/0", "/wide/1", "/wide/2", "/wide/3"].map(used), [1; 4]);
+
+    let pool = service.rules().into_iter().find(|rule| rule.subject() == "/pooled/pia").unwrap();
+    let unfiltered = RuleSpec { only_model: Vec::new(), ..pool.spec().clone() };
+    service.upsert_rules([unfiltered]).await.unwrap();
+    assert_eq!(used("/pooled/pia"), 5);
+}
+
+fn has_an_override_with_no_template(service: &Service) {
+    let orphan = counter(service, "/orphan/oz");
+    assert!(orphan.rule.spec().template_optional);
+    assert_eq!(orphan.limit(Dimension::Cost), Some(20 * DOLLAR));
+}
+
 /// A ledger that has just read the row of a path's rule which has this field, and that row.
 fn reader_of(service: &Service, path: &str, field: &str, rows: &[Row]) -> (Ledger, Value, Time) {
     let rule = counter(service, path).rule;
@@ -164,7 +183,7 @@ fn has_counts_at_a_cut(service: &Service, rows: &[Row]) {
     ledger.begin_cut(Time::from_nanos(row["cut"]["at"].as_u64().unwrap()));
     let spent = Spent { usage: Usage::default().costing(10 * DOLLAR), ..Spent::default() };
     let backfill = ledger.backfills_of(id, now)[0];
-    ledger.backfill(backfill, &[spent], Compare::AtCut, now);
+    ledger.backfill(backfill, &[spent], Compare::AtCut, &mut Overlap::default(), now);
     assert_eq!(ledger.status(id, now).unwrap().used[Dimension::Cost], 12 * DOLLAR);
 }
 

@@ -7,6 +7,7 @@
 mod cuts;
 mod reading;
 mod scans;
+mod targets;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokenweir_core::{Backfill, Compare, Exchange, Health, Replica, Rule, RuleId, Spent};
+use tokenweir_core::{Backfill, Compare, Exchange, Health, Overlap, Replica, RuleId, Spent};
 use tokio::sync::Mutex as AsyncMutex;
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
@@ -26,6 +27,7 @@ use super::rules::DueBackfill;
 use super::{Engine, Error, Fetched, Fetcher, History, Rules, Service};
 use crate::store::{Store, StoreError};
 use cuts::Watched;
+use targets::Targets;
 
 /// How long an edit waits for the first pass, which then goes on without it.
 const EDIT_PATIENCE: Duration = Duration::from_secs(2);
@@ -38,8 +40,6 @@ const STEP: usize = 100;
 
 /// What each counter of a rule has used, by its key.
 type Spending = Vec<(Backfill, Vec<Spent>)>;
-/// The rules to fill in.
-type Targets = Vec<(Backfill, Arc<Rule>)>;
 
 pub(super) struct Backfiller {
     store: Arc<dyn Store>,
@@ -133,7 +133,12 @@ impl Backfiller {
         let new: Vec<_> = own.iter().filter(is_new).copied().collect();
         // If this fails, the second pass stands in for it.
         *begun = own.into_iter().collect();
-        self.raise(self.read(&self.targets(&new)).await?, Compare::Now).await
+        let mut targets = self.targets(&new);
+        // History may have calls that peers have counted under a template, and have yet to tell of.
+        if self.engine.with_cluster(|cluster, _| cluster.has_peers()) {
+            targets.retain(|target| !target.is_of_template());
+        }
+        self.raise(self.read(&targets).await?, Compare::Now).await
     }
 
     async fn second_pass(self: Arc<Self>) -> Result<(), Error> {
@@ -171,32 +176,21 @@ impl Backfiller {
         }
     }
 
-    fn targets(&self, due: &[(RuleId, DueBackfill)]) -> Targets {
-        let target = |(id, due): &(RuleId, DueBackfill)| {
-            let found = self.engine.with_ledger(|ledger, now| {
-                let rule = ledger.stored(*id)?.rule;
-                let backfills = ledger.backfills_of(*id, now).into_iter();
-                Some(backfills.map(move |backfill| (backfill, Arc::clone(&rule))))
-            });
-            // It is asked second, so that a reset in between ends this backfill one way or the other.
-            found.filter(|_| self.rules.is_backfill_due(*id, due))
-        };
-        due.iter().filter_map(target).flatten().collect()
-    }
-
     async fn raise(&self, spending: Spending, compare: Compare) -> Result<(), Error> {
         // History has what an override is about to add to its template, so that must come first.
         if !spending.is_empty() {
             self.rules.hand_over().await?;
         }
         for (backfill, by_key) in spending {
+            let mut overlap = Overlap::default();
             for some in by_key.chunks(STEP) {
-                while !self.raise_some(backfill, some, compare).await? {
+                while !self.raise_some(backfill, some, compare, &mut overlap).await? {
                     // Memory has room again once the counters before these have been saved.
                     sleep(SLOW).await;
                 }
                 yield_now().await;
             }
+            self.rules.note_overlap(backfill, &overlap).await?;
         }
         Ok(())
     }
@@ -206,10 +200,13 @@ impl Backfiller {
         backfill: Backfill,
         some: &[Spent],
         compare: Compare,
+        overlap: &mut Overlap,
     ) -> Result<bool, Error> {
         let keys = some.iter().map(|spent| spent.key.as_str());
         let _fetched = self.fetch(|replica| replica.poll_read_of_keys(backfill.rule, keys)).await?;
-        Ok(self.engine.with_ledger(|ledger, now| ledger.backfill(backfill, some, compare, now)))
+        Ok(self
+            .engine
+            .with_ledger(|ledger, now| ledger.backfill(backfill, some, compare, overlap, now)))
     }
 
     async fn fetch(

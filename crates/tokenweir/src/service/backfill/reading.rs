@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
 
-use tokenweir_core::{Backfill, Rule, RuleId, SECOND, Scope, Spent, Time};
+use tokenweir_core::{Rule, RuleId, SECOND, Scope, Spent, Time};
 use tokio::task::yield_now;
 
 use super::{Backfiller, STEP, Spending, Targets};
@@ -15,16 +14,16 @@ use crate::store::StoreError;
 /// What has been read for all the rules whose windows began at one time.
 pub(super) struct Reading {
     window_start: Time,
-    rules: HashMap<RuleId, (Backfill, Arc<Rule>)>,
+    rules: HashMap<RuleId, Targets>,
     groups: Vec<(Names, Totals)>,
 }
 
 impl Reading {
     pub fn all_for(targets: &Targets) -> Vec<Self> {
-        let mut by_start = BTreeMap::<Time, HashMap<_, _>>::new();
-        for (backfill, rule) in targets {
-            let alike = by_start.entry(backfill.window_start).or_default();
-            alike.insert(backfill.rule, (*backfill, Arc::clone(rule)));
+        let mut by_start = BTreeMap::<Time, HashMap<_, Targets>>::new();
+        for target in targets {
+            let alike = by_start.entry(target.backfill.window_start).or_default();
+            alike.entry(target.backfill.rule).or_default().push(target.clone());
         }
         let unread = |(window_start, rules)| Self { window_start, rules, groups: Vec::new() };
         by_start.into_iter().map(unread).collect()
@@ -33,7 +32,7 @@ impl Reading {
     /// Reads the window's hours that begin in a range of Unix seconds.
     pub async fn add(&mut self, history: &History, hours: Range<u64>) -> Result<(), StoreError> {
         let from = hours.start.max(self.window_start.as_nanos() / SECOND);
-        let selection = selection_for(self.rules.values().map(|(_, rule)| &**rule));
+        let selection = selection_for(self.rules.values().flatten().map(|it| &*it.cause));
         self.groups.extend(history.totals_in(from..hours.end, &selection).await?);
         Ok(())
     }
@@ -75,13 +74,15 @@ impl Backfiller {
                 });
                 yield_now().await;
             }
-            for (id, by_key) in by_rule {
+            for (id, mut by_key) in by_rule {
+                let targets = &rules[&id];
+                by_key.retain(|key, _| targets.iter().any(|target| target.has_key(key)));
                 let used = by_key.into_iter().map(|(key, (totals, plans))| Spent {
                     key,
                     usage: totals.as_usage(),
                     plans,
                 });
-                spending.push((rules[&id].0, used.collect()));
+                spending.push((targets[0].backfill, used.collect()));
             }
         }
         spending

@@ -2,7 +2,7 @@
 //!
 //! The instance that makes a rule takes that on, in the same edit. If it never finishes, another does.
 
-use tokenweir_core::{Length, ReturnScan, RuleId};
+use tokenweir_core::{Backfill, Length, Overlap, ReturnScan, RuleId};
 
 use super::Rules;
 use super::record::DueBackfill;
@@ -19,6 +19,12 @@ impl Rules {
 
     pub fn is_backfill_due(&self, id: RuleId, due: &DueBackfill) -> bool {
         self.rulebook.read().backfills.get(&id).is_some_and(|stored| stored.is_same_as(due))
+    }
+
+    /// Whether the whole rule was reset in that window, which history would undo.
+    pub fn was_reset_during(&self, backfill: Backfill) -> bool {
+        let reset_at = self.stored_record(backfill.rule).ok().and_then(|record| record.reset_at);
+        reset_at.is_some_and(|at| at >= backfill.window_start)
     }
 
     pub fn backfills(&self) -> Vec<(RuleId, DueBackfill)> {
@@ -61,6 +67,19 @@ impl Rules {
                     let scan = &mut record.basis.carryover.return_scan;
                     *scan = scan.and(Some(ReturnScan::Done));
                 }
+                Ok(())
+            })
+        })
+        .await
+    }
+
+    pub async fn note_overlap(&self, backfill: Backfill, overlap: &Overlap) -> Result<(), Error> {
+        if overlap.is_empty() {
+            return Ok(());
+        }
+        self.write_draft(|draft| {
+            draft.revise(backfill.rule, |record| {
+                overlap.add_to(&mut record.basis, backfill);
                 Ok(())
             })
         })

@@ -72,7 +72,8 @@ impl Draft<'_> {
                 record.created_at = now;
                 record.basis = Basis::new(rule);
             }
-            if before.is_none_or(|before| before.spec().per_child != rule.spec().per_child) {
+            let was_per_child = before.as_ref().map(|before| before.spec().per_child);
+            if was_per_child != Some(rule.spec().per_child) {
                 record.begin_counts(rule, random());
                 record.reset_at = None;
                 record.backfill = self.backfill.filter(|_| may_start_from_history(rule));
@@ -81,6 +82,10 @@ impl Draft<'_> {
             let was_reset = record.reset_at.is_some_and(|at| at >= rule.window_start(now));
             if was_retired && !was_reset && may_start_from_history(rule) {
                 record.backfill = self.backfill;
+            }
+            // A pool cannot always return its counts, as when they were its children's.
+            if before.is_some_and(|before| may_leave_its_pool(&before, rule)) {
+                record.backfill = self.backfill.map(DueBackfill::of_template).or(record.backfill);
             }
             record.retired = None;
             record.basis.follow(rule, now);
@@ -105,9 +110,15 @@ impl Draft<'_> {
 
 /// An override that is a pool of its own may take a calendar window from its template.
 fn may_start_from_history(rule: &Rule) -> bool {
-    let spec = rule.spec();
-    let may_be_pool = spec.overrides && (spec.per_child || rule.has_filter());
-    spec.window.map_or(may_be_pool, |window| window == Window::Calendar)
+    rule.spec().window.map_or(may_be_pool(rule), |window| window == Window::Calendar)
+}
+
+fn may_be_pool(rule: &Rule) -> bool {
+    rule.spec().overrides && (rule.spec().per_child || rule.has_filter())
+}
+
+fn may_leave_its_pool(before: &Rule, after: &Rule) -> bool {
+    may_be_pool(before) && after.spec().overrides && !may_be_pool(after)
 }
 
 fn plan_names(record: &Record) -> BTreeSet<String> {

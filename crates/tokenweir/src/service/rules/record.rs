@@ -47,11 +47,18 @@ pub(in crate::service) struct DueBackfill {
     pub since: Time,
     /// When that last showed that it is still at work.
     pub renewed_at: Time,
+    /// Whether it is also for the template of an override that may have ceased to be a pool.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_template: bool,
 }
 
 impl DueBackfill {
     pub fn new(by: u64, now: Time) -> Self {
-        Self { by, since: now, renewed_at: now }
+        Self { by, since: now, renewed_at: now, is_of_template: false }
+    }
+
+    pub fn of_template(self) -> Self {
+        Self { is_of_template: true, ..self }
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {

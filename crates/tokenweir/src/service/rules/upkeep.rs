@@ -48,7 +48,8 @@ impl Rules {
                 draft.revise(*id, |record| {
                     record.basis.clone_from(basis);
                     if proposal.with_stored_children.contains(id) {
-                        record.backfill = Some(due);
+                        let is_of_template = record.backfill.is_some_and(|it| it.is_of_template);
+                        record.backfill = Some(DueBackfill { is_of_template, ..due });
                     }
                     Ok(())
                 })
