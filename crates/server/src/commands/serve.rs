@@ -89,8 +89,16 @@ fn fill_admin_token(config: &mut Config) -> anyhow::Result<Option<PathBuf>> {
     Ok(Some(file))
 }
 
-#[tokio::main]
-pub async fn run(args: Args) -> anyhow::Result<()> {
+/// Tokio's blocking threads take turns, so a trickle of work would keep all that a burst has
+/// started, and the allocator keeps about 3 MB for each.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(250);
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build()?.block_on(load_and_serve(args))
+}
+
+async fn load_and_serve(args: Args) -> anyhow::Result<()> {
     let stamp = args.config.as_deref().and_then(Stamp::of);
     let mut config = args.load()?;
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
